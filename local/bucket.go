@@ -1,0 +1,66 @@
+package local
+
+// bucket is usage that drains at N tokens per Per. It is exact: the fraction of
+// a token that has drained is kept as the integer part/per. At 3 tokens per
+// second, 400 ms drain one token and leave part = 200,000 of per = 1,000,000.
+type bucket struct {
+	level     int64
+	part, per int64
+}
+
+func (b *bucket) used() int64 { return b.level }
+
+// refill returns the whole tokens that drain in span, and the part left over.
+func (b *bucket) refill(l *Limit, span Micros) (whole, part int64) {
+	whole, part = mulDiv(int64(span), l.N, int64(l.Per), MaxUsage)
+	if part += b.part; part >= int64(l.Per) {
+		return whole + 1, part - int64(l.Per)
+	}
+	return whole, part
+}
+
+func (b *bucket) advance(l *Limit, from, now Micros) {
+	if b.part > 0 && b.per != int64(l.Per) {
+		b.part, _ = mulDiv(b.part, int64(l.Per), b.per, int64(Century))
+	}
+	b.per = int64(l.Per)
+	var whole int64
+	whole, b.part = b.refill(l, now-from)
+	b.credit(l, now, tokens{n: whole})
+}
+
+func (b *bucket) charge(_ *Limit, _ Micros, t tokens) { b.level = min(b.level+t.n, MaxUsage) }
+
+func (b *bucket) credit(_ *Limit, _ Micros, t tokens) {
+	if b.level -= t.n; b.level <= 0 {
+		b.clear()
+	}
+}
+
+func (b *bucket) wait(l *Limit, _ Micros, n int64) Micros {
+	switch {
+	case n <= 0:
+		return 0
+	case l.N == 0:
+		return Century
+	}
+	// The ceiling of (n*per - part) / N, with the first token taken apart.
+	span, rest := mulDiv(n-1, int64(l.Per), l.N, int64(Century))
+	return min(Micros(span+ceilDiv(rest+int64(l.Per)-b.part, l.N)), Century)
+}
+
+func (b *bucket) life(l *Limit, now Micros, out int64) Micros { return b.wait(l, now, b.level+out) }
+
+func (b *bucket) restore(l *Limit, now Micros, u Usage) {
+	level, part := u.Used, int64(0)
+	if whole, rest := mulDiv(int64(u.Until-now), l.N, int64(l.Per), MaxUsage); whole < level && l.N > 0 {
+		level, part = whole+1, min(int64(l.Per)-rest, int64(l.Per)-1)
+	}
+	if level > b.level || level == b.level && part < b.part {
+		b.level, b.part = level, part
+	}
+}
+
+func (b *bucket) clear() { b.level, b.part = 0, 0 }
+
+func (b *bucket) clone() engine { return new(*b) }

@@ -1,0 +1,96 @@
+package local
+
+const (
+	// QuotaGrace is how long a quota's usage outlives its end, so that a sale
+	// that is extended late does not start again from full stock.
+	QuotaGrace = Day
+
+	// RestoreTime is how long a quota that lost data denies, while the nodes
+	// report what they know.
+	RestoreTime = 4 * Second
+)
+
+// counter is usage that ends with its window. A quota has one endless window.
+type counter struct {
+	Marks
+	start, end Micros
+	owed       int64 // by the windows to come
+	restoring  Micros
+}
+
+func (c *counter) used() int64 { return c.Sold - c.Returned }
+
+func (c *counter) advance(l *Limit, _, now Micros) {
+	if l.Kind == Quota {
+		c.end = max(c.end, l.Until)
+		return
+	}
+	if now < c.end {
+		return
+	}
+	start, end := l.Window(now)
+	skipped := int64(max(start-c.end, 0) / l.Per)
+	owed := max(c.owed-times(skipped, l.N), 0)
+	due := min(owed, l.N)
+	*c = counter{Marks: Marks{Sold: due}, start: start, end: end, owed: owed - due}
+}
+
+// merge raises a quota's counters to marks that a node has seen. If that adds
+// sales then data was lost, and other nodes may know of more.
+func (c *counter) merge(now Micros, seen Marks) {
+	if seen.Sold > c.Sold {
+		c.Sold, c.restoring = seen.Sold, now+RestoreTime
+	}
+	c.Returned = max(c.Returned, seen.Returned)
+}
+
+func (c *counter) past(t tokens) bool { return t.stamp != 0 && t.stamp < c.start }
+
+func (c *counter) charge(l *Limit, _ Micros, t tokens) {
+	if c.past(t) {
+		return
+	}
+	if t.carry && l.Kind != Quota {
+		over := min(max(c.used()+t.n-l.N, 0), t.n)
+		c.owed, t.n = min(c.owed+over, MaxUsage), t.n-over
+	}
+	c.Sold = min(c.Sold+t.n, MaxUsage)
+}
+
+func (c *counter) credit(_ *Limit, _ Micros, t tokens) {
+	if c.past(t) {
+		return
+	}
+	forgiven := min(t.n, c.owed)
+	c.owed -= forgiven
+	c.Returned += min(t.n-forgiven, c.used())
+}
+
+func (c *counter) wait(l *Limit, now Micros, n int64) Micros {
+	switch {
+	case n <= 0:
+		return 0
+	case l.Kind == Quota || l.N == 0:
+		return Century
+	}
+	// Debt fills the next windows; wait for one that holds little enough of it.
+	extra := max(c.owed-max(c.used()-n, 0), 0)
+	span, _ := mulDiv(ceilDiv(extra, l.N), int64(l.Per), 1, int64(Century))
+	return min(c.end-now+Micros(span), Century)
+}
+
+func (c *counter) life(l *Limit, now Micros, _ int64) Micros {
+	switch {
+	case l.Kind == Quota:
+		return max(c.end+QuotaGrace-now, 0)
+	case c.owed > 0:
+		return c.wait(l, now, MaxUsage)
+	}
+	return c.end - now
+}
+
+func (c *counter) restore(_ *Limit, _ Micros, u Usage) { c.Sold = max(c.Sold, c.Returned+u.Used) }
+
+func (c *counter) clear() { c.Returned, c.owed = c.Sold, 0 }
+
+func (c *counter) clone() engine { return new(*c) }

@@ -1,0 +1,102 @@
+package local
+
+import (
+	"math"
+	"time"
+)
+
+// What makes a lease worth having. The horizon is the time from one renewal to
+// the next: as short as keeps calls rare, and longer for a key with few requests.
+const (
+	shortHorizon = 50 * time.Millisecond
+	longHorizon  = 500 * time.Millisecond // half of LeaseLife
+	rationTick   = 25 * time.Millisecond  // the horizon when tokens are rationed
+
+	leaseRequests = 8  // that a lease should serve
+	burstRequests = 32 // that a limit must hold, or its keys stay exact
+	coldRate      = 6  // requests per second below which a key is no longer hot
+)
+
+// demand measures what callers ask of a key, in sums that fade with time.
+type demand struct {
+	calls, tokens, seconds float64
+}
+
+// add counts the requests of the last span. Old figures fade over memory, or
+// at once if traffic has jumped.
+func (d *demand) add(calls, tokens int64, span, memory time.Duration) {
+	fade := math.Exp(-float64(span) / float64(memory))
+	if float64(calls) > 2*d.callRate()*span.Seconds()+2*leaseRequests && d.calls > 0 {
+		fade = min(fade, float64(calls)/d.calls, span.Seconds()/d.seconds)
+	}
+	d.calls = d.calls*fade + float64(calls)
+	d.tokens = d.tokens*fade + float64(tokens)
+	d.seconds = d.seconds*fade + max(span.Seconds(), 1e-6)
+}
+
+func (d *demand) callRate() float64 { return d.calls / max(d.seconds, 1e-6) }
+
+func (d *demand) tokenRate() float64 { return d.tokens / max(d.seconds, 1e-6) }
+
+// cost is that of the average request.
+func (d *demand) cost() float64 { return max(d.tokens/max(d.calls, 1e-9), 1) }
+
+// horizon is the time in which a lease serves enough requests, but no longer
+// than the limit allows.
+func (d *demand) horizon(l *Limit) time.Duration {
+	return min(max(timeFor(leaseRequests, d.callRate()), shortHorizon), maxHorizon(l))
+}
+
+// tick is the horizon under rationing, given the node's share in millionths:
+// the time in which it earns two requests and is asked for several.
+func (d *demand) tick(l *Limit, share int64) time.Duration {
+	earned := requestRate(l, d.cost()) * float64(share) / 1e6
+	return min(max(timeFor(2, earned), timeFor(leaseRequests, d.callRate()), rationTick), maxHorizon(l))
+}
+
+// want is the size of a lease: twice a horizon's demand, so that it is renewed
+// half full. It is no more than has lately been asked for, so a short rush
+// cannot take much out of a slow limit.
+func (d *demand) want(l *Limit) int64 {
+	return int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, maxInHand/2))
+}
+
+// leasable reports whether a lease would save calls. One that is already held
+// is given up only when it clearly does not, lest the key flip to and fro.
+func (d *demand) leasable(l *Limit, held bool) bool {
+	switch l.Kind {
+	case TokenBucket, FixedWindow, Calendar, SlidingWindow:
+	default:
+		return false
+	}
+	slack := 1.0
+	if held {
+		slack = 0.5
+	}
+	served := d.callRate() * maxHorizon(l).Seconds()
+	return l.N > 0 && float64(l.Burst) >= slack*burstRequests*d.cost() && served >= slack*leaseRequests/2
+}
+
+// maxHorizon bounds the time for which spent tokens go unreported, because they
+// do not drain or age until then. In a bucket, that would cap throughput near
+// burst/horizon; in a sliding window it lengthens the window.
+func maxHorizon(l *Limit) time.Duration {
+	switch {
+	case l.Kind == TokenBucket && l.N > 0:
+		return min((l.Refill(l.Burst) / 8).Duration(), longHorizon)
+	case l.Kind == SlidingWindow:
+		return min((l.Per / 128).Duration(), longHorizon)
+	case l.Kind == FixedWindow:
+		return min((l.Per / 4).Duration(), longHorizon)
+	}
+	return longHorizon
+}
+
+func requestRate(l *Limit, cost float64) float64 {
+	return float64(l.N) / cost / float64(l.Per) * 1e6
+}
+
+// timeFor is the time that n events take at a rate per second, up to longHorizon.
+func timeFor(n, rate float64) time.Duration {
+	return time.Duration(min(n/rate, longHorizon.Seconds()) * float64(time.Second))
+}

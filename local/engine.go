@@ -1,0 +1,42 @@
+package local
+
+// engine is one way of counting usage. Every call follows an advance to now.
+type engine interface {
+	// advance lets time pass.
+	advance(l *Limit, from, now Micros)
+	used() int64
+	charge(l *Limit, now Micros, t tokens)
+	// credit stops at zero usage.
+	credit(l *Limit, now Micros, t tokens)
+	// wait is the time until n tokens have come back. Those beyond used count as spent now.
+	wait(l *Limit, now Micros, n int64) Micros
+	// life is the time for which usage, plus out more tokens, must be remembered.
+	life(l *Limit, now Micros, out int64) Micros
+	// restore raises usage to what u allows for at now, which is before u.Until.
+	restore(l *Limit, now Micros, u Usage)
+	clear()
+	clone() engine
+}
+
+// tokens is an amount to charge or credit.
+type tokens struct {
+	n      int64
+	stamp  Micros // when they were granted; zero means now
+	member string // in a set, who holds them
+	carry  bool   // what exceeds the limit is owed by later periods
+}
+
+func newEngine(k Kind) engine {
+	switch {
+	case k.IsBucket():
+		return new(bucket)
+	case k.IsCounter():
+		return new(counter)
+	case k == SlidingWindow:
+		return new(log)
+	case k == ApproxDistinct:
+		return new(sketch)
+	default:
+		return new(set)
+	}
+}

@@ -1,0 +1,202 @@
+package local
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// A tally packs a count of calls above a count of tokens, so that one atomic
+// operation both spends and measures. Calls wrap around, harmlessly.
+const (
+	tokenBits = 40
+	oneCall   = 1 << tokenBits
+	maxInHand = oneCall - 1
+	callMask  = 1<<(64-tokenBits) - 1
+
+	yieldEvery = 1024
+)
+
+// Lease is a node's side of a hot key: the tokens in its hand, how long it may
+// spend them, and what to answer when they run out. [Lease.Take] may be called
+// at any time, and takes no lock; calls to the other methods must not overlap.
+//
+// A key that is not worth leasing has a Lease too, with no tokens, to measure
+// demand and to deny from memory.
+type Lease struct {
+	hand   atomic.Uint64 // a tally of calls served and tokens in hand
+	missed atomic.Uint64 // a tally of calls not served and their cost
+	terms  atomic.Pointer[terms]
+
+	limit    *Limit
+	id       string
+	allowed  bool // whether the rule permits leasing
+	leasing  bool // whether Redis may have tokens in escrow under id
+	seq      int64
+	sent     Renewal // the renewal under way
+	reserved int64   // pinned for its waiters
+	sentAt   time.Duration
+	pinned   int64 // out of the hand, but not yet spent
+	owed     int64 // dropped by Redis while pinned
+	stamp    Micros
+
+	demand     demand
+	measuredAt time.Duration
+	lastHand   uint64 // the hand at that time, plus all changes but Take's
+	lastMissed uint64
+}
+
+// terms is what Take needs of the latest reply.
+type terms struct {
+	deadline time.Duration // of the tokens in hand
+	renewAt  time.Duration
+	low      int64 // renew when fewer are in hand
+	Word
+}
+
+// Signal tells the caller of Take what it did and what is to be done.
+type Signal uint8
+
+// Signals, as bits.
+const (
+	Answered Signal = 1 << iota // the verdict stands
+	Due                         // it is time to renew
+	Yield                       // let other goroutines run: this one has had many answers
+)
+
+// Init readies a lease for a key that has just been asked for calls times, for
+// tokens in all, within span. If allowed is false it never holds tokens.
+func (s *Lease) Init(l *Limit, id string, allowed bool, now, span time.Duration, calls, tokens int64) {
+	s.limit, s.id, s.allowed, s.measuredAt = l, id, allowed, now
+	s.demand.add(calls, tokens, span, time.Second)
+	s.leasing = allowed && s.demand.leasable(l, false)
+	s.terms.Store(&terms{renewAt: now + shortHorizon, Word: Word{Limit: l}})
+}
+
+// Take answers a request from memory, if it can.
+func (s *Lease) Take(now time.Duration, cost int64) (v Verdict, signal Signal) {
+	t := s.terms.Load() // before the tokens: see Finish
+	if now >= t.renewAt {
+		signal = Due
+	}
+	inHand, tally, ok := s.spend(t, now, cost, oneCall)
+	if ok {
+		v, signal = t.admission(now, inHand), signal|Answered
+		if inHand < t.low {
+			signal |= Due
+		}
+	} else {
+		tally = s.missed.Add(oneCall + uint64(cost))
+		if v, ok = t.Deny(now, cost, inHand); ok {
+			signal |= Answered
+		}
+	}
+	if tally>>tokenBits%yieldEvery == 0 {
+		signal |= Yield
+	}
+	return v, signal
+}
+
+// spend takes cost out of the hand if it is there, and returns what is then in it.
+func (s *Lease) spend(t *terms, now time.Duration, cost int64, call uint64) (inHand int64, tally uint64, ok bool) {
+	for now < t.deadline {
+		old := s.hand.Load()
+		if inHand = int64(old & maxInHand); inHand < cost {
+			break
+		}
+		if tally = old + call - uint64(cost); s.hand.CompareAndSwap(old, tally) {
+			return inHand - cost, tally, true
+		}
+	}
+	return inHand, 0, false
+}
+
+func (t *terms) admission(now time.Duration, inHand int64) Verdict {
+	v := Verdict{Allowed: true, Left: t.left + inHand}
+	switch l := t.Limit; l.Kind {
+	case TokenBucket:
+		v.Reset = time.Duration(float64(l.Burst-v.Left) * t.step)
+	case SlidingWindow:
+		v.Reset = l.Per.Duration()
+	default:
+		v.Reset = max(t.reset-now, 0)
+	}
+	return v
+}
+
+// Retry is Take for a request that Take has already counted.
+func (s *Lease) Retry(now time.Duration, cost int64) (Verdict, bool) {
+	t := s.terms.Load()
+	inHand, _, ok := s.spend(t, now, cost, 0)
+	if !ok {
+		return t.Deny(now, cost, inHand)
+	}
+	s.lastHand -= uint64(cost)
+	return t.admission(now, inHand), true
+}
+
+// Pin marks tokens that were just taken as not yet spent. They stay in escrow
+// until Unpin: had a renewal reported them spent, the limit could refill behind
+// them, and putting them back would create tokens.
+func (s *Lease) Pin(n int64) { s.pinned += n }
+
+// Unpin settles pinned tokens: they are spent, or go back in the hand.
+func (s *Lease) Unpin(n int64, spent bool) {
+	s.pinned -= n
+	if !spent {
+		s.add(n)
+	}
+	s.owed = min(s.owed, s.pinned)
+}
+
+// add puts tokens in the hand, less any that Redis has dropped.
+func (s *Lease) add(n int64) {
+	paid := min(n, s.owed)
+	s.owed -= paid
+	s.hand.Add(uint64(n - paid))
+	s.lastHand += uint64(n - paid)
+}
+
+// remove takes up to n tokens out of the hand, and returns how many.
+func (s *Lease) remove(n int64) int64 {
+	for {
+		old := s.hand.Load()
+		got := uint64(min(max(n, 0), int64(old&maxInHand)))
+		if s.hand.CompareAndSwap(old, old-got) {
+			s.lastHand -= got
+			return int64(got)
+		}
+	}
+}
+
+// InHand is the number of tokens that may be spent at now.
+func (s *Lease) InHand(now time.Duration) int64 {
+	if now >= s.terms.Load().deadline {
+		return 0
+	}
+	return int64(s.hand.Load() & maxInHand)
+}
+
+// Word is what Redis last said about the key.
+func (s *Lease) Word() *Word { return &s.terms.Load().Word }
+
+// Stamp is the time, on Redis's clock, of the latest renewal.
+func (s *Lease) Stamp() Micros { return s.stamp }
+
+// Leasing reports whether requests that Take cannot answer should wait for a
+// renewal, and not go to Redis one by one.
+func (s *Lease) Leasing() bool { return s.leasing }
+
+// Remember keeps the word from a request that went to Redis by itself.
+func (s *Lease) Remember(w *Word) {
+	if t := *s.terms.Load(); !s.leasing && w.Sent >= t.Sent {
+		t.Word = *w
+		s.terms.Store(&t)
+	}
+}
+
+// Doubt stops denials from memory until the next reply.
+func (s *Lease) Doubt() {
+	t := *s.terms.Load()
+	t.trust = 0
+	s.terms.Store(&t)
+}

@@ -1,0 +1,169 @@
+package local
+
+import (
+	"math"
+	"time"
+)
+
+// Plan is what a hot key calls for.
+type Plan uint8
+
+// The plans.
+const (
+	Rest    Plan = iota // nothing yet
+	Refresh             // a renewal
+	Release             // the end of the lease: the key is cold, or no longer worth leasing
+)
+
+// RenewAt is when the key next needs a Review.
+func (s *Lease) RenewAt() time.Duration { return s.terms.Load().renewAt }
+
+// Review measures demand and says what the key calls for. After Release the
+// lease is finished; if the key is still hot it will be given a new one.
+func (s *Lease) Review(now time.Duration) Plan {
+	t := *s.terms.Load()
+	if now < t.renewAt && s.InHand(now) >= t.low {
+		return Rest
+	}
+	s.measure(now)
+	worth := s.allowed && s.demand.leasable(s.limit, s.leasing)
+	if s.demand.callRate() < coldRate || s.leasing && !worth {
+		return Release
+	}
+	s.leasing = worth
+	// Look again soon if the renewal goes unanswered, or there is none to make.
+	t.renewAt, t.low = now+max(s.demand.horizon(s.limit), shortHorizon), 0
+	s.terms.Store(&t)
+	if !s.leasing {
+		return Rest
+	}
+	return Refresh
+}
+
+func (s *Lease) measure(now time.Duration) {
+	hand, missed := s.hand.Load(), s.missed.Load()
+	calls := (hand>>tokenBits - s.lastHand>>tokenBits + (missed-s.lastMissed)>>tokenBits) & callMask
+	tokens := (s.lastHand-hand)&maxInHand + (missed-s.lastMissed)&maxInHand
+	if now > s.measuredAt || calls > 0 {
+		memory := 2 * max(s.demand.horizon(s.limit), shortHorizon)
+		s.demand.add(int64(calls), int64(tokens), now-s.measuredAt, memory)
+	}
+	s.lastHand, s.lastMissed, s.measuredAt = hand, missed, now
+}
+
+// Begin returns the next renewal, for callers who are waiting with the given
+// costs. With recall it offers back every token and asks for none. From now on
+// replies to earlier renewals are ignored.
+func (s *Lease) Begin(now time.Duration, waiting []int64, recall bool) Request {
+	s.measure(now)
+	s.Abandon()
+	s.seq++
+	ask := Renewal{ID: s.id, Seq: s.seq, Unit: int64(math.Round(s.demand.cost()))}
+	for i, cost := range waiting {
+		if ask.Need = min(ask.Need+cost, MaxTokens); i == 0 || cost < ask.Unit {
+			ask.Unit = cost
+		}
+	}
+	if !recall || ask.Need > 0 {
+		ask.Demand = int64(min(math.Ceil(s.demand.tokenRate())+1, MaxTokens))
+	}
+	if !recall {
+		ask.Want = s.demand.want(s.limit)
+	}
+
+	// The waiters are first in line for the hand. Tokens leave it before they
+	// are offered back, and an offer is never repeated.
+	s.reserved = s.remove(ask.Need)
+	s.Pin(s.reserved)
+	keep := ask.Want
+	if s.terms.Load().status != Open {
+		keep = 0
+	}
+	if keep == 0 {
+		ask.Back = s.remove(maxInHand)
+	} else {
+		ask.Back = s.remove(int64(s.hand.Load()&maxInHand) - keep)
+	}
+	ask.Held = int64(s.hand.Load()&maxInHand) + s.pinned - s.owed
+
+	s.sent, s.sentAt = ask, now
+	return Request{Op: Renew, Limit: s.limit, Lease: ask}
+}
+
+// Abandon gives up on the renewal under way, if there is one.
+func (s *Lease) Abandon() {
+	s.Unpin(s.reserved, false)
+	s.reserved, s.sent = 0, Renewal{}
+}
+
+// Finish applies the reply to renewal seq, and answers the callers who were
+// waiting at its Begin, with the given costs; zero stands for one who has left.
+// It reports false, and does nothing, unless that renewal is the one under way.
+//
+// The waiters need no deadline: their tokens were in escrow at an instant
+// within their calls, however late the reply.
+func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros, waiting []int64) ([]Verdict, bool) {
+	if seq != s.sent.Seq || reply.Status == Stale {
+		return nil, false
+	}
+	// Drop what Redis no longer has in escrow before extending the deadline.
+	// Take reads the terms first, so it never sees old tokens under new terms.
+	dropped := s.sent.Held - reply.Kept
+	dropped -= s.remove(dropped)
+	pool := s.reserved - min(dropped, s.reserved)
+	dropped -= s.reserved - pool
+	s.pinned -= s.reserved
+	s.owed = min(s.owed+dropped, s.pinned)
+	pool += reply.Granted
+
+	t := s.newTerms(reply, Exchange{Sent: s.sentAt, Received: now, Steady: steady})
+	verdicts := make([]Verdict, len(waiting))
+	inHand := int64(s.hand.Load() & maxInHand)
+	for i, cost := range waiting {
+		if cost <= pool && reply.Status == Open {
+			pool -= cost
+			verdicts[i] = t.admission(now, inHand+pool)
+		} else {
+			verdicts[i] = t.denial(now, t.more(cost, pool), 0)
+		}
+	}
+	s.add(min(pool, maxInHand-inHand-s.pinned))
+	if t.spare > 0 {
+		t.low = (inHand + pool) / 2
+	}
+	s.terms.Store(t)
+	s.reserved, s.sent, s.stamp = 0, Renewal{}, reply.Now
+	return verdicts, true
+}
+
+func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
+	t := &terms{Word: NewWord(&Request{Op: Renew, Limit: s.limit}, reply, at)}
+	horizon := s.demand.horizon(s.limit)
+	if reply.Status == Open {
+		// Counted from before the request left, less 0.2% for clocks that drift.
+		life := reply.TTL.Duration()
+		t.deadline = at.Sent + life - life/512
+	}
+	if s.limit.Kind.IsCounter() && reply.Reset == 0 {
+		t.reset = t.retry
+	}
+	if reply.Share > 0 {
+		horizon = s.demand.tick(s.limit, reply.Share)
+	}
+	t.renewAt = at.Received + horizon
+
+	empty := reply.Kept+reply.Granted == 0
+	switch {
+	case reply.Share > 0 && (t.left > 0 || t.earliest < t.renewAt):
+		// Rationed: what is left belongs to others. Deny until the next grant, and
+		// a little longer, so that nobody waits while it is on its way.
+		t.spare = 0
+		t.retry = t.renewAt
+		t.earliest = t.renewAt + max(horizon, rationTick)
+		t.trust = min(t.earliest, at.Sent+trustLongest)
+	case empty && t.spare == 0:
+		// Nothing to report and nothing to get.
+		t.renewAt = max(t.renewAt, min(t.earliest, t.trust, at.Received+longHorizon))
+	}
+	return t
+}
