@@ -1,0 +1,93 @@
+// Package remote is everything allot does with Redis: key names, the Lua
+// scripts, and pipelines. It is a part of the library, not its API, and may
+// change in any release. What it stores is described in docs/redis.md.
+package remote
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"strconv"
+	"strings"
+
+	"github.com/allot/allot/local"
+)
+
+// formatVersion is part of every key, and stands for the layout of both the
+// names and the records.
+const formatVersion = "1"
+
+// longestText is the most bytes of a name or key that are kept readable.
+const longestText = 64
+
+var kindTags = [...]string{
+	local.TokenBucket: "t", local.LeakyBucket: "l", local.Cooldown: "c",
+	local.FixedWindow: "w", local.Calendar: "k", local.Quota: "q",
+	local.SlidingWindow: "s", local.Distinct: "d", local.ApproxDistinct: "h",
+	local.Concurrency: "n", local.Unlimited: "u",
+}
+
+// Space is the start of the keys of one fleet.
+type Space string
+
+// NewSpace returns the space with the given prefix. The prefix may hold colons,
+// but no braces: a hash tag would put all its keys on one server.
+func NewSpace(prefix string) Space { return Space(prefix + ":" + formatVersion + ":") }
+
+// Key names a record: prefix:1:kind[window]:rule:key. The rule and the key hold
+// no colon, so a name read from the right has only one meaning.
+func (s Space) Key(rule string, l *local.Limit, key string) string {
+	rule, key = text(rule), text(key)
+	tag := kindTags[l.Kind]
+	if span := l.Span(); span > 0 {
+		tag += strings.TrimSuffix(strconv.FormatInt(int64(span), 10)+"u", "000000u")
+	}
+	if l.Kind.IsSet() { // it has a second key, which must be on the same server
+		return string(s) + tag + ":{" + rule + ":" + key + "}"
+	}
+	return string(s) + tag + ":" + rule + ":" + key
+}
+
+func membersKey(key string) string { return key + "+" }
+
+// own names the i-th key that the library keeps for itself, for some purpose.
+func (s Space) own(purpose string, i int) string {
+	return string(s) + "_:" + purpose + ":{" + strconv.Itoa(i) + "}"
+}
+
+// text makes any bytes safe in a key and in a terminal. Short text stays
+// readable, with %XX for all but plain characters; long text becomes a digest.
+func text(s string) string {
+	if len(s) > longestText {
+		return Digest(s)
+	}
+	plain := 0
+	for plain < len(s) && isPlain(s[plain]) {
+		plain++
+	}
+	if plain == len(s) {
+		return s
+	}
+	const hex = "0123456789ABCDEF"
+	escaped := make([]byte, 0, 3*longestText)
+	for i := range len(s) {
+		if c := s[i]; isPlain(c) {
+			escaped = append(escaped, c)
+		} else {
+			escaped = append(escaped, '%', hex[c>>4], hex[c&15])
+		}
+	}
+	if len(escaped) > longestText {
+		return Digest(s)
+	}
+	return string(escaped)
+}
+
+func isPlain(c byte) bool {
+	return c > ' ' && c < 0x7f && c != ':' && c != '%' && c != '#' && c != '{' && c != '}'
+}
+
+// Digest is a short name for s that no other text has.
+func Digest(s string) string {
+	sum := sha256.Sum256([]byte(s))
+	return "#" + base64.RawURLEncoding.EncodeToString(sum[:18])
+}

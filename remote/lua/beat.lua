@@ -1,0 +1,32 @@
+-- One node's heartbeat. It writes, because only a write proves that a server
+-- is back: a replica, or a server out of memory, answers reads.
+--
+-- KEYS[1]  the fleet record: a sorted set of nodes, scored by their last beat
+-- ARGV     node id; the time of its last beat here, or 0; or "leave"
+-- Reply    now, live nodes, microseconds until quotas may sell again
+--
+-- A node that finds its last beat missing knows that the server lost data, and
+-- marks that under the member "!lost" for the others. Silent nodes are kept for
+-- MEMORY, so that this works after a long outage too.
+
+local LIVE, MEMORY, RESTORE_TIME = 3500000, 3600000000, 4000000
+local fleet, node, format = KEYS[1], ARGV[1], string.format
+
+if ARGV[2] == 'leave' then
+  redis.call('ZREM', fleet, node)
+  return {0, 0, 0}
+end
+
+local time = redis.call('TIME')
+local now, last = time[1] * 1000000 + time[2], ARGV[2] + 0
+local stored = tonumber(redis.call('ZSCORE', fleet, node)) or 0
+redis.call('ZADD', fleet, format('%.0f', math.max(now, stored)), node)
+if stored < last and last > now - MEMORY then
+  redis.call('ZADD', fleet, format('%.0f', -now), '!lost')
+end
+redis.call('ZREMRANGEBYSCORE', fleet, 0, format('%.0f', now - MEMORY - LIVE))
+redis.call('PEXPIRE', fleet, format('%.0f', (MEMORY + LIVE) / 1000))
+
+local lost = -(tonumber(redis.call('ZSCORE', fleet, '!lost')) or 0)
+local live = redis.call('ZCOUNT', fleet, format('%.0f', now - LIVE), '+inf')
+return {now, live, math.min(math.max(lost + RESTORE_TIME - now, 0), RESTORE_TIME)}

@@ -1,0 +1,124 @@
+package remote
+
+import (
+	"errors"
+	"sync"
+)
+
+const (
+	// A second pipeline lets Redis work while the first one's replies are read.
+	pipeWorkers = 2
+	maxBatch    = 256
+	maxQueue    = 1 << 15 // more than Redis answers within any useful timeout
+)
+
+// Errors from a Pipe.
+var (
+	ErrPipeClosed = errors.New("the connection was given up")
+	ErrPipeFull   = errors.New("too many calls are waiting for Redis")
+	errWithdrawn  = errors.New("the caller left")
+)
+
+// The states of a Call.
+const (
+	queued = iota
+	taken
+	withdrawn
+)
+
+// Withdraw keeps a call from being sent, and reports whether it was in time.
+func (c *Call) Withdraw() bool { return c.state.CompareAndSwap(queued, withdrawn) }
+
+// Pipe gathers concurrent calls to one server into pipelines. It has no timer:
+// whatever queued during the last round trip goes next.
+type Pipe struct {
+	exec func([]*Call)
+
+	mu     sync.Mutex
+	work   sync.Cond
+	queue  []*Call
+	closed bool
+}
+
+// NewPipe starts a pipe that runs its batches with exec.
+func NewPipe(exec func([]*Call)) *Pipe {
+	p := &Pipe{exec: exec}
+	p.work.L = &p.mu
+	for range pipeWorkers {
+		go p.run()
+	}
+	return p
+}
+
+// Send queues a call. Unless it returns an error, c.Done is called later.
+func (p *Pipe) Send(c *Call) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.closed:
+		return ErrPipeClosed
+	case len(p.queue) >= maxQueue:
+		return ErrPipeFull
+	}
+	if p.queue = append(p.queue, c); len(p.queue) == 1 {
+		p.work.Signal()
+	}
+	return nil
+}
+
+// Close fails the calls that are queued. A worker that is waiting for Redis
+// cannot be interrupted, and ends when the client gives up.
+func (p *Pipe) Close() {
+	p.mu.Lock()
+	queue := p.queue
+	p.queue, p.closed = nil, true
+	p.work.Broadcast()
+	p.mu.Unlock()
+	for _, c := range queue {
+		c.Err = ErrPipeClosed
+		c.Done(c)
+	}
+}
+
+func (p *Pipe) run() {
+	var batch []*Call
+	for {
+		if batch = p.next(batch[:0]); len(batch) == 0 {
+			return
+		}
+		live := batch[:0]
+		for _, c := range batch {
+			if c.state.CompareAndSwap(queued, taken) {
+				live = append(live, c)
+			} else {
+				c.Err = errWithdrawn
+				c.Done(c)
+			}
+		}
+		if len(live) > 0 {
+			p.exec(live)
+		}
+		for _, c := range live {
+			c.Done(c)
+		}
+		clear(batch)
+	}
+}
+
+// next waits for calls and returns them; spare becomes the queue. It returns
+// none once the pipe is closed.
+func (p *Pipe) next(spare []*Call) []*Call {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.queue) == 0 && !p.closed {
+		p.work.Wait()
+	}
+	batch := p.queue
+	if len(batch) <= maxBatch {
+		p.queue = spare
+		return batch
+	}
+	p.queue = batch[maxBatch:]
+	p.work.Signal()
+	return batch[:maxBatch:maxBatch]
+}

@@ -1,0 +1,112 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/local"
+)
+
+// Call is one request to one record, and its outcome.
+type Call struct {
+	Key     string
+	Request local.Request
+	Date    local.Micros // the sender's idea of Redis's time, for a calendar window
+
+	Reply local.Reply
+	Err   error
+	Done  func(*Call) // called once, by a Pipe; it must not block
+
+	state atomic.Uint32
+}
+
+// Store runs requests on Redis, through any kind of client.
+type Store struct {
+	client redis.UniversalClient
+	space  Space
+	mapped atomic.Bool // whether a cluster client knows its slots
+}
+
+// NewStore returns a store for one fleet. It does not touch Redis.
+func NewStore(client redis.UniversalClient, space Space) *Store {
+	return &Store{client: client, space: space}
+}
+
+// Exec runs calls in one pipeline, and sets the Reply or Err of each. A script
+// is sent again only when Redis has said that it did not run it.
+func (s *Store) Exec(ctx context.Context, calls []*Call) {
+	const attempts = 4
+	withSource := false
+	for attempt := 1; len(calls) > 0; attempt++ {
+		cmds := make([]command, len(calls))
+		pipe := s.client.Pipeline()
+		for i, c := range calls {
+			cmds[i] = newCommand(ctx, encode(c.Key, &c.Request, c.Date, withSource))
+			_ = pipe.Process(ctx, cmds[i]) // it only queues
+		}
+		_, failure := pipe.Exec(ctx)
+
+		var again []*Call
+		var migrating bool
+		for i, c := range calls {
+			c.Reply, c.Err = result(cmds[i], failure)
+			switch {
+			case c.Err == nil && c.Reply.Status == local.OffDate:
+				c.Date, c.Err = c.Reply.Now, errOffDate
+			case redis.HasErrorPrefix(c.Err, "NOSCRIPT"):
+				withSource = true
+			case redis.HasErrorPrefix(c.Err, "TRYAGAIN"):
+				migrating = true
+			default:
+				continue
+			}
+			again = append(again, c)
+		}
+		if calls = again; attempt == attempts {
+			return
+		}
+		if migrating {
+			time.Sleep(time.Duration(attempt) * time.Millisecond)
+		}
+	}
+}
+
+func result(cmd command, failure error) (local.Reply, error) {
+	values, err := cmd.Result()
+	if err == nil && len(values) == 0 {
+		err = failure // the pipeline failed before it reached this command
+	}
+	if err != nil {
+		return local.Reply{}, err
+	}
+	return decode(values)
+}
+
+var errOffDate = errors.New("the server's date keeps changing")
+
+// OneKey reports whether err is a fault of one key or one script, on a server
+// that otherwise works.
+func OneKey(err error) bool {
+	var reply redis.Error
+	if !errors.As(err, &reply) {
+		return errors.Is(err, errOffDate)
+	}
+	// Errors raised inside a script are wrapped differently by each version.
+	text := err.Error()
+	for _, server := range [...]string{"READONLY", "OOM ", "MISCONF", "NOREPLICAS", "MASTERDOWN"} {
+		if strings.Contains(text, server) {
+			return false
+		}
+	}
+	for _, key := range [...]string{"ALLOTKEY", "WRONGTYPE", "INVALIDOBJ", "TRYAGAIN", "MOVED", "ASK ", "user_script"} {
+		if strings.Contains(text, key) {
+			return true
+		}
+	}
+	return false
+}
