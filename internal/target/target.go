@@ -1,0 +1,91 @@
+// Package target is the Redis that a command runs against: the user's, or an
+// embedded miniredis. Nothing that it returns for printing holds a password.
+package target
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+)
+
+const probeTimeout = 3 * time.Second
+
+// errBadURL stands in for the parsers' own errors, which quote their input.
+var errBadURL = errors.New("the Redis URL is not valid: want redis://[user:password@]host:port[/db], " +
+	"rediss://... or host:port, with any of / ? # % in the password percent-encoded")
+
+// Target is a Redis that has answered.
+type Target struct {
+	URL    string // may hold a password
+	Name   string // for people to read
+	Prefix string // for keys, different in every run
+	Skew   Skew
+
+	mini *miniredis.Miniredis
+}
+
+// Open checks that the Redis at rawURL answers or, if rawURL is empty, starts
+// a miniredis on a loopback port. The key prefix starts with purpose.
+func Open(ctx context.Context, rawURL, purpose string) (*Target, error) {
+	t := &Target{URL: rawURL, Prefix: purpose + "-" + strings.ToLower(rand.Text()[:10])}
+	if rawURL == "" {
+		mini, err := miniredis.Run()
+		if err != nil {
+			return nil, fmt.Errorf("starting miniredis: %w", err)
+		}
+		mini.ClockTTL(true)
+		t.URL, t.Name, t.mini = mini.Addr(), "embedded miniredis", mini
+		return t, nil
+	}
+
+	options, err := Options(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	t.Name = "Redis at " + options.Addr
+	options.ContextTimeoutEnabled = true
+	options.MaxRetries = -1
+	client := redis.NewClient(options)
+	defer func() { _ = client.Close() }()
+
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if t.Skew, err = measureSkew(ctx, client); err != nil {
+		return nil, fmt.Errorf("cannot use %s: %w", t.Name, err)
+	}
+	return t, nil
+}
+
+// Embedded reports whether the target is a miniredis inside this process.
+func (t *Target) Embedded() bool { return t.mini != nil }
+
+// Close stops an embedded miniredis.
+func (t *Target) Close() {
+	if t.Embedded() {
+		t.mini.Close()
+	}
+}
+
+// Options returns client options for a Redis URL or a bare host:port.
+func Options(rawURL string) (*redis.Options, error) {
+	if !strings.Contains(rawURL, "://") {
+		rawURL = "redis://" + rawURL
+	}
+	// In redis://:12#34@host, an unescaped password passes for port 12.
+	u, err := url.Parse(rawURL)
+	if err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return nil, errBadURL
+	}
+	options, err := redis.ParseURL(rawURL)
+	if err != nil {
+		return nil, errBadURL
+	}
+	return options, nil
+}
