@@ -96,6 +96,15 @@ func (e *escrow) expire(now Micros) (spent int64, when Micros) {
 	return spent, when
 }
 
+// leaseEnd is when tokens that go into escrow at now leave it. They never
+// outlast their window, or they would count against the next one too.
+func (r *Record) leaseEnd(now Micros) Micros {
+	if c, ok := r.engine.(*counter); ok {
+		return min(now+LeaseLife, c.end)
+	}
+	return now + LeaseLife
+}
+
 // renew settles a lease against its holder's report, and tops it up.
 func (r *Record) renew(q *Request, now Micros, reply *Reply) {
 	l, ask, e := q.Limit, &q.Lease, r.leases()
@@ -112,10 +121,7 @@ func (r *Record) renew(q *Request, now Micros, reply *Reply) {
 		return
 	}
 
-	h.seq, h.demand, h.expires = ask.Seq, ask.Demand, now+LeaseLife
-	if c, ok := r.engine.(*counter); ok {
-		h.expires = min(h.expires, c.end)
-	}
+	h.seq, h.demand, h.expires = ask.Seq, ask.Demand, r.leaseEnd(now)
 	left := r.left(l) - reply.Kept
 	if reply.Status == Open && ask.Demand > 0 {
 		e.grant(l, ask, &h, max(left, 0), known, reply)

@@ -113,7 +113,7 @@ func (r *Record) take(q *Request, now Micros, fleet int64, reply *Reply) {
 		reply.Granted = min(count, 1+(left+ahead-room)/price)
 		spent := reply.Granted * price
 		if q.Op == Hold {
-			r.leases().hold(q.Lease.ID, spent, now+LeaseLife)
+			r.leases().hold(q.Lease.ID, spent, r.leaseEnd(now))
 		} else {
 			r.engine.charge(l, now, tokens{n: spent, member: q.Member, carry: fleet > 1})
 		}

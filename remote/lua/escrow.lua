@@ -35,6 +35,11 @@ local function remove_holder(field, h)
   changed[field] = false
 end
 
+local function lease_end(now)
+  if engine.window_end then return min(now + LEASE_LIFE, engine.window_end()) end
+  return now + LEASE_LIFE
+end
+
 -- expire ends the leases whose time is up. It returns their tokens, and the
 -- last instant at which any of them could have been spent.
 local function expire(now)

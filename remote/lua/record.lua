@@ -106,7 +106,7 @@ local function take()
       local h = find_holder(field)
       if h then remove_holder(field, h) end
       put_holder(field, {seq = 0, tokens = cost + (h and h.tokens or 0), demand = 0,
-        expires = now + LEASE_LIFE, supply = 0, credit = 0})
+        expires = lease_end(now), supply = 0, credit = 0})
     else
       engine.charge(now, granted * cost, 0)
     end
@@ -128,10 +128,9 @@ local function renew()
   if known then remove_holder(field, h) end
   kept = min(arg(3), h.tokens)
   engine.charge(now, h.tokens - kept - min(arg(4), h.tokens - kept), 0)
-  h.seq, h.demand, h.expires = seq, arg(8), now + LEASE_LIFE
+  h.seq, h.demand, h.expires = seq, arg(8), lease_end(now)
   if h.demand == 0 and kept == 0 then return end
 
-  if engine.window_end then h.expires = min(h.expires, engine.window_end()) end
   local left = burst - engine.used() - out - kept
   if status == OPEN and h.demand > 0 then
     granted, share = grant(h, known, kept, max(left, 0), arg(5), arg(6), arg(7))

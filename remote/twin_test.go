@@ -1,0 +1,252 @@
+package remote_test
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+// history makes up the requests to one key.
+type history struct {
+	dice
+	t      *testing.T
+	most   int64 // tokens in a limit
+	limit  *local.Limit
+	now    local.Micros
+	pace   local.Micros // the longest usual step of the clock
+	ops    []local.Op
+	stamps []local.Micros
+	seq    int64
+	held   map[string]int64
+	marks  local.Marks
+}
+
+func newHistory(t *testing.T, d dice, kind local.Kind) *history {
+	h := &history{dice: d, t: t, now: epoch + d.span(365*local.Day), held: map[string]int64{}, stamps: []local.Micros{0}}
+	h.most = pick[int64](d, 5, 300, 100_000, local.MaxTokens)
+	h.limit = limit(kind, 1, h.period())
+	if kind == local.Calendar {
+		h.limit.Per = pick(d, local.CalendarDay, local.CalendarWeek, local.CalendarMonth)
+	}
+	h.changeLimit()
+	h.pace = pick(d, 100*ms, second, min(h.limit.Per, 400*local.Day)/8+1)
+	h.ops = []local.Op{local.Take, local.Take, local.Take, local.Peek, local.Charge, local.Refund}
+	if !kind.IsSet() {
+		h.ops = append(h.ops, local.Hold, local.Renew, local.Repay, local.Unbook)
+		if d.oneIn(2) {
+			h.ops = append(h.ops, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew)
+		}
+	}
+	return h
+}
+
+func (h *history) period() local.Micros {
+	return pick(h.dice, second, h.span(3*second), minute, h.span(local.Day), h.span(local.Century))
+}
+
+// changeLimit changes all that may differ between requests to one key.
+func (h *history) changeLimit() {
+	old := h.limit
+	l := limit(old.Kind, h.upTo(h.most), h.period())
+	if old.Span() > 0 {
+		l.Per = old.Per
+	}
+	switch l.Kind {
+	case local.TokenBucket:
+		l.Burst, l.Queue = pick(h.dice, l.N, h.upTo(h.most)), h.upTo(h.most)
+	case local.Calendar:
+		l.Zone = zone(h.t, pick(h.dice, "UTC", "America/Santiago", "Australia/Lord_Howe"))
+	case local.Quota:
+		l.Until = h.now + h.span(pick(h.dice, minute, local.Century))
+	default:
+	}
+	if h.oneIn(12) {
+		l.N, l.Burst = 0, pick(h.dice, 0, l.Burst)
+		if !l.Kind.IsBucket() {
+			l.Burst = 0
+		}
+	}
+	h.limit = l
+}
+
+// tick moves the clock: mostly a little, sometimes back, or to an edge.
+func (h *history) tick(last *local.Reply, expires local.Micros) {
+	next := h.now
+	switch h.IntN(20) {
+	case 0, 1, 2, 3:
+	case 4:
+		next -= h.span(10 * second)
+	case 5:
+		next = max(last.Now, h.now) + pick(h.dice, last.Retry, last.Reset, last.TTL) - local.Micros(h.IntN(2))
+	case 6:
+		next = max(expires-2*ms+h.span(4*ms), next)
+	default:
+		next += h.span(h.pace)
+	}
+	if next < epoch+local.Century/2 {
+		h.now = next
+	}
+}
+
+func (h *history) request() *local.Request {
+	if h.oneIn(15) {
+		h.changeLimit()
+	}
+	l := h.limit
+	q := &local.Request{Op: pick(h.dice, h.ops...), Limit: l, Cost: h.upTo(l.MaxCost())}
+	if h.oneIn(25) {
+		q.Op = pick(h.dice, local.Block, local.Reset)
+	}
+	if q.Op <= local.Hold && l.N == 0 {
+		q.Op = local.Charge
+	}
+	switch q.Op {
+	case local.Take, local.Peek:
+		if h.oneIn(3) && !l.Kind.IsSet() {
+			q.Count, q.Patience = h.upTo(1000), pick(h.dice, 0, h.span(l.Per), h.span(local.Century))
+		}
+	case local.Hold:
+		q.Lease.ID = pick(h.dice, "a", "h", "i")
+	case local.Renew:
+		q.Cost, q.Lease = 0, h.renewal()
+	case local.Block:
+		q.Cost, q.Patience = 0, h.span(pick(h.dice, h.pace, h.pace, local.Century))
+	default:
+		q.Cost, q.Stamp = pick(h.dice, q.Cost, q.Cost, h.upTo(h.most), 0), pick(h.dice, 0, pick(h.dice, h.stamps...))
+	}
+	if l.Kind.IsSet() {
+		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "\x00\xff")
+	}
+	if l.Kind == local.Quota && h.oneIn(2) {
+		if q.Marks = h.marks; h.oneIn(15) {
+			q.Marks.Sold += h.upTo(h.most)
+			q.Marks.Returned += h.Int64N(q.Marks.Sold - q.Marks.Returned)
+		}
+	}
+	return q
+}
+
+func (h *history) renewal() local.Renewal {
+	h.seq++
+	l, id := h.limit, pick(h.dice, "a", "b", "c", "h")
+	some := func(most int64) int64 { return pick(h.dice, 0, h.upTo(most), h.upTo(most), h.upTo(h.most)) }
+	rate := min(float64(l.N)*1e6/float64(max(l.Per, 1)), local.MaxTokens/4)
+	return local.Renewal{
+		ID: id, Seq: max(h.seq-pick[int64](h.dice, 0, 0, 0, 5), 1), Held: some(h.held[id]), Back: some(h.held[id]),
+		Unit: h.upTo(l.Burst / 16), Need: some(l.Burst / 4), Want: some(l.Burst), Demand: some(4 * int64(rate)),
+	}
+}
+
+func (h *history) learn(q *local.Request, reply *local.Reply) {
+	h.stamps = append(h.stamps[max(len(h.stamps)-5, 0):], reply.Now+reply.Wait, reply.Stamp)
+	h.held[q.Lease.ID], h.marks = reply.Kept+reply.Granted, reply.Marks
+}
+
+// twins is one key in Go and in Lua, with a transcript for when they differ.
+type twins struct {
+	t          *testing.T
+	inGo       local.Record
+	inLua      *scripted
+	limit      *local.Limit // of the latest write
+	transcript []string
+}
+
+func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
+	w.t.Helper()
+	if now >= w.inGo.Expires() {
+		// Redis may keep a key a millisecond longer, which must make no difference,
+		// except under a new limit or to a quota, whose usage never fades.
+		if q.Op == local.Peek || q.Limit != w.limit || q.Limit.Kind == local.Quota {
+			w.inLua.forget()
+		}
+		// Go's twin notices only on a write, and the clock may step back before one.
+		if q.Op == local.Peek {
+			w.inGo = local.Record{}
+		}
+	}
+	if q.Op != local.Peek {
+		w.limit = q.Limit
+	}
+	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
+	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v\n\tunder %+v\n\t-> %+v", now, *q, *q.Limit, want))
+	if late := w.inLua.expires - w.inGo.Expires(); got != want || late < 0 || late >= ms {
+		w.t.Fatalf("%s\nLua:\t-> %+v\nexpiry: Go %d, Lua %d", strings.Join(w.transcript[max(len(w.transcript)-5, 0):], "\n"),
+			got, w.inGo.Expires(), w.inLua.expires)
+	}
+	return want
+}
+
+func TestTwinsAgreeOnRandomHistories(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		for _, k := range kinds {
+			t.Run(k.name, func(t *testing.T) {
+				eachSeed(t, 18, func(t *testing.T, d dice) {
+					h, w := newHistory(t, d, k.kind), &twins{t: t, inLua: newScripted(t, client)}
+					w.inLua.skew = pick(d, 0, -40*local.Day, 25*hour)
+					for range 60 {
+						q := h.request()
+						reply := w.Apply(h.now, q)
+						h.learn(q, &reply)
+						h.tick(&reply, w.inGo.Expires())
+					}
+				})
+			})
+		}
+	})
+}
+
+// Random histories are too short to fill a log to where it merges entries.
+func TestTwinsAgreeOnLongLogs(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		eachSeed(t, 3, func(t *testing.T, d dice) {
+			w, l, now := &twins{t: t, inLua: newScripted(t, client)}, limit(local.SlidingWindow, 600, minute), epoch
+			for range 400 {
+				now += d.span(600 * ms)
+				q := take(l, d.upTo(6))
+				if d.oneIn(8) {
+					q.Op, q.Stamp = pick(d, local.Charge, local.Repay, local.Refund), now-d.span(minute)
+				}
+				w.Apply(now, q)
+			}
+		})
+	})
+}
+
+// Only real Redis estimates as Redis does. The bounds are four standard errors.
+func TestSketchesAgreeWithinTheirError(t *testing.T) {
+	client := redistest.Start(t).Client(t)
+	l := limit(local.ApproxDistinct, 1_000_000, hour)
+	for _, members := range []int{100, 1000, 30_000} {
+		var squares [2]float64
+		runs := 3 * *depth
+		for range runs {
+			var inGo local.Record
+			inLua, q := newScripted(t, client), take(l, 1)
+			inLua.Apply(epoch, q)
+			inGo.Apply(epoch, q)
+			names := make([]any, members-1)
+			for i := range names {
+				q.Member = fmt.Sprint(inLua.key, "/", i)
+				names[i] = q.Member
+				inGo.Apply(epoch, q)
+			}
+			must(t, client.PFAdd(t.Context(), remote.MembersKey(inLua.key), names...).Err())
+			for i, twin := range []record{&inGo, inLua} {
+				counted := l.N - twin.Apply(epoch, q).Left
+				off := float64(counted)/float64(members) - 1
+				if squares[i] += off * off; math.Abs(off) > []float64{0.046, 0.033}[i] {
+					t.Errorf("%T counted %d of %d members", twin, counted, members)
+				}
+			}
+		}
+		t.Logf("%d members: standard error %.2f%% in Go, %.2f%% in Redis", members,
+			100*math.Sqrt(squares[0]/float64(runs)), 100*math.Sqrt(squares[1]/float64(runs)))
+	}
+}
