@@ -50,8 +50,9 @@ func NewPipe(exec func([]*Call)) *Pipe {
 	return p
 }
 
-// Send queues a call. Unless it returns an error, c.Done is called later.
-func (p *Pipe) Send(c *Call) error {
+// Send queues calls, side by side. Unless it returns an error, the Done of each
+// is called later.
+func (p *Pipe) Send(calls ...*Call) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -60,7 +61,7 @@ func (p *Pipe) Send(c *Call) error {
 	case len(p.queue) >= maxQueue:
 		return ErrPipeFull
 	}
-	if p.queue = append(p.queue, c); len(p.queue) == 1 {
+	if p.queue = append(p.queue, calls...); len(p.queue) == len(calls) {
 		p.work.Signal()
 	}
 	return nil
