@@ -4,6 +4,7 @@ package rate
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -60,12 +61,12 @@ func Parse(s string) (Rate, error) {
 	}
 	count, period := parts[1], parts[2]
 
-	if !countForm.MatchString(count) {
-		return Rate{}, fmt.Errorf("rate %q: the count %q must be a whole number, 0 or more; for a fraction lengthen the period, as in 1/2s", s, count)
+	n, err := ParseCount(count)
+	if errors.Is(err, errNotWhole) {
+		return Rate{}, fmt.Errorf("rate %q: %w; for a fraction lengthen the period, as in 1/2s", s, err)
 	}
-	n, err := strconv.ParseInt(ungroup.Replace(count), 10, 64)
 	if err != nil {
-		return Rate{}, fmt.Errorf("rate %q: the count is too large", s)
+		return Rate{}, fmt.Errorf("rate %q: %w", s, err)
 	}
 
 	switch period {
@@ -77,6 +78,20 @@ func Parse(s string) (Rate, error) {
 		return Rate{}, fmt.Errorf("rate %q: the period %q must be a positive time, such as s, min, hour, day, week, month or 15m", s, period)
 	}
 	return Rate{N: n, Per: per}, nil
+}
+
+var errNotWhole = errors.New("must be a whole number, 0 or more")
+
+// ParseCount reads a whole number, whose thousands may be grouped as in [Parse].
+func ParseCount(s string) (int64, error) {
+	if !countForm.MatchString(s) {
+		return 0, fmt.Errorf("the count %q %w", s, errNotWhole)
+	}
+	n, err := strconv.ParseInt(ungroup.Replace(s), 10, 64)
+	if err != nil {
+		return 0, errors.New("the count is too large")
+	}
+	return n, nil
 }
 
 func parsePeriod(s string) (time.Duration, bool) {

@@ -1,19 +1,15 @@
 package redistest
 
 import (
-	"bufio"
 	"cmp"
-	"fmt"
-	"io"
-	"net"
 	"os"
 	"os/exec"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/redisproc"
 )
 
 const (
@@ -21,9 +17,6 @@ const (
 	binaryEnv = "ALLOT_REDIS_SERVER"
 	// requireEnv, when set, turns a missing server from a skip into a failure.
 	requireEnv = "ALLOT_REQUIRE_REDIS"
-
-	startTimeout = 20 * time.Second
-	portAttempts = 3
 )
 
 // Server is a real Redis process that belongs to one test. Its methods may be
@@ -32,14 +25,11 @@ type Server struct {
 	// Addr is the loopback host:port that the server listens on.
 	Addr string
 
-	tb     testing.TB
-	binary string
-	dir    string
-	args   []string
+	tb      testing.TB
+	command redisproc.Command
 
 	mu      sync.Mutex
-	process *os.Process   // nil while the server is down
-	exited  chan struct{} // closed once process has been reaped
+	running *redisproc.Server // nil while the server is down
 }
 
 // Start runs a server without persistence on a free loopback port, adding args
@@ -50,21 +40,14 @@ type Server struct {
 // neither, Start skips the test, or fails it if $ALLOT_REQUIRE_REDIS is set.
 func Start(tb testing.TB, args ...string) *Server {
 	tb.Helper()
-	s := &Server{tb: tb, binary: findBinary(tb), dir: tb.TempDir(), args: args}
-	tb.Cleanup(s.Kill)
-
-	// Another process may take the port between our probe and the server's bind.
-	var err error
-	for range portAttempts {
-		if s.Addr, err = freeAddr(); err != nil {
-			break
-		}
-		if err = s.launch(); err == nil {
-			return s
-		}
+	command := redisproc.Command{Binary: findBinary(tb), Dir: tb.TempDir(), Args: args}
+	running, err := command.Start()
+	if err != nil {
+		tb.Fatalf("redistest: %v", err)
 	}
-	tb.Fatalf("redistest: %v", err)
-	return nil
+	s := &Server{Addr: running.Addr, tb: tb, command: command, running: running}
+	tb.Cleanup(s.Kill)
+	return s
 }
 
 // Client returns a client with go-redis's default options, closed when tb ends.
@@ -86,18 +69,19 @@ func (s *Server) Thaw() { s.setFrozen(false) }
 func (s *Server) Kill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.process == nil {
-		return
+	if s.running != nil {
+		s.running.Kill()
+		s.running = nil
 	}
-	_ = s.process.Kill() // fails only if the server has exited by itself
-	<-s.exited
-	s.process = nil
 }
 
 // Restart kills the server if it is running and starts an empty one at Addr.
 func (s *Server) Restart() {
 	s.Kill()
-	if err := s.launch(); err != nil {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	if s.running, err = s.command.StartAt(s.Addr); err != nil {
 		s.tb.Errorf("redistest: %v", err)
 	}
 }
@@ -105,63 +89,11 @@ func (s *Server) Restart() {
 func (s *Server) setFrozen(frozen bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.process == nil {
+	if s.running == nil {
 		s.tb.Error("redistest: cannot freeze or thaw a server that is down")
 		return
 	}
-	suspend(s.tb, s.process, frozen)
-}
-
-// launch starts the process and waits for its log to say that it is ready.
-// Probing the port instead could find another test's server.
-func (s *Server) launch() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-
-	host, port, err := net.SplitHostPort(s.Addr)
-	if err != nil {
-		return err
-	}
-	args := []string{"--bind", host, "--port", port, "--dir", s.dir, "--save", "", "--appendonly", "no"}
-	cmd := exec.Command(s.binary, append(args, s.args...)...)
-	log, err := cmd.StdoutPipe()
-	if err != nil {
-		return err
-	}
-	cmd.Stderr = cmd.Stdout
-
-	ready, exited := make(chan error, 1), make(chan struct{})
-	go func() {
-		defer close(exited)
-		tieToParent(cmd)
-		if err := cmd.Start(); err != nil {
-			ready <- err
-			return
-		}
-		watchdog := time.AfterFunc(startTimeout, func() { _ = cmd.Process.Kill() })
-		err := awaitReady(log)
-		watchdog.Stop()
-		ready <- err
-		_, _ = io.Copy(io.Discard, log) // a full pipe would block the server
-		_ = cmd.Wait()                  // being killed is its normal end
-	}()
-	if err := <-ready; err != nil {
-		<-exited
-		return fmt.Errorf("starting %s: %w", s.binary, err)
-	}
-	s.process, s.exited = cmd.Process, exited
-	return nil
-}
-
-func awaitReady(log io.Reader) error {
-	var seen strings.Builder
-	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if strings.Contains(lines.Text(), "Ready to accept connections") {
-			return nil
-		}
-		fmt.Fprintln(&seen, lines.Text())
-	}
-	return fmt.Errorf("it ended before it was ready:\n%s", &seen)
+	suspend(s.tb, s.running.Process, frozen)
 }
 
 func findBinary(tb testing.TB) string {
@@ -176,12 +108,4 @@ func findBinary(tb testing.TB) string {
 		tb.Skipf("no real server: install redis-server or set %s", binaryEnv)
 	}
 	return path
-}
-
-func freeAddr() (string, error) {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return l.Addr().String(), l.Close()
 }

@@ -15,7 +15,10 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-const probeTimeout = 3 * time.Second
+const (
+	probeTimeout = 3 * time.Second
+	scanBatch    = 1000
+)
 
 // errBadURL stands in for the parsers' own errors, which quote their input.
 var errBadURL = errors.New("the Redis URL is not valid: want redis://[user:password@]host:port[/db], " +
@@ -28,7 +31,8 @@ type Target struct {
 	Prefix string // for keys, different in every run
 	Skew   Skew
 
-	mini *miniredis.Miniredis
+	mini   *miniredis.Miniredis // if embedded
+	client *redis.Client        // if not
 }
 
 // Open checks that the Redis at rawURL answers or, if rawURL is empty, starts
@@ -52,12 +56,12 @@ func Open(ctx context.Context, rawURL, purpose string) (*Target, error) {
 	t.Name = "Redis at " + options.Addr
 	options.ContextTimeoutEnabled = true
 	options.MaxRetries = -1
-	client := redis.NewClient(options)
-	defer func() { _ = client.Close() }()
+	t.client = redis.NewClient(options)
 
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if t.Skew, err = measureSkew(ctx, client); err != nil {
+	if t.Skew, err = measureSkew(ctx, t.client); err != nil {
+		_ = t.client.Close()
 		return nil, fmt.Errorf("cannot use %s: %w", t.Name, err)
 	}
 	return t, nil
@@ -66,10 +70,24 @@ func Open(ctx context.Context, rawURL, purpose string) (*Target, error) {
 // Embedded reports whether the target is a miniredis inside this process.
 func (t *Target) Embedded() bool { return t.mini != nil }
 
-// Close stops an embedded miniredis.
+// Close stops an embedded miniredis, or deletes the keys under Prefix from the
+// user's Redis. Keys that it cannot delete within a few seconds are left to expire.
 func (t *Target) Close() {
 	if t.Embedded() {
 		t.mini.Close()
+		return
+	}
+	defer func() { _ = t.client.Close() }()
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	for cursor := uint64(0); ; {
+		keys, next, err := t.client.Scan(ctx, cursor, t.Prefix+":*", scanBatch).Result()
+		if len(keys) > 0 {
+			err = t.client.Unlink(ctx, keys...).Err()
+		}
+		if cursor = next; cursor == 0 || err != nil {
+			return
+		}
 	}
 }
 
