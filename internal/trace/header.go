@@ -32,6 +32,9 @@ func findHeader(text []byte) (header, []byte, error) {
 		return header{}, nil, errors.New("the file is empty")
 	}
 	first, _, _ := bytes.Cut(text, []byte("\n"))
+	if bytes.Contains(bytes.TrimSpace(first), []byte("\r")) && !bytes.Contains(first, []byte{0}) {
+		return header{}, nil, errors.New("line 1: lines end in a bare carriage return; save the file with LF or CRLF line endings")
+	}
 	for number := 1; number <= maxHeaderLine && len(text) > 0; number++ {
 		var line []byte
 		line, text, _ = bytes.Cut(text, []byte("\n"))
@@ -54,9 +57,6 @@ func findHeader(text []byte) (header, []byte, error) {
 				return h, text, h.checkUnique()
 			}
 		}
-	}
-	if bytes.Contains(bytes.TrimSpace(first), []byte("\r")) && !bytes.Contains(first, []byte{0}) {
-		return header{}, nil, errors.New("line 1: lines end in a bare carriage return; save the file with LF or CRLF line endings")
 	}
 	return header{}, nil, fmt.Errorf("no header: want a CSV line that names the columns seconds, key and optionally cost, but line 1 is %.60q", first)
 }

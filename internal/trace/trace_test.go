@@ -53,6 +53,7 @@ func TestErrorsNameTheLineAndCause(t *testing.T) {
 		"\n":                                  "the file is empty",
 		"0,a\n1,b\n":                          `no header: want a CSV line that names the columns seconds, key and optionally cost, but line 1 is "0,a"`,
 		"seconds,key\r0,a\r":                  "line 1: lines end in a bare carriage return",
+		"seconds,key,cost\r0,a,1\r":           "line 1: lines end in a bare carriage return",
 		"seconds,key,Key\n0,a,b\n":            "line 1: two columns are named key",
 		"title\nseconds,key\n":                "line 2: no requests",
 		"title\nseconds,key\n\n0,a\nsoon,b\n": `line 5: seconds is "soon"`,

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/fleet"
+	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/internal/target"
+)
+
+func loadCommand() *cobra.Command {
+	var flags loadFlags
+	cmd := &cobra.Command{
+		Use:   "load",
+		Short: "Drive a fleet of processes and compare it with an exact limiter",
+		Long: `Drive a fleet of processes with synthetic or recorded load, and compare what it
+admits with one exact limiter. The exit status is 3 if it broke the limit.
+
+The embedded miniredis is slow: take measurements with --redis.`,
+		Example: `  allot load --limit 1000/s --rate 300 --shape spikes
+  allot load --redis localhost:6379 --limit 50000/s --rate 150000 --weights 70,15,10,5
+  allot load --kind sliding-window --limit 12/hour --rate 20 --in-turn
+  allot load --trace requests.csv --speed 1000 --limit 50/s --json`,
+		Args: onlyFlags,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			plan, err := flags.plan()
+			if err != nil {
+				return err
+			}
+			result, err := runLoad(cmd.Context(), plan, flags.redis)
+			if err != nil {
+				return err
+			}
+			if flags.json {
+				err = json.NewEncoder(os.Stdout).Encode(result)
+			} else {
+				_, err = fmt.Print(result)
+			}
+			if err != nil {
+				return err
+			}
+			return verdict(result)
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
+
+// runLoad completes the plan with a Redis and a program for the nodes, runs it
+// and judges the result.
+func runLoad(ctx context.Context, plan fleet.Plan, url string) (report.Report, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return report.Report{}, fmt.Errorf("finding this program, to start its nodes: %w", err)
+	}
+	redis, err := target.Open(ctx, url, "allot-load")
+	if err != nil {
+		return report.Report{}, err
+	}
+	defer redis.Close()
+
+	bar := newProgress(plan.Config.Length)
+	defer bar.close()
+	plan.Command, plan.Started = []string{self, nodeCommandName}, bar.follow
+	plan.URL, plan.Config.Prefix = redis.URL, redis.Prefix
+
+	start, ledgers, err := plan.Run(ctx)
+	if err != nil {
+		return report.Report{}, err
+	}
+	return report.Run{
+		Target: redis.Name, Skew: redis.Skew,
+		Limit: plan.Config.Limit, NoLease: plan.Config.NoLease, Keys: plan.Config.Keys,
+		Start: start, Length: plan.Config.Length, KilledFirstAt: plan.KillFirstAt,
+		Ledgers: ledgers,
+	}.Judge(), nil
+}

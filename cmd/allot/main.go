@@ -1,0 +1,81 @@
+// Command allot shows the library at work and measures it: "allot demo" draws a
+// fleet going through a flood and an outage, and "allot load" drives a fleet of
+// processes and judges what it admitted. See docs/command.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot/internal/report"
+)
+
+// Exit statuses other than success.
+const (
+	exitError       = 1
+	exitExcess      = 3 // 2 is Go's own, for a panic
+	exitInterrupted = 130
+)
+
+var errExcess = errors.New("the fleet admitted more than the limit")
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	logging.Disable() // go-redis would print every failed dial
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	root := &cobra.Command{
+		Use:           "allot",
+		Short:         "Watch and measure one rate limit shared by a fleet",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.AddCommand(demoCommand(), loadCommand(), nodeCommand())
+
+	err := root.ExecuteContext(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil:
+		tell("interrupted")
+		return exitInterrupted
+	}
+	tell(err.Error())
+	if errors.Is(err, errExcess) {
+		return exitExcess
+	}
+	return exitError
+}
+
+// verdict is the error for a run that broke the limit.
+func verdict(r report.Report) error {
+	if r.Excess.Tokens > 0 {
+		return errExcess
+	}
+	return nil
+}
+
+// onlyFlags refuses arguments without repeating them: one may be a password.
+func onlyFlags(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes only flags; see %s --help", cmd.Name(), cmd.CommandPath())
+	}
+	return nil
+}
+
+func redisFlag(cmd *cobra.Command, url *string) {
+	cmd.Flags().StringVar(url, "redis", "", "`URL` or host:port of a Redis (default: an embedded miniredis)")
+}

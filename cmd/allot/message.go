@@ -1,0 +1,29 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// credentials matches what comes before the host in a URL, with or without its scheme.
+var credentials = regexp.MustCompile(`(://).*@|(:)\S*@`)
+
+// tell prints a message that may repeat what the user typed.
+func tell(message string) { fmt.Fprintln(os.Stderr, "allot:", inert(message)) }
+
+// inert hides the password of a URL that was given in the wrong place, and
+// escapes whatever a terminal would obey. Line breaks and tabs become spaces.
+func inert(message string) string {
+	var text strings.Builder
+	for _, r := range strings.Join(strings.Fields(message), " ") {
+		if strconv.IsPrint(r) {
+			text.WriteRune(r)
+		} else {
+			text.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return credentials.ReplaceAllString(text.String(), "$1$2***@")
+}
