@@ -38,11 +38,26 @@ func (s *Store) Locate(key string) string {
 	return server.Options().Addr
 }
 
-// Servers lists the primaries. It does no I/O.
-func (s *Store) Servers() []Server {
+// Sharded reports whether the client spreads keys over several servers.
+func (s *Store) Sharded() bool {
 	switch s.client.(type) {
 	case *redis.ClusterClient, *redis.Ring:
-	default:
+		return true
+	}
+	return false
+}
+
+// Addr is what to call the client's servers in a log.
+func (s *Store) Addr() string {
+	if c, ok := s.client.(*redis.Client); ok {
+		return c.Options().Addr
+	}
+	return "any"
+}
+
+// Servers lists the primaries. It does no I/O.
+func (s *Store) Servers() []Server {
+	if !s.Sharded() {
 		return []Server{{}}
 	}
 	var servers []Server
@@ -92,18 +107,29 @@ func (s *Store) Leave(ctx context.Context, server Server, node string) error {
 // run calls a script by itself. It too goes in a pipeline, so that it tries the
 // connections that requests use.
 func (s *Store) run(ctx context.Context, sc *script, key string, args ...any) ([]int64, error) {
+	if err := s.findServers(ctx); err != nil {
+		return nil, err
+	}
 	for withSource := false; ; withSource = true {
 		cmd := newCommand(ctx, append(append(sc.call(withSource, 1), key), args...))
 		pipe := s.client.Pipeline()
 		_ = pipe.Process(ctx, cmd) // it only queues
 		_, err := pipe.Exec(ctx)
-		if err == nil {
-			s.mapped.Store(true)
-		}
 		if withSource || !redis.HasErrorPrefix(err, "NOSCRIPT") {
 			return cmd.Val(), err
 		}
 	}
+}
+
+// findServers has a cluster client fetch its map, unless it has one.
+func (s *Store) findServers(ctx context.Context) error {
+	if c, ok := s.client.(*redis.ClusterClient); ok && !s.mapped.Load() {
+		if _, err := c.MasterForKey(ctx, ""); err != nil {
+			return err
+		}
+		s.mapped.Store(true)
+	}
+	return nil
 }
 
 // ErrEvicts means that a server may delete keys to make room.
@@ -111,11 +137,8 @@ var ErrEvicts = errors.New("allot: Redis may evict keys, which resets their limi
 
 // Check runs a writing script on every primary and reads its eviction policy.
 func (s *Store) Check(ctx context.Context) error {
-	if c, ok := s.client.(*redis.ClusterClient); ok {
-		if _, err := c.MasterForKey(ctx, ""); err != nil {
-			return err
-		}
-		s.mapped.Store(true)
+	if err := s.findServers(ctx); err != nil {
+		return err
 	}
 	var evicts error
 	for _, server := range s.Servers() {

@@ -1,0 +1,94 @@
+package allot
+
+import (
+	"time"
+
+	"github.com/allot/allot/local"
+)
+
+// Never is the RetryAfter of a request that waiting will not help, and the
+// ResetAfter of a limit that does not refill.
+const Never = local.Never
+
+// Decision is the answer to a request.
+type Decision struct {
+	Allowed bool
+	Reason  Reason // of a denial
+	Source  Source
+
+	// Rule is the rule that the other fields are about. Of several, it is the
+	// denial with the longest wait, or else the rule with least left.
+	Rule *Rule
+
+	Limit      int64         // the most that Remaining can be
+	Remaining  int64         // across the fleet: exact from Redis, otherwise an estimate
+	RetryAfter time.Duration // until this request could pass; zero if it did
+	ResetAfter time.Duration // until Remaining is back at Limit
+}
+
+// Reason is why a request was denied. It is zero for one that was allowed.
+type Reason uint8
+
+// The reasons for a denial.
+const (
+	Exhausted   Reason = iota + 1 // too little is left
+	TooLarge                      // the limit could never hold the cost
+	Blocked                       // by [Rule.Block]
+	Ended                         // the [Quota] is past its end
+	Unavailable                   // Redis is away, and the rule fails closed
+)
+
+var reasonNames = [...]string{"none", "exhausted", "too_large", "blocked", "ended", "unavailable"}
+
+// String returns a name such as "too_large", fit for a log or a label.
+func (r Reason) String() string { return nameOf(reasonNames[:], int(r)) }
+
+// Source is where a decision came from. It is zero if there was an error.
+type Source uint8
+
+// The sources of a decision.
+const (
+	FromMemory   Source = iota + 1 // without waiting: a lease, a known denial, or a local limiter
+	FromRedis                      // after a round trip
+	FromFallback                   // by the rule's [OutagePolicy]
+)
+
+var sourceNames = [...]string{"none", "memory", "redis", "fallback"}
+
+// String returns a name such as "memory", fit for a log or a label.
+func (s Source) String() string { return nameOf(sourceNames[:], int(s)) }
+
+func nameOf(names []string, i int) string {
+	if i >= len(names) {
+		return "unknown"
+	}
+	return names[i]
+}
+
+var reasons = [...]Reason{
+	local.Open: Exhausted, local.Blocked: Blocked, local.Ended: Ended,
+	local.Restoring: Unavailable, local.Stale: Unavailable, local.OffDate: Unavailable,
+}
+
+// decision puts a verdict under p in the caller's terms.
+func (r *Rule) decision(p *plan, v *local.Verdict, source Source) Decision {
+	d := Decision{
+		Allowed: v.Allowed, Source: source, Rule: r,
+		Limit: p.capacity, Remaining: min(v.Left, p.capacity), RetryAfter: v.Retry, ResetAfter: v.Reset,
+	}
+	if !v.Allowed {
+		d.Reason = reasons[v.Status]
+	}
+	return d
+}
+
+// outweighs reports whether d, and not other, should speak for a request that met both.
+func (d *Decision) outweighs(other *Decision) bool {
+	switch {
+	case d.Allowed != other.Allowed:
+		return !d.Allowed
+	case d.Allowed:
+		return d.Remaining < other.Remaining
+	}
+	return d.RetryAfter > other.RetryAfter
+}

@@ -1,0 +1,194 @@
+package allot
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+// steadyAfter is how long a server must answer for its outage to be over in the
+// log. One that flaps is logged once.
+const steadyAfter = time.Second
+
+var errReplaced = errors.New("the client no longer uses this server")
+
+// server is one Redis primary, and whether it answers. It is away after a
+// connection or server error, or a whole timeout with no reply to any call, and
+// back when a heartbeat is answered in time.
+type server struct {
+	link *link
+	addr string
+	tag  atomic.Int64 // of its fleet record; negative if it has none of its own
+
+	session   atomic.Pointer[session] // nil while it is away
+	heard     atomic.Int64            // when a request was last answered
+	restoring atomic.Int64            // until when it is restoring quotas after a loss of data
+	lost      chan struct{}           // tells the heartbeat that it is away
+	retired   chan struct{}
+
+	mu      sync.Mutex
+	cause   error         // of the outage in the log; nil if there is none
+	refuses bool          // whether it refused a request, which a heartbeat may not show
+	since   time.Duration // the start of that outage
+	back    time.Duration // the start of the session
+	ended   bool
+}
+
+// session is a stretch in which a server answers. Each has a pipe of its own,
+// because the workers of the last one may be stuck on dead connections.
+type session struct {
+	server *server
+	pipe   *remote.Pipe
+	ctx    context.Context // ends with the session
+	cancel context.CancelCauseFunc
+}
+
+func newServer(k *link, addr string) *server {
+	s := &server{link: k, addr: addr, lost: make(chan struct{}, 1), retired: make(chan struct{})}
+	s.session.Store(s.newSession())
+	return s
+}
+
+func (s *server) newSession() *session {
+	n := &session{server: s}
+	n.ctx, n.cancel = context.WithCancelCause(context.Background())
+	n.pipe = remote.NewPipe(n.exec)
+	return n
+}
+
+// open reports whether requests under p should go to the server.
+func (s *server) open(p *plan, now time.Duration) bool {
+	return s.session.Load() != nil && (p.spec.Kind != local.Quota || int64(now) >= s.restoring.Load())
+}
+
+// send queues calls, and returns the session that they are in.
+func (s *server) send(calls ...*remote.Call) (*session, error) {
+	n := s.session.Load()
+	if n == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.cause == nil {
+			return nil, remote.ErrPipeClosed
+		}
+		return nil, unsent{s.cause}
+	}
+	return n, n.pipe.Send(calls...)
+}
+
+// exec runs a batch, and learns from it how the server is.
+func (n *session) exec(calls []*remote.Call) {
+	k := n.server.link
+	k.prepare(calls)
+	k.store.Exec(n.ctx, calls)
+	var failure error
+	answered := false
+	for _, c := range calls {
+		switch {
+		case c.Err == nil:
+			answered = true
+			k.note(c)
+		case remote.OneKey(c.Err):
+			answered = true
+			k.complain(c)
+		default:
+			failure = c.Err
+		}
+	}
+	if answered {
+		n.server.heard.Store(int64(k.clock.Now()))
+	}
+	if failure != nil {
+		var refusal redis.Error
+		n.fail(failure, errors.As(failure, &refusal))
+	}
+}
+
+// timedOut ends the session if nothing has been answered since a call began.
+// Otherwise only that call falls back.
+func (n *session) timedOut(began time.Duration, cause error) {
+	if n.server.heard.Load() < int64(began) {
+		n.fail(cause, false)
+	}
+}
+
+// fail ends the session: the server is away.
+func (n *session) fail(cause error, refused bool) {
+	s, k := n.server, n.server.link
+	s.mu.Lock()
+	if !s.session.CompareAndSwap(n, nil) {
+		s.mu.Unlock()
+		return
+	}
+	k.away.Add(1)
+	news := s.cause == nil
+	if s.cause, s.refuses = cause, refused; news {
+		s.since = k.clock.Now()
+	}
+	s.mu.Unlock()
+
+	n.end(cause)
+	select {
+	case s.lost <- struct{}{}:
+	default:
+	}
+	if news {
+		k.log.Warn("allot: Redis is away; rules follow their outage policies",
+			"server", s.label(), "cause", cause.Error(), "fleet_size", k.fleet.Size())
+	}
+}
+
+func (n *session) end(cause error) {
+	n.cancel(cause)
+	n.pipe.Close()
+}
+
+// answered notes a heartbeat that came back in time, and reports whether the
+// server had been away.
+func (s *server) answered(now time.Duration) (back bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.ended:
+	case s.session.Load() == nil:
+		s.back = now
+		s.session.Store(s.newSession())
+		s.link.away.Add(-1)
+		return true
+	case s.cause != nil && now-s.back >= steadyAfter && (!s.refuses || s.heard.Load() > int64(s.back)):
+		s.cause = nil
+		s.link.log.Info("allot: Redis is back", "server", s.label(), "after", (s.back - s.since).Round(time.Millisecond))
+	}
+	return false
+}
+
+// retire stops the use of the server for good.
+func (s *server) retire(cause error) {
+	s.mu.Lock()
+	s.ended = true
+	n := s.session.Swap(nil)
+	outage := s.cause != nil
+	s.mu.Unlock()
+	close(s.retired)
+	if n != nil {
+		n.end(cause)
+	} else {
+		s.link.away.Add(-1)
+	}
+	if outage && errors.Is(cause, errReplaced) {
+		s.link.log.Info("allot: other Redis servers have taken over", "server", s.label())
+	}
+}
+
+func (s *server) label() string {
+	if s.addr == "" {
+		return s.link.store.Addr()
+	}
+	return s.addr
+}

@@ -1,0 +1,83 @@
+package allot
+
+import (
+	"hash/maphash"
+	"runtime"
+	"strings"
+	"time"
+
+	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/local"
+	leasesync "github.com/allot/allot/sync"
+)
+
+// longKey is the most bytes of a hot key that are kept. Of a longer one, a second
+// hash is.
+const longKey = 64
+
+// hotKey is a key that is asked for often, under one limit. After a change of
+// limit the key is cold again, and the old entry fades away.
+type hotKey struct {
+	leasesync.Holder
+	counters *counters
+	plan     *plan
+	key      string
+	check    uint64
+}
+
+// findHot returns the entry for key, if it is hot and n is a cost that could pass.
+func (r *Rule) findHot(p *plan, hash uint64, key string, n int64) *hotKey {
+	node := r.lim.hot.Find(hash ^ p.limitSalt)
+	if node == nil || uint64(n-1) >= p.hotCost {
+		return nil
+	}
+	h := &node.Value
+	if h.counters != r.counters || !h.plan.same(p) {
+		return nil
+	}
+	if len(key) <= longKey && h.key == key || len(key) > longKey && h.check == maphash.String(r.check, key) {
+		return h
+	}
+	return nil
+}
+
+// heed does what a lease asks for, and reports whether it had an answer.
+func (h *hotKey) heed(signal local.Signal) bool {
+	if signal&local.Due != 0 {
+		h.Nudge()
+	}
+	if signal&local.Yield != 0 {
+		runtime.Gosched() // see Limiter.share
+	}
+	return signal&local.Answered != 0
+}
+
+// observe counts a request for a cold key, and makes the key hot for later ones if
+// it has had enough.
+func (c *claim) observe(now time.Duration) {
+	if c.hotCost == 0 {
+		return
+	}
+	lim, hash := c.rule.lim, c.hash^c.limitSalt
+	heat, hot := lim.detector.Observe(hash, now, c.cost)
+	if !hot {
+		return
+	}
+	node := new(hotkey.Node[hotKey])
+	h, id := &node.Value, c.id()
+	h.counters, h.plan, h.Name = c.rule.counters, c.plan, c.name()
+	if len(c.key) <= longKey {
+		h.key = strings.Clone(c.key) // it may be a part of something large
+	} else {
+		h.check = maphash.String(c.rule.check, c.key)
+	}
+	h.Lease.Init(&c.spec, lim.newID(), !c.noLease && !lim.transient, now, heat.Span, heat.Calls, heat.Tokens)
+	h.Dropped = func() {
+		lim.hot.Remove(node)
+		if w := h.Lease.Word(); w.Sent > 0 {
+			lim.memo.bequeath(id, w)
+			lim.remembered()
+		}
+	}
+	lim.background.Add(&h.Holder, func() bool { return lim.hot.Add(hash, node) })
+}

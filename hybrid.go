@@ -1,0 +1,173 @@
+package allot
+
+import (
+	"context"
+	"hash/maphash"
+	"runtime"
+	"time"
+
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+	leasesync "github.com/allot/allot/sync"
+)
+
+// This file is a request's way, from top to bottom: a hot key's lease, the rest
+// of memory, Redis, and the fallback.
+
+// Allow takes one token for key, if there is one. An outage is not an error: it
+// shows in the decision's Source. With an error, Allowed is false.
+func (r *Rule) Allow(ctx context.Context, key string) (Decision, error) {
+	return r.AllowN(ctx, key, 1)
+}
+
+// AllowN takes n tokens for key: all of them, or none.
+func (r *Rule) AllowN(ctx context.Context, key string, n int64) (Decision, error) {
+	if err := ctx.Err(); err != nil {
+		return Decision{Rule: r}, err
+	}
+	p, hash := r.plan.Load(), maphash.String(r.seed, key)
+	hot := r.findHot(p, hash, key, n)
+	if hot != nil {
+		v, signal := hot.Lease.Take(r.lim.clock.Now(), n)
+		if signal == local.Answered || hot.heed(signal) {
+			return r.decision(p, &v, FromMemory), nil
+		}
+	}
+	if p.spec.Kind.IsSet() {
+		return Decision{Rule: r}, r.wrongKind(p, "Allow")
+	}
+	c := claim{rule: r, plan: p, key: key, hash: hash, cost: n, hot: hot}
+	err := c.decide(ctx)
+	return c.decision, err
+}
+
+// AllowValue admits a value for key under a [Distinct] limit: if it is one of
+// those already admitted, or there is room for another.
+func (r *Rule) AllowValue(ctx context.Context, key, value string) (Decision, error) {
+	c := r.claim(key, 1)
+	if kind := c.spec.Kind; c.err == nil && kind != local.Distinct && kind != local.ApproxDistinct && kind != local.Unlimited {
+		return Decision{Rule: r}, r.wrongKind(c.plan, "AllowValue")
+	}
+	c.member = remote.Digest(value)
+	err := c.decide(ctx)
+	return c.decision, err
+}
+
+// decide answers a claim by itself.
+func (c *claim) decide(ctx context.Context) error {
+	if err := c.valid(ctx); err != nil {
+		c.decision = Decision{Rule: c.rule}
+		return err
+	}
+	lim := c.rule.lim
+	if lim.link == nil {
+		lim.together.RLock()
+		defer lim.together.RUnlock()
+	}
+	now := lim.clock.Now()
+	if c.recall(now) {
+		lim.share()
+		return nil
+	}
+	patience := lim.newPatience(ctx, now)
+	c.ask(now)
+	return c.conclude(&patience)
+}
+
+// share now and then lets other goroutines run. Callers who are answered from
+// memory never block, and could keep the replies from Redis from being read.
+func (l *Limiter) share() {
+	if l.link != nil && l.answers.Add(1)%1024 == 0 {
+		runtime.Gosched()
+	}
+}
+
+// recall answers c without waiting, if it can. The lease of c.hot has been tried.
+func (c *claim) recall(now time.Duration) bool {
+	lim := c.rule.lim
+	switch {
+	case c.spec.Kind == local.Unlimited:
+		c.answer(local.Verdict{Allowed: true, Left: c.capacity}, FromMemory, nobody)
+		return true
+	case c.cost > c.maxCost:
+		c.answer(local.Verdict{Retry: Never}, FromMemory, nobody)
+		c.decision.Reason = TooLarge
+		return true
+	case lim.link == nil:
+		reply := c.apply(now, c.request())
+		c.granted(&reply, FromMemory, byTable)
+		return true
+	}
+	if c.hot == nil {
+		c.observe(now)
+		if v, ok := lim.memo.deny(c, now); ok {
+			c.answer(v, FromMemory, nobody)
+			return true
+		}
+	}
+	if lim.link.troubled() && !c.server().open(c.plan, now) {
+		c.fallBack(now)
+		return true
+	}
+	return c.overdraft >= c.cost && c.overdraw(now)
+}
+
+// overdraw answers c ahead of Redis, unless Redis has too much to catch up on.
+func (c *claim) overdraw(now time.Duration) bool {
+	lim := c.rule.lim
+	if lim.background.Behind() {
+		return false
+	}
+	q, clock := c.request(), lim.clock.Read(now)
+	q.Op = local.Take
+	v, report := lim.overdrafts.Overdraw(c.id(), clock, &q, c.overdraft, c.name)
+	if report {
+		lim.background.Wake()
+	}
+	lim.remembered()
+	c.stamp = clock.Date
+	c.answer(v, FromMemory, byOverdraft)
+	return true
+}
+
+// ask sends c to Redis: with the next renewal of its lease, or else by itself.
+func (c *claim) ask(now time.Duration) {
+	if c.hot != nil {
+		c.waiter = &leasesync.Waiter{Cost: c.cost, Pin: c.tentative}
+		c.session = c.server().session.Load()
+		if c.hot.Join(c.waiter) {
+			return
+		}
+		c.waiter = nil
+	}
+	c.send(now, c.request())
+}
+
+// conclude waits for the answer to ask, and falls back if there is none. Its only
+// errors are ErrClosed and those of the caller's context.
+func (c *claim) conclude(p *patience) error {
+	var err error
+	if w := c.waiter; w != nil {
+		if err = p.await(w.Done, c.session); err == nil || !c.hot.Leave(w) {
+			err = w.Err
+		}
+		if err == nil {
+			c.stamp = w.Stamp
+			c.answer(w.Verdict, FromRedis, byLease)
+		}
+	} else {
+		var reply *local.Reply
+		if reply, err = c.receive(p); err == nil {
+			c.granted(reply, FromRedis, byRedis)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	if err = c.valid(p.ctx); err != nil {
+		c.decision = Decision{Rule: c.rule}
+		return err
+	}
+	c.fallBack(c.rule.lim.clock.Now())
+	return nil
+}

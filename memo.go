@@ -1,0 +1,125 @@
+package allot
+
+import (
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dgraph-io/ristretto/v2"
+
+	"github.com/allot/allot/local"
+)
+
+// memoLife is the longest that an idle node keeps what Redis said.
+const memoLife = 10 * time.Minute
+
+// memo is what Redis last said of cold keys. Any of it may be lost, at the price
+// of a round trip, or of a fallback that starts from a full share.
+type memo struct {
+	// Ristretto panics if it is closed or cleared during a Set.
+	mu    sync.RWMutex
+	cache *ristretto.Cache[uint64, *note]
+	until atomic.Int64 // when every note is of no more use; zero if there are none
+
+	// changed is when this node last changed any record with a given hash. Deleting
+	// the note would not do: Ristretto may still have an older Set of it queued.
+	changed [1024]atomic.Int64
+}
+
+type note struct {
+	local.Word
+	check uint64
+	// admitted is, for a value of a Distinct key, until when it has its place.
+	admitted time.Duration
+}
+
+func newMemo(keys int) (*memo, error) {
+	size := int64(keys+1) / 2 // the tables have their part of the memory too
+	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *note]{
+		NumCounters: 10 * size, MaxCost: size, BufferItems: 64, IgnoreInternalCost: true,
+	})
+	return &memo{cache: cache}, err
+}
+
+func (m *memo) get(id local.Key) *note {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if n, ok := m.cache.Get(id.Hash); ok && n.check == id.Check {
+		return n
+	}
+	return nil
+}
+
+func (m *memo) put(id local.Key, n *note, life time.Duration) {
+	n.check = id.Check
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	m.cache.Set(id.Hash, n, 1)
+	if until := int64(n.Sent + min(life, memoLife)); until > m.until.Load() {
+		m.until.Store(until + int64(time.Second))
+	}
+}
+
+// valueID names what is known of one value of a Distinct key.
+func valueID(c *claim) local.Key {
+	id := c.id()
+	id.Hash ^= maphash.String(c.rule.seed, c.member)
+	id.Check ^= maphash.String(c.rule.check, c.member)
+	return id
+}
+
+// remember keeps the word in the reply to a claim's request.
+func (m *memo) remember(c *claim, w *local.Word, reply *local.Reply) {
+	life := max(reply.Reset, reply.Retry).Duration()
+	m.put(c.id(), &note{Word: *w}, life)
+	if c.spec.Kind == local.Distinct && c.member != "" {
+		n := &note{Word: *w}
+		if reply.Granted > 0 {
+			n.admitted = w.Sent + c.spec.Per.Duration()
+		}
+		m.put(valueID(c), n, life)
+	}
+}
+
+// bequeath keeps the last word of a key that is no longer hot, for a fallback.
+func (m *memo) bequeath(id local.Key, w *local.Word) {
+	m.put(id, &note{Word: local.Word{Limit: w.Limit, Sent: w.Sent, Usage: w.Usage}}, memoLife)
+}
+
+// deny answers c if it is known not to pass yet.
+func (m *memo) deny(c *claim, now time.Duration) (local.Verdict, bool) {
+	id := c.id()
+	changed := time.Duration(m.stripe(id).Load())
+	if c.spec.Kind == local.Distinct { // a full key still admits the values it has
+		id = valueID(c)
+	}
+	n := m.get(id)
+	if n == nil || n.Sent <= changed || *n.Limit != c.spec {
+		return local.Verdict{}, false
+	}
+	return n.Deny(now, c.cost, 0)
+}
+
+func (m *memo) stripe(id local.Key) *atomic.Int64 { return &m.changed[id.Hash%uint64(len(m.changed))] }
+
+// doubt stops the denials that are based on what Redis said of a key until now.
+func (m *memo) doubt(id local.Key, now time.Duration) { m.stripe(id).Store(int64(now)) }
+
+// sweep frees the notes once all are stale, and reports whether any is left.
+func (m *memo) sweep(now time.Duration) bool {
+	if until := m.until.Load(); until == 0 || int64(now) < until {
+		return until > 0
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cache.Clear()
+	m.until.Store(0)
+	return false
+}
+
+func (m *memo) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.cache.Close()
+}

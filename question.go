@@ -1,0 +1,121 @@
+package allot
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+	leasesync "github.com/allot/allot/sync"
+)
+
+// question is a call to Redis that a caller waits for.
+type question struct {
+	remote.Call
+	lim  *Limiter
+	sent time.Duration
+	done chan struct{}
+	// over is set by the first of the reply and the caller's leaving.
+	over atomic.Bool
+}
+
+// send sends a request about the claim's key, for receive to collect.
+func (c *claim) send(now time.Duration, request local.Request) {
+	lim := c.rule.lim
+	if c.tentative && request.Op == local.Take && c.spec.Kind.IsBucket() {
+		// A bucket drains, so a refund could return a token that has already come back.
+		c.member = lim.newID()
+		request.Op, request.Lease.ID = local.Hold, c.member
+	}
+	q := &question{lim: lim, sent: now, done: make(chan struct{})}
+	q.Key, q.Request, q.Done = c.name(), request, q.answered
+	c.question = q
+
+	var err error
+	if debt, owed := lim.background.Repayment(c.id(), now); owed {
+		repay := &remote.Call{Key: q.Key, Request: debt, Done: func(*remote.Call) {}}
+		if c.session, err = c.server().send(repay, &q.Call); err != nil {
+			lim.background.Post(q.Key, debt)
+		}
+	} else {
+		c.session, err = c.server().send(&q.Call)
+	}
+	if err != nil {
+		q.Err = err
+		q.answered(&q.Call)
+	}
+}
+
+func (q *question) answered(*remote.Call) {
+	if !q.over.Swap(true) {
+		close(q.done)
+	} else if q.Err == nil && q.Reply.Granted > 0 {
+		q.returnLate()
+	}
+}
+
+// returnLate gives back what Redis granted after the caller had left. A bucket's
+// token stays spent: it may have drained by now, and would come back twice.
+func (q *question) returnLate() {
+	asked, kind := &q.Request, q.Request.Limit.Kind
+	back := local.Request{Op: local.Refund, Limit: asked.Limit, Member: asked.Member}
+	switch {
+	case asked.Op == local.Hold:
+		back = endHold(asked.Limit, asked.Lease.ID, asked.Cost)
+	case asked.Op != local.Take || kind.IsBucket() || kind.IsSet() && q.Reply.Stamp == 0:
+		return
+	case kind.IsSet():
+		back.Stamp = q.Reply.Stamp
+	default:
+		back.Cost, back.Stamp = q.Reply.Granted*asked.Cost, q.Reply.Now
+	}
+	q.lim.background.Post(q.Key, back)
+}
+
+// endHold is the request that ends a hold: back tokens return, and the rest are spent.
+func endHold(l *local.Limit, id string, back int64) local.Request {
+	return local.Request{Op: local.Renew, Limit: l, Lease: local.Renewal{ID: id, Seq: 1, Back: back}}
+}
+
+// receive waits for the reply to send, and remembers it. If the request never left
+// the node, the error is leasesync.ErrUnsent.
+func (c *claim) receive(p *patience) (*local.Reply, error) {
+	q := c.question
+	if err := p.await(q.done, c.session); err != nil && !q.over.Swap(true) {
+		if changes := q.Request.Op > local.Hold; changes && p.ctx.Err() != nil {
+			return nil, err // it goes ahead without its caller
+		}
+		if q.Withdraw() {
+			return nil, unsent{err}
+		}
+		return nil, err
+	}
+	if q.Err != nil {
+		return nil, classify(q.Err)
+	}
+
+	lim, now := c.rule.lim, c.rule.lim.clock.Now()
+	word := local.NewWord(&q.Request, &q.Reply, local.Exchange{Sent: q.sent, Received: now, Steady: lim.clock.Steady(now)})
+	switch {
+	case q.Request.Op == local.Renew: // the end of a hold
+	case c.hot != nil:
+		c.hot.Remember(&word)
+	case q.Request.Op == local.Peek && c.spec.Kind == local.Distinct:
+	default:
+		lim.memo.remember(c, &word, &q.Reply)
+		lim.remembered()
+	}
+	return &q.Reply, nil
+}
+
+// unsent is the cause of a request's never leaving the node.
+type unsent struct{ error }
+
+func (u unsent) Unwrap() []error { return []error{u.error, leasesync.ErrUnsent} }
+
+func classify(err error) error {
+	if err == remote.ErrPipeClosed || err == remote.ErrPipeFull { //nolint:errorlint // a pipe does not wrap its own errors
+		return unsent{err}
+	}
+	return err
+}

@@ -1,0 +1,151 @@
+package allot
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"sync/atomic"
+
+	"github.com/allot/allot/local"
+)
+
+// Rule is a named limit, which applies to each key by itself. A key is any
+// string: a tenant, an address, a product, or "" for one global count. Nodes
+// share a key's usage if their rules have the same name, kind and window length.
+//
+// Most callers want [Rule.Allow], which answers at once. [Rule.Wait] paces work
+// that can be delayed. A [Distinct] rule takes [Rule.AllowValue], and a
+// [Concurrency] rule [Rule.Acquire]. To charge several rules together, use
+// [Limiter.AllowAll]. A Rule is safe for concurrent use.
+type Rule struct {
+	*counters
+	plan atomic.Pointer[plan]
+}
+
+// counters is what a rule shares with those made from it by With.
+type counters struct {
+	lim         *Limiter
+	name        string
+	kind        local.Kind
+	index       int32
+	seed, check maphash.Seed // for two independent hashes of a key
+}
+
+// plan is a limit with all that follows from it. It never changes.
+type plan struct {
+	Limit
+	ruleConfig
+	err error // why the limit cannot be used
+
+	policy   OutagePolicy
+	capacity int64 // the most that can be left
+	maxCost  int64
+	hotCost  uint64 // the largest cost that a hot key can answer
+	// These are mixed into a key's hash: the first tells apart records, and the
+	// second also the limits that one record is used under.
+	recordSalt, limitSalt uint64
+}
+
+// Rule adds a rule. Its name is part of its Redis keys, and can be used only once
+// in a limiter.
+func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, error) {
+	if name == "" {
+		return nil, errors.New("allot: a rule needs a name")
+	}
+	config, err := newRuleConfig(opts)
+	if err != nil {
+		return nil, fmt.Errorf("allot: rule %q: %w", name, err)
+	}
+	c := &counters{lim: l, name: name, kind: limit.spec.Kind, seed: maphash.MakeSeed(), check: maphash.MakeSeed()}
+	r := c.under(limit, config)
+	if err := r.plan.Load().err; err != nil {
+		return nil, err
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed.Load() {
+		return nil, ErrClosed
+	}
+	if _, taken := l.names[name]; taken {
+		return nil, fmt.Errorf("allot: there is already a rule named %q", name)
+	}
+	c.index = int32(len(l.names))
+	l.names[name] = struct{}{}
+	return r, nil
+}
+
+func (c *counters) under(limit Limit, config ruleConfig) *Rule {
+	r := &Rule{counters: c}
+	r.plan.Store(c.newPlan(limit, config))
+	return r
+}
+
+func (c *counters) newPlan(limit Limit, config ruleConfig) *plan {
+	p := &plan{Limit: limit, ruleConfig: config}
+	s := &p.spec
+	err := limit.check()
+	if err == nil && s.Kind != c.kind && s.Kind != local.Unlimited && c.kind != local.Unlimited {
+		err = fmt.Errorf("%w: %s cannot take the place of %s", ErrKind, kindNames[s.Kind], kindNames[c.kind])
+	}
+	if err == nil {
+		err = config.suit(s.Kind)
+	}
+	if err != nil {
+		p.err = fmt.Errorf("allot: rule %q: %w", c.name, err)
+		return p
+	}
+
+	switch {
+	case config.outage != 0:
+		p.policy = config.outage
+	case c.lim.transient || s.Kind == local.Cooldown || s.Kind == local.Quota:
+		p.policy = FailClosed
+	default:
+		p.policy = LocalShare
+	}
+	p.maxCost = s.MaxCost()
+	p.capacity = min(s.Burst, p.maxCost)
+	if c.lim.link != nil && !s.Kind.IsSet() && s.Kind != local.Unlimited {
+		p.hotCost = uint64(p.maxCost)
+	}
+	p.recordSalt = maphash.Comparable(c.check, [2]int64{int64(s.Kind), int64(s.Span())})
+	p.limitSalt = maphash.Comparable(c.check, *s)
+	return p
+}
+
+// same reports whether two plans of one rule decide alike.
+func (p *plan) same(other *plan) bool {
+	return p == other || p.spec == other.spec && p.ruleConfig == other.ruleConfig
+}
+
+// With returns a rule with the same name and counters under another limit: a
+// tenant's plan, or a restock. Usage carries over, so 900 used of 1,000 leaves
+// 4,100 of 5,000, unless the length of a window differs. It is cheap enough to
+// call for each request, and nothing is kept for the result.
+//
+// The limit must be of the rule's kind, unless one of them is [Unlimited]. If it
+// is not, or is out of range, the calls of the result return the error.
+func (r *Rule) With(limit Limit) *Rule { return r.under(limit, r.plan.Load().ruleConfig) }
+
+// SetLimit changes the limit of r on this node, on the terms of [Rule.With]. While
+// nodes disagree, the loosest of their limits holds for the fleet.
+func (r *Rule) SetLimit(limit Limit) error {
+	p := r.newPlan(limit, r.plan.Load().ruleConfig)
+	if p.err != nil {
+		return p.err
+	}
+	r.plan.Store(p)
+	r.lim.lines.wakeRule(r.counters)
+	return nil
+}
+
+// Name returns the rule's name.
+func (r *Rule) Name() string { return r.name }
+
+// Limit returns the rule's current limit.
+func (r *Rule) Limit() Limit { return r.plan.Load().Limit }
+
+func (r *Rule) wrongKind(p *plan, call string) error {
+	return fmt.Errorf("%w: %s does not apply to rule %q, which is %s", ErrKind, call, r.name, kindNames[p.spec.Kind])
+}

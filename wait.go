@@ -1,0 +1,103 @@
+package allot
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/allot/allot/local"
+)
+
+// Wait is WaitN for one token.
+func (r *Rule) Wait(ctx context.Context, key string) error { return r.WaitN(ctx, key, 1) }
+
+// WaitN blocks until it has taken n tokens for key. A node's waiters are served in
+// the order they came, and share their calls to Redis.
+//
+// If ctx's deadline cannot be met, it fails at once with an error that wraps
+// [context.DeadlineExceeded]. If ctx is cancelled, the tokens are given back. If
+// waiting would not help, it returns [ErrQueueFull] or a [*DeniedError].
+func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
+	c := r.claim(key, n)
+	if err := c.valid(ctx); err != nil {
+		return err
+	}
+	lim := r.lim
+	now := lim.clock.Now()
+	switch {
+	case c.spec.Kind.IsSet():
+		return r.wrongKind(c.plan, "Wait")
+	case c.spec.Kind == local.Unlimited || n > c.maxCost:
+		c.recall(now)
+		return c.refusal()
+	}
+	left := Never - now
+	if deadline, ok := ctx.Deadline(); ok {
+		left = min(time.Until(deadline), left)
+	}
+	if lim.link != nil && lim.lines.find(&c) == nil { // those in line come first
+		if v, ok := c.recallForWait(now); ok {
+			c.answer(v, FromMemory, nobody)
+			if v.Allowed || v.Retry == Never {
+				return c.refusal()
+			}
+			if v.Retry > left {
+				return r.tooLate(v.Retry)
+			}
+		}
+	}
+
+	w := &waiter{rule: r, cost: n, deadline: now + left, done: make(chan error, 1)}
+	line := lim.lines.join(&c, w)
+	select {
+	case err := <-w.done:
+		return err
+	case <-ctx.Done():
+		return line.leave(w, ctx.Err())
+	case <-lim.closing:
+		return line.leave(w, ErrClosed)
+	}
+}
+
+// recallForWait tries a lease, and what Redis last said.
+func (c *claim) recallForWait(now time.Duration) (local.Verdict, bool) {
+	if hot := c.rule.findHot(c.plan, c.hash, c.key, c.cost); hot != nil {
+		v, signal := hot.Lease.Take(now, c.cost)
+		return v, hot.heed(signal)
+	}
+	c.observe(now)
+	return c.rule.lim.memo.deny(c, now)
+}
+
+// refusal is the error for a claim that waiting will not help, or nil if it was allowed.
+func (c *claim) refusal() error {
+	if c.decision.Allowed {
+		return nil
+	}
+	return &DeniedError{c.decision}
+}
+
+// waiter is a caller of WaitN. Its line's mutex guards it.
+type waiter struct {
+	rule     *Rule
+	cost     int64
+	deadline time.Duration
+	done     chan error
+	over     bool     // whether it has been answered, or has left
+	booking  *booking // once its tokens are booked
+}
+
+func (w *waiter) finish(err error) {
+	if !w.over {
+		w.over = true
+		w.done <- err
+	}
+}
+
+// served reports whether w needs no more tokens.
+func (w *waiter) served() bool { return w.over || w.booking != nil }
+
+func (r *Rule) tooLate(wait time.Duration) error {
+	return fmt.Errorf("allot: rule %q needs a wait of at least %v: %w",
+		r.name, wait.Round(time.Microsecond), context.DeadlineExceeded)
+}
