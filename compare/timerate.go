@@ -1,0 +1,18 @@
+package main
+
+import (
+	"context"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
+)
+
+// timeRateContender is one bucket in one process. It has no keys, so it is
+// spared the lookup that the others make.
+var timeRateContender = contender{
+	name: "x/time/rate",
+	open: func(_ *redis.Client, l limit) (limiter, error) {
+		bucket := rate.NewLimiter(rate.Limit(float64(l.n)/l.per.Seconds()), l.n)
+		return limiter{allow: func(context.Context, string) (bool, error) { return bucket.Allow(), nil }}, nil
+	},
+}
