@@ -29,7 +29,7 @@ func (c *counter) advance(l *Limit, _, now Micros) {
 		return
 	}
 	start, end := l.Window(now)
-	skipped := int64(max(start-c.end, 0) / l.Per)
+	skipped := int64((max(start-c.end, 0) + l.Per/2) / l.Per) // a calendar's periods are only about Per long
 	owed := max(c.owed-times(skipped, l.N), 0)
 	due := min(owed, l.N)
 	*c = counter{Marks: Marks{Sold: due}, start: start, end: end, owed: owed - due}

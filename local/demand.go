@@ -51,7 +51,11 @@ func (d *demand) horizon(l *Limit) time.Duration {
 // the time in which it earns two requests and is asked for several.
 func (d *demand) tick(l *Limit, share int64) time.Duration {
 	earned := requestRate(l, d.cost()) * float64(share) / 1e6
-	return min(max(timeFor(2, earned), timeFor(leaseRequests, d.callRate()), rationTick), maxHorizon(l))
+	longest := maxHorizon(l)
+	if l.Kind == SlidingWindow { // up to 2% of the rate is worth not asking for less than a request
+		longest = max(longest, min(timeFor(2, earned), (l.Per/48).Duration()))
+	}
+	return min(max(timeFor(2, earned), timeFor(leaseRequests, d.callRate()), rationTick), longest)
 }
 
 // want is the size of a lease: twice a horizon's demand, so that it is renewed
@@ -75,6 +79,12 @@ func (d *demand) leasable(l *Limit, held bool) bool {
 	}
 	served := d.callRate() * maxHorizon(l).Seconds()
 	return l.N > 0 && float64(l.Burst) >= slack*burstRequests*d.cost() && served >= slack*leaseRequests/2
+}
+
+// trickles reports whether a bucket has run dry and refills by less than a
+// request a tick. Asking for each token then takes fewer calls than rationing.
+func (d *demand) trickles(l *Limit, left int64) bool {
+	return l.Kind == TokenBucket && float64(left) < leaseRequests*d.cost() && requestRate(l, d.cost())*rationTick.Seconds() < 1
 }
 
 // maxHorizon bounds the time for which spent tokens go unreported, because they

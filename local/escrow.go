@@ -96,13 +96,18 @@ func (e *escrow) expire(now Micros) (spent int64, when Micros) {
 	return spent, when
 }
 
-// leaseEnd is when tokens that go into escrow at now leave it. They never
-// outlast their window, or they would count against the next one too.
-func (r *Record) leaseEnd(now Micros) Micros {
-	if c, ok := r.engine.(*counter); ok {
-		return min(now+LeaseLife, c.end)
+// void takes every token out of escrow, at the end of the window they belong
+// to. The holders stay, or the first to renew would find no demand but its own
+// and take half of the new window.
+func (e *escrow) void() {
+	if e.total() == 0 {
+		return
 	}
-	return now + LeaseLife
+	for id, h := range e.holders {
+		h.tokens = 0
+		e.holders[id] = h
+	}
+	e.out = 0
 }
 
 // renew settles a lease against its holder's report, and tops it up.
@@ -121,14 +126,14 @@ func (r *Record) renew(q *Request, now Micros, reply *Reply) {
 		return
 	}
 
-	h.seq, h.demand, h.expires = ask.Seq, ask.Demand, r.leaseEnd(now)
+	h.seq, h.demand, h.expires = ask.Seq, ask.Demand, now+LeaseLife
 	left := r.left(l) - reply.Kept
 	if reply.Status == Open && ask.Demand > 0 {
 		e.grant(l, ask, &h, max(left, 0), known, reply)
 	}
 	h.tokens = reply.Kept + reply.Granted
 	e.put(ask.ID, h)
-	reply.TTL, reply.Out = h.expires-now, -h.tokens
+	reply.TTL, reply.Out = min(h.expires, r.windowEnd(l))-now, -h.tokens
 	if reply.Status == Open {
 		reply.Retry = r.engine.wait(l, now, 1+max(reply.Granted-left, 0))
 	}
@@ -151,6 +156,9 @@ func (e *escrow) grant(l *Limit, ask *Renewal, h *holder, free int64, known bool
 
 	rate := float64(l.N) / float64(l.Per) * 1e6
 	scarce := min(float64(l.Burst)/2, rate*2, max(rate/10, float64(4*int64(len(e.holders)+1))*float64(ask.Unit)))
+	if l.Kind == SlidingWindow && known { // its tokens come back in clumps, which the first to ask would drain
+		scarce = max(scarce, float64(demand)/40)
+	}
 	if !l.Kind.IsCounter() && float64(demand) > rate && float64(free) < scarce {
 		if known {
 			credit = float64(h.credit)/1000 + float64(share*float64(max(e.given+free-h.supply, 0)))

@@ -50,6 +50,8 @@ type terms struct {
 	deadline time.Duration // of the tokens in hand
 	renewAt  time.Duration
 	low      int64 // renew when fewer are in hand
+	empty    bool  // nothing is in escrow
+	idle     bool  // nor is anything to be had: only a waiting caller makes a renewal worth its call
 	Word
 }
 

@@ -1,5 +1,7 @@
 package local
 
+import "math"
+
 // Record is the usage of one key, and the twin of remote/lua/record.lua. The
 // zero Record is a key that nobody has used.
 type Record struct {
@@ -60,6 +62,9 @@ func (r *Record) advance(l *Limit, now Micros) Micros {
 		*r = Record{engine: newEngine(l.Kind), at: now}
 	}
 	now = max(now, r.at)
+	if now >= r.windowEnd(l) {
+		r.escrow.void()
+	}
 	if spent, when := r.escrow.expire(now); spent > 0 {
 		r.engine.advance(l, r.at, when)
 		r.at = when
@@ -68,6 +73,14 @@ func (r *Record) advance(l *Limit, now Micros) Micros {
 	r.engine.advance(l, r.at, now)
 	r.at = now
 	return now
+}
+
+// windowEnd is when all that is used or in escrow stops counting.
+func (r *Record) windowEnd(l *Limit) Micros {
+	if c, ok := r.engine.(*counter); ok && l.Kind != Quota {
+		return c.end
+	}
+	return math.MaxInt64
 }
 
 func (r *Record) status(l *Limit, now Micros) (Status, Micros) {
@@ -113,7 +126,7 @@ func (r *Record) take(q *Request, now Micros, fleet int64, reply *Reply) {
 		reply.Granted = min(count, 1+(left+ahead-room)/price)
 		spent := reply.Granted * price
 		if q.Op == Hold {
-			r.leases().hold(q.Lease.ID, spent, r.leaseEnd(now))
+			r.leases().hold(q.Lease.ID, spent, now+LeaseLife)
 		} else {
 			r.engine.charge(l, now, tokens{n: spent, member: q.Member, carry: fleet > 1})
 		}

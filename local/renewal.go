@@ -30,11 +30,11 @@ func (s *Lease) Review(now time.Duration) Plan {
 	if s.demand.callRate() < coldRate || s.leasing && !worth {
 		return Release
 	}
-	s.leasing = worth
+	s.leasing = worth && (!t.empty || !s.demand.trickles(s.limit, t.left))
 	// Look again soon if the renewal goes unanswered, or there is none to make.
 	t.renewAt, t.low = now+max(s.demand.horizon(s.limit), shortHorizon), 0
 	s.terms.Store(&t)
-	if !s.leasing {
+	if !s.leasing || t.idle {
 		return Rest
 	}
 	return Refresh
@@ -152,7 +152,7 @@ func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 	}
 	t.renewAt = at.Received + horizon
 
-	empty := reply.Kept+reply.Granted == 0
+	t.empty = reply.Kept+reply.Granted == 0
 	switch {
 	case reply.Share > 0 && (t.left > 0 || t.earliest < t.renewAt):
 		// Rationed: what is left belongs to others. Deny until the next grant, and
@@ -161,9 +161,9 @@ func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 		t.retry = t.renewAt
 		t.earliest = t.renewAt + max(horizon, rationTick)
 		t.trust = min(t.earliest, at.Sent+trustLongest)
-	case empty && t.spare == 0:
+	case t.empty && t.spare == 0:
 		// Nothing to report and nothing to get.
-		t.renewAt = max(t.renewAt, min(t.earliest, t.trust, at.Received+longHorizon))
+		t.renewAt, t.idle = max(t.renewAt, min(t.earliest, t.trust)), true
 	}
 	return t
 }

@@ -24,7 +24,7 @@ do
 
   function engine.used() return sold - returned end
 
-  function engine.window_end() return finish end
+  function engine.window_end() return not quota and finish end
 
   -- off_date tells whether a new window is due and the sender named another.
   function engine.off_date(now)
@@ -41,7 +41,7 @@ do
         start = div(now, per) * per
         finish = start + per
       end
-      owed = max(owed - mul_div(div(max(start - last, 0), per), n, 1, MAX_USAGE), 0)
+      owed = max(owed - mul_div(div(max(start - last, 0) + floor(per / 2), per), n, 1, MAX_USAGE), 0)
       sold, returned = min(owed, n), 0
       owed = owed - sold
     end

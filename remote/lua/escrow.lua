@@ -6,7 +6,7 @@
 --
 -- Invariant: out is the sum of the holders' tokens, and counts against the
 -- burst without draining. A call reads one holder; all of them are read only
--- when one may have expired.
+-- when one may have expired, or a window has ended.
 
 local holders, out, demand, given, soonest = 0, 0, 0, 0, 0
 local changed -- holders by field, to be written; false for one that is gone
@@ -17,7 +17,8 @@ local function read_holder(text)
 end
 
 local function find_holder(field)
-  if holders == 0 or changed and changed[field] == false then return nil end
+  if holders == 0 then return nil end
+  if changed and changed[field] ~= nil then return changed[field] end
   local text = redis.call('HGET', key, field)
   return text and read_holder(text)
 end
@@ -35,19 +36,20 @@ local function remove_holder(field, h)
   changed[field] = false
 end
 
-local function lease_end(now)
-  if engine.window_end then return min(now + LEASE_LIFE, engine.window_end()) end
-  return now + LEASE_LIFE
-end
-
 -- expire ends the leases whose time is up. It returns their tokens, and the
--- last instant at which any of them could have been spent.
-local function expire(now)
+-- last instant at which any of them could have been spent. With void, the
+-- window is over: its tokens leave escrow uncounted, and their holders stay.
+local function expire(now, void)
   local spent, when, fields = 0, 0, redis.call('HGETALL', key)
-  soonest = now + LEASE_LIFE
+  soonest, changed = now + LEASE_LIFE, {}
   for i = 1, #fields, 2 do
     if string.sub(fields[i], 1, 2) == 'l:' then
       local h = read_holder(fields[i + 1])
+      if void and h.tokens > 0 then
+        out = out - h.tokens
+        h.tokens = 0
+        changed[fields[i]] = h
+      end
       if h.expires > now then
         soonest = min(soonest, h.expires)
       else
@@ -70,6 +72,7 @@ local function grant(h, known, kept, free, unit, need, want)
 
   local rate = n / per * 1e6
   local scarce = min(burst / 2, rate * 2, max(rate / 10, 4 * (holders + 1) * unit))
+  if known and not engine.refill then scarce = max(scarce, total / 40) end
   if not engine.window_end and total > rate and free < scarce then
     if known then
       credit = h.credit / 1000 + share * max(given + free - h.supply, 0)

@@ -17,6 +17,8 @@ local function arg(i) return tonumber(ARGV[engine.args + 5 + i]) or 0 end
 
 local function wait(now, tokens) return tokens > 0 and engine.wait(now, tokens) or 0 end
 
+local function window_end() return engine.window_end and engine.window_end() or math.huge end
+
 local time = redis.call('TIME')
 local clock = time[1] * 1000000 + time[2]
 local at, blocked = clock, 0
@@ -47,8 +49,9 @@ end
 
 local now, was_blocked = max(clock, at), blocked > 0
 if engine.off_date and engine.off_date(now) then return {now, 0, 0, 0, 0, OFF_DATE} end
-if holders > 0 and now >= soonest then
-  local spent, when = expire(now)
+local void = out > 0 and now >= window_end()
+if void or holders > 0 and now >= soonest then
+  local spent, when = expire(now, void)
   if spent > 0 then
     engine.advance(at, when)
     engine.charge(when, spent, 0)
@@ -106,7 +109,7 @@ local function take()
       local h = find_holder(field)
       if h then remove_holder(field, h) end
       put_holder(field, {seq = 0, tokens = cost + (h and h.tokens or 0), demand = 0,
-        expires = lease_end(now), supply = 0, credit = 0})
+        expires = now + LEASE_LIFE, supply = 0, credit = 0})
     else
       engine.charge(now, granted * cost, 0)
     end
@@ -128,14 +131,14 @@ local function renew()
   if known then remove_holder(field, h) end
   kept = min(arg(3), h.tokens)
   engine.charge(now, h.tokens - kept - min(arg(4), h.tokens - kept), 0)
-  h.seq, h.demand, h.expires = seq, arg(8), lease_end(now)
+  h.seq, h.demand, h.expires = seq, arg(8), now + LEASE_LIFE
   if h.demand == 0 and kept == 0 then return end
 
   local left = burst - engine.used() - out - kept
   if status == OPEN and h.demand > 0 then
     granted, share = grant(h, known, kept, max(left, 0), arg(5), arg(6), arg(7))
   end
-  own, ttl = kept + granted, h.expires - now
+  own, ttl = kept + granted, min(h.expires, window_end()) - now
   h.tokens = own
   put_holder(field, h)
   if status == OPEN then retry = wait(now, 1 + max(granted - left, 0)) end

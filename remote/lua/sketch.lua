@@ -7,19 +7,19 @@
 
 local engine = {args = 1, members = KEYS[2]}
 do
-  local members, finish = KEYS[2], 0
+  local members, finish, ignored = KEYS[2], 0, false
 
   function engine.load(text) finish = readable(match(text, '^%d+$')) + 0 end
 
   function engine.dump() return format('%.0f', finish) end
 
-  function engine.used() return redis.call('PFCOUNT', members) end
+  function engine.used() return ignored and 0 or redis.call('PFCOUNT', members) end
 
   function engine.clear() redis.call('DEL', members) end
 
   function engine.advance(_, now)
     if now >= finish then
-      engine.clear()
+      if op == PEEK then ignored = true else engine.clear() end
       finish = (div(now, per) + 1) * per
     end
   end

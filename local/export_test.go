@@ -1,0 +1,17 @@
+package local
+
+// Escrowed is the number of tokens that r holds for s at now.
+func (r *Record) Escrowed(s *Lease, now Micros) int64 {
+	if !r.escrow.active() || now >= min(r.escrow.holders[s.id].expires, r.windowEnd(s.limit)) {
+		return 0
+	}
+	return r.escrow.holders[s.id].tokens
+}
+
+// Len is the number of records in t.
+func (t *Table) Len() (n int) {
+	for i := range t.shards {
+		n += len(t.shards[i].entries)
+	}
+	return n
+}
