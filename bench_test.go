@@ -1,0 +1,75 @@
+package allot_test
+
+import (
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/redistest"
+)
+
+func benchRule(b *testing.B, limit allot.Limit) *allot.Rule {
+	lim, err := allot.New(redistest.Start(b).Client(b))
+	if err != nil {
+		b.Fatal(err)
+	}
+	b.Cleanup(func() { lim.Close() })
+	r, err := lim.Rule("bench", limit)
+	if err != nil {
+		b.Fatal(err)
+	}
+	return r
+}
+
+// benchHot measures one key that is always allowed, or always denied, beside
+// x/time/rate doing the same.
+func benchHot(b *testing.B, limit allot.Limit, peer *rate.Limiter, allowed bool) {
+	r := benchRule(b, limit)
+	peer.Allow()
+	for range 100_000 {
+		_, _ = r.Allow(ctx, "tenant-42")
+	}
+	b.Run("allot", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			if d, err := r.Allow(ctx, "tenant-42"); d.Allowed != allowed || d.Source == allot.FromFallback {
+				b.Fatal(d, err)
+			}
+		}
+	})
+	b.Run("x-time-rate", func(b *testing.B) {
+		for b.Loop() {
+			if peer.Allow() != allowed {
+				b.Fatal("wrong answer")
+			}
+		}
+	})
+}
+
+func BenchmarkHotAllow(b *testing.B) {
+	benchHot(b, allot.TokenBucket(1e9, time.Second), rate.NewLimiter(1e9, 1e9), true)
+}
+
+func BenchmarkHotDeny(b *testing.B) {
+	benchHot(b, allot.TokenBucket(1, time.Hour), rate.NewLimiter(rate.Every(time.Hour), 1), false)
+}
+
+func BenchmarkNewKeys(b *testing.B) {
+	r := benchRule(b, allot.TokenBucket(100, time.Second))
+	var next atomic.Int64
+	b.ReportAllocs()
+	b.SetParallelism(32)
+	b.ResetTimer()
+	b.RunParallel(func(pb *testing.PB) {
+		for pb.Next() {
+			if d, err := r.Allow(ctx, strconv.FormatInt(next.Add(1), 10)); d.Source != allot.FromRedis {
+				b.Error(d, err)
+				return
+			}
+		}
+	})
+}

@@ -1,0 +1,208 @@
+package allot_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testbed"
+)
+
+func TestNeverOver(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limit allot.Limit
+		judge audit.Limit
+	}{
+		"bucket":  {allot.TokenBucket(2000, time.Second), audit.Bucket(2000, time.Second, 2000)},
+		"window":  {allot.FixedWindow(1000, 500*ms), audit.FixedWindow(1000, 500*ms)},
+		"sliding": {allot.SlidingWindow(2000, time.Second), audit.SlidingWindow(2000, time.Second)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+				nodes := b.Fleet(4)
+				rules, each := testbed.Rules(nodes, "r", tc.limit), 2000/float64(len(nodes))
+				var tr traffic
+				tr.offerAll(t, rules, 0.9*each, time.Second) // leases fill while the limit is full too
+				tr.offerAll(t, rules, 30*each, time.Second)
+				equal(t, "excess", tc.judge.Excess(tr.admissions), 0)
+				equal(t, "fallbacks", tr.sources[allot.FromFallback], 0)
+				between(t, "admitted", len(tr.admissions), 3000, 6000)
+				between(t, "decisions from memory", tr.sources[allot.FromMemory], tr.offered*8/10, tr.offered)
+			})
+		})
+	}
+}
+
+func TestHardlyUnder(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(4)
+		rules := testbed.Rules(nodes, "r", allot.TokenBucket(5000, time.Second).WithBurst(2500))
+		loads := make([]traffic, len(nodes))
+		var running sync.WaitGroup
+		for i, weight := range []float64{0.70, 0.15, 0.10, 0.05} {
+			nodes[i].Delay(ms / 2)
+			running.Go(func() { loads[i].offer(t, rules[i], uint64(i), 15_000*weight, 10*time.Second) })
+		}
+		running.Wait()
+		var offered, admitted int
+		for i := range loads {
+			offered, admitted = offered+loads[i].offered, admitted+len(loads[i].admissions)
+		}
+		between(t, "admitted", admitted, 52_500*99/100, 52_500)
+		for i := range loads {
+			own, all := float64(len(loads[i].admissions))/float64(loads[i].offered), float64(admitted)/float64(offered)
+			between(t, "node's part, over the fleet's", own/all, 0.9, 1.1)
+		}
+	})
+}
+
+func TestSmallLimitsAreExact(t *testing.T) {
+	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+		rules := testbed.Rules(b.Fleet(4), "r", allot.TokenBucket(12, time.Hour))
+		for i := range 200 {
+			d := take(t, rules[i%len(rules)], "k", 1)
+			equal(t, "allowed", d.Allowed, i < 12)
+			equal(t, "remaining", d.Remaining, max(11-int64(i), 0))
+			equal(t, "limit", d.Limit, 12)
+		}
+	})
+}
+
+func TestLocalSpeed(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		open := node.MustRule("open", allot.TokenBucket(1e9, time.Second))
+		shut := node.MustRule("shut", allot.TokenBucket(1, time.Hour))
+		var tr traffic
+		tr.offer(t, open, 1, 50_000, time.Second)
+		passes(t, 100, "k", shut)
+		between(t, "calls for 50,000 decisions", node.Calls(), 1, 100)
+
+		for r, allowed := range map[*allot.Rule]bool{open: true, shut: false} {
+			equal(t, "allocations", testing.AllocsPerRun(100, func() {
+				if d, _ := r.Allow(ctx, "k"); d.Allowed != allowed || d.Source != allot.FromMemory {
+					t.Errorf("got %+v", d)
+				}
+			}), 0)
+		}
+	})
+}
+
+func TestCallersShareRoundTrips(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1)[0]
+		r := node.MustRule("r", allot.TokenBucket(1e6, time.Second))
+		together := func(key func(int) string) (calls, trips int64) {
+			calls, trips = node.Calls(), node.Trips()
+			var callers sync.WaitGroup
+			for i := range 200 {
+				callers.Go(func() { equal(t, "allowed", take(t, r, key(i), 1).Allowed, true) })
+			}
+			callers.Wait()
+			return node.Calls() - calls, node.Trips() - trips
+		}
+		node.Delay(ms)
+		_, trips := together(strconv.Itoa)
+		between(t, "round trips for cold keys", trips, 1, 4)
+		heat(t, r, "k")
+		calls, _ := together(func(int) string { return "k" })
+		between(t, "calls for a dry lease", calls, 1, 4)
+	})
+}
+
+func TestOutagesAreBounded(t *testing.T) {
+	for name, cut := range map[string]func(*testbed.Wire){"frozen": (*testbed.Wire).Freeze, "refused": (*testbed.Wire).Refuse} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+				nodes := b.Fleet(4)
+				rules := testbed.Rules(nodes, "r", allot.TokenBucket(1000, time.Second))
+				var before, during, returning, after traffic
+				before.offerAll(t, rules, 750, 2*time.Second)
+				for _, n := range nodes {
+					cut(n.Wire)
+				}
+				during.offerAll(t, rules, 750, 5*time.Second)
+				for _, n := range nodes {
+					n.Heal()
+				}
+				returning.offerAll(t, rules, 750, 3*time.Second)
+				after.offerAll(t, rules, 750, time.Second)
+
+				between(t, "slowest call", during.slowest, 0, 100*ms)
+				between(t, "admitted in the outage", len(during.admissions), 4500, 5100)
+				between(t, "admitted while returning", len(returning.admissions), 2700, 4000)
+				equal(t, "fallbacks afterwards", after.sources[allot.FromFallback], 0)
+			})
+		})
+	}
+}
+
+func TestOutagePolicies(t *testing.T) {
+	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
+		wire := b.Wire()
+		wire.Refuse()
+		node := b.NodeOn(wire, allot.WithFleetSize(4))
+		limit := allot.TokenBucket(20, time.Hour)
+		for policy, want := range map[allot.OutagePolicy]int{allot.LocalShare: 5, allot.FailClosed: 0, allot.FailOpen: 50} {
+			r := node.MustRule(strconv.Itoa(int(policy)), limit, allot.OnOutage(policy))
+			equal(t, "passed", passes(t, 50, "k", r), want)
+			d := take(t, r, "k", 1)
+			equal(t, "source", d.Source, allot.FromFallback)
+			equal(t, "unavailable", d.Reason == allot.Unavailable, policy == allot.FailClosed)
+			equal(t, "reason for a cost of 21", take(t, r, "k", 21).Reason, allot.TooLarge)
+		}
+	})
+}
+
+func TestFallbackStartsFromWhatWasLeft(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(2)[0]
+		r := node.MustRule("r", allot.TokenBucket(100, 24*time.Hour))
+		take(t, r, "k", 80)
+		time.Sleep(ms)
+		for range 3 { // and flapping earns nothing
+			node.Refuse()
+			time.Sleep(2 * time.Second)
+			passes(t, 15, "k", r)
+			node.Heal()
+			time.Sleep(3 * time.Second)
+		}
+		d := take(t, r, "k", 1)
+		equal(t, "source", d.Source, allot.FromRedis)
+		between(t, "left after three outages", d.Remaining, 1, 9)
+	})
+}
+
+func TestNoWaitPastTheContext(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1)[0]
+		r := node.MustRule("r", allot.TokenBucket(100, time.Second))
+		node.Freeze()
+		short, cancel := context.WithTimeout(ctx, 10*ms)
+		defer cancel()
+		start := time.Now()
+		if d, err := r.Allow(short, "k"); d.Allowed || !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %+v, %v", d, err)
+		}
+		equal(t, "time taken", time.Since(start), 10*ms)
+	})
+}
+
+func TestMemoryIsBounded(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1, allot.WithMaxKeys(100))[0]
+		r := node.MustRule("r", allot.TokenBucket(5, time.Hour))
+		node.Refuse()
+		for i := range 5000 {
+			passes(t, 6, strconv.Itoa(i), r)
+		}
+		for i := range 5000 {
+			equal(t, "passed again", passes(t, 1, strconv.Itoa(i), r), 0)
+		}
+	})
+}
