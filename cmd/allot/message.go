@@ -12,7 +12,10 @@ import (
 var credentials = regexp.MustCompile(`(://).*@|(:)\S*@`)
 
 // tell prints a message that may repeat what the user typed.
-func tell(message string) { fmt.Fprintln(os.Stderr, "allot:", inert(message)) }
+func tell(message string) {
+	const name = "allot: " // the library's errors start with it too
+	fmt.Fprintln(os.Stderr, name+inert(strings.TrimPrefix(message, name)))
+}
 
 // inert hides the password of a URL that was given in the wrong place, and
 // escapes whatever a terminal would obey. Line breaks and tabs become spaces.

@@ -23,7 +23,7 @@ type phase struct {
 func story(length time.Duration) []phase {
 	at := func(percent time.Duration) time.Duration { return length * percent / 100 }
 	return []phase{
-		{name: "calm", from: 0, until: at(20), perSecond: 500},
+		{name: "calm", from: 0, until: at(20), perSecond: 600},
 		{name: "flood", from: at(20), until: at(45), perSecond: 3000},
 		{name: "outage", from: at(45), until: at(70), perSecond: 3000, cut: true},
 		{name: "recovery", from: at(70), until: length, perSecond: 2000},

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/allot/allot/internal/ledger"
@@ -52,6 +53,9 @@ func (job assignment) run(ctx context.Context, starts <-chan time.Time, replies 
 	if err != nil {
 		return err
 	}
+	// Both sides have it mapped. Where the system allows that, its name goes now,
+	// so that a parent that is killed leaves no large file behind.
+	_ = os.Remove(job.Ledger)
 	book.Clear()
 	n, err := node.Start(ctx, job.Config, options, book.Ledger, log)
 	if err != nil {

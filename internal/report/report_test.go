@@ -91,13 +91,13 @@ func TestWindowsAreJudgedOnRedissClock(t *testing.T) {
 	}
 }
 
-func TestAKilledNodeIsComparedOverItsOwnLife(t *testing.T) {
+func TestAKillDoesNotPassForUnfairness(t *testing.T) {
 	r := run(
 		[]ledger.Entry{call(10*ms, 0, 1, granted)},
 		[]ledger.Entry{call(20*ms, 0, 1, granted), call(200*ms, 0, 1, denied)},
 	)
 	r.KilledFirstAt = 100 * ms
-	if got := r.Judge().Nodes[0]; got.OfFleet != 1 || got.KilledAtSeconds != 0.1 {
+	if got := r.Judge(); got.Unfairness != 0 || got.Nodes[0].KilledAtSeconds != 0.1 {
 		t.Errorf("got %+v", got)
 	}
 }
