@@ -46,6 +46,8 @@ func judge(l *local.Limit) audit.Limit {
 		return audit.FixedWindow(l.N, per)
 	case local.Calendar:
 		return audit.Calendar(l.N, audit.Day, l.Zone)
+	case local.Quota:
+		return audit.Quota(l.N, time.UnixMicro(int64(l.Until)))
 	case local.SlidingWindow:
 		return audit.SlidingWindow(l.N, per)
 	default:

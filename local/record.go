@@ -188,7 +188,7 @@ func (r *Record) keep(l *Limit, now Micros) {
 
 // usage summarizes the record as of its latest request.
 func (r *Record) usage() Usage {
-	return Usage{Used: r.engine.used(), Until: r.expires - Millisecond, Blocked: r.blocked}
+	return Usage{Used: r.engine.used() + r.escrow.total(), Until: r.expires - Millisecond, Blocked: r.blocked}
 }
 
 // restore makes the record at least as strict as u.

@@ -116,7 +116,7 @@ func (s *shard) evict(now Clock) {
 		case at < e.blocked:
 			load = 2
 		default:
-			load = min(float64(e.engine.used())/float64(max(e.limit.Burst, 1)), 1)
+			load = min(float64(e.usage().Used)/float64(max(e.limit.Burst, 1)), 1)
 		}
 		if load < least {
 			victim, least = key, load

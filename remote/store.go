@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -96,17 +97,16 @@ func OneKey(err error) bool {
 	if !errors.As(err, &reply) {
 		return errors.Is(err, errOffDate)
 	}
-	// Errors raised inside a script are wrapped differently by each version.
-	text := err.Error()
-	for _, server := range [...]string{"READONLY", "OOM ", "MISCONF", "NOREPLICAS", "MASTERDOWN"} {
-		if strings.Contains(text, server) {
-			return false
-		}
-	}
-	for _, key := range [...]string{"ALLOTKEY", "WRONGTYPE", "INVALIDOBJ", "TRYAGAIN", "MOVED", "ASK ", "user_script"} {
-		if strings.Contains(text, key) {
-			return true
-		}
-	}
-	return false
+	says := func(part string) bool { return strings.Contains(err.Error(), part) }
+	return !slices.ContainsFunc(serverFaults, says) && slices.ContainsFunc(keyFaults, says)
 }
+
+// An error raised inside a script is worded and wrapped differently by each
+// version, so these may stand anywhere in its text.
+var (
+	serverFaults = []string{
+		"READONLY", "OOM ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "cluster is down",
+		"NOPERM", "ACL failure", "user executing the script", "command called from",
+	}
+	keyFaults = []string{"ALLOTKEY", "WRONGTYPE", "INVALIDOBJ", "TRYAGAIN", "MOVED", "ASK ", "user_script"}
+)

@@ -21,7 +21,7 @@ local op, n, per, burst, cost = ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0, ARGV[4] +
 
 -- readable passes on what a pattern matched, and fails if it matched nothing.
 local function readable(first, ...)
-  if not first then error({err = 'ALLOTKEY the record is not in a format that this version reads'}) end
+  if not first then error('ALLOTKEY the record is not in a format that this version reads', 0) end
   return first, ...
 end
 

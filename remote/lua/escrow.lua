@@ -16,6 +16,14 @@ local function read_holder(text)
   return {seq = a + 0, tokens = b + 0, demand = c + 0, expires = d + 0, supply = e + 0, credit = f + 0}
 end
 
+local function read_holders()
+  local all, fields = {}, redis.call('HGETALL', key)
+  for i = 1, #fields, 2 do
+    if string.sub(fields[i], 1, 2) == 'l:' then all[fields[i]] = read_holder(fields[i + 1]) end
+  end
+  return all
+end
+
 local function find_holder(field)
   if holders == 0 then return nil end
   if changed and changed[field] ~= nil then return changed[field] end
@@ -40,22 +48,19 @@ end
 -- last instant at which any of them could have been spent. With void, the
 -- window is over: its tokens leave escrow uncounted, and their holders stay.
 local function expire(now, void)
-  local spent, when, fields = 0, 0, redis.call('HGETALL', key)
+  local spent, when = 0, 0
   soonest, changed = now + LEASE_LIFE, {}
-  for i = 1, #fields, 2 do
-    if string.sub(fields[i], 1, 2) == 'l:' then
-      local h = read_holder(fields[i + 1])
-      if void and h.tokens > 0 then
-        out = out - h.tokens
-        h.tokens = 0
-        changed[fields[i]] = h
-      end
-      if h.expires > now then
-        soonest = min(soonest, h.expires)
-      else
-        remove_holder(fields[i], h)
-        if h.tokens > 0 then spent, when = spent + h.tokens, max(when, h.expires - 1) end
-      end
+  for field, h in pairs(read_holders()) do
+    if void and h.tokens > 0 then
+      out = out - h.tokens
+      h.tokens = 0
+      changed[field] = h
+    end
+    if h.expires > now then
+      soonest = min(soonest, h.expires)
+    else
+      remove_holder(field, h)
+      if h.tokens > 0 then spent, when = spent + h.tokens, max(when, h.expires - 1) end
     end
   end
   return spent, when

@@ -1,7 +1,8 @@
 -- Usage in which each token comes back one window after it was spent: the twin
 -- of local/log.go.
 --
--- Stored   "total count entries"; an entry is "time:tokens,", oldest first
+-- Stored   "total count base entries"; an entry is "time:tokens,", oldest first,
+--          with its time counted from base
 --
 -- The entries stay one string, cut at the front and extended at the back. They
 -- are taken apart only to merge them or to change one in the middle.
@@ -9,34 +10,35 @@
 local engine = {args = 0}
 do
   local ENTRIES, SLICES = 100, 80
-  local total, count, entries = 0, 0, ''
+  local total, count, base, entries = 0, 0, 0, ''
 
   function engine.load(text)
-    local a, b, c = readable(match(text, '^(%d+) (%d+) ([%d:,]*)$'))
-    total, count, entries = a + 0, b + 0, c
+    local a, b, c, d = readable(match(text, '^(%d+) (%d+) (%d+) ([%d:,]*)$'))
+    total, count, base, entries = a + 0, b + 0, c + 0, d
   end
 
-  function engine.dump() return format('%.0f %.0f ', total, count) .. entries end
+  function engine.dump() return format('%.0f %.0f %.0f ', total, count, base) .. entries end
 
   function engine.used() return total end
 
   local function newest()
     if count == 0 then return 0 end
-    return readable(match(string.sub(entries, -40), '(%d+):%d+,$')) + 0
+    return readable(match(string.sub(entries, -40), '(%d+):%d+,$')) + base
   end
 
   local function split()
     local list = {}
     for at, tokens in string.gmatch(entries, '(%d+):(%d+),') do
-      list[#list + 1] = {at = at + 0, tokens = tokens + 0}
+      list[#list + 1] = {at = at + base, tokens = tokens + 0}
     end
     return list
   end
 
   local function join(list)
     local parts = {}
+    base = list[1] and list[1].at or 0
     for _, e in ipairs(list) do
-      if e.tokens > 0 then parts[#parts + 1] = format('%.0f:%.0f,', e.at, e.tokens) end
+      if e.tokens > 0 then parts[#parts + 1] = format('%.0f:%.0f,', e.at - base, e.tokens) end
     end
     count, entries = #parts, table.concat(parts)
   end
@@ -56,8 +58,9 @@ do
   local function add(at, tokens)
     if tokens == 0 then return end
     total = total + tokens
+    if count == 0 then base = at end
     if at >= newest() then
-      count, entries = count + 1, entries .. format('%.0f:%.0f,', at, tokens)
+      count, entries = count + 1, entries .. format('%.0f:%.0f,', at - base, tokens)
     else
       local list = split()
       local i = #list
@@ -72,7 +75,7 @@ do
     local from = 1
     while count > 0 do
       local _, to, at, tokens = readable(string.find(entries, '(%d+):(%d+),', from))
-      if at + per > now then break end
+      if at + base + per > now then break end
       total, count, from = total - tokens, count - 1, to + 1
     end
     if from > 1 then entries = string.sub(entries, from) end
@@ -105,7 +108,7 @@ do
     if tokens < total then
       for at, spent in string.gmatch(entries, '(%d+):(%d+),') do
         tokens = tokens - spent
-        if tokens <= 0 then return at + per - now end
+        if tokens <= 0 then return at + base + per - now end
       end
     end
     return newest() + per - now

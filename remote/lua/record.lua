@@ -40,11 +40,11 @@ end
 if op ~= RESET then
   load()
 else -- also the way to be rid of a key that cannot be read
-  if engine.members then engine.clear() end
-  if not pcall(load) then
+  if not (pcall(load) and (holders == 0 or pcall(read_holders))) then
     redis.call('DEL', key)
     holders, out, demand = 0, 0, 0
   end
+  engine.clear()
 end
 
 local now, was_blocked = max(clock, at), blocked > 0

@@ -1,0 +1,105 @@
+package local_test
+
+import (
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+
+	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/local"
+)
+
+func key(i int) local.Key {
+	return local.Key{Hash: uint64(i) * 0x9e3779b97f4a7c15, Check: uint64(i) * 0xc2b2ae3d27d4eb4f >> 7}
+}
+
+func TestTableIsBoundedAndEmpties(t *testing.T) {
+	for _, size := range []int{1, 100, 10_000} {
+		table, l := local.NewTable(size), bucket(1, second, 5)
+		for i := range 3*size + 100 {
+			table.Apply(key(i), clock(0), take(l, 1))
+		}
+		if n := table.Len(); n > size || n < size*9/10 {
+			t.Errorf("a table of %d holds %d records", size, n)
+		}
+		if !table.Sweep(clock(second-ms)) || table.Sweep(clock(5*second+ms)) || table.Len() != 0 {
+			t.Errorf("a table of %d was empty before a token had drained, or not once a burst had", size)
+		}
+	}
+}
+
+func TestForgettingNeverRestoresAllowance(t *testing.T) {
+	for _, l := range []*local.Limit{
+		bucket(3, second, 7), bucket(1, 700*ms, 1), limit(local.FixedWindow, 5, second),
+		limit(local.Calendar, 5, 24*time.Hour), limit(local.SlidingWindow, 5, second),
+		{Kind: local.Quota, N: 20, Burst: 20, Until: date(time.Hour)},
+	} {
+		t.Run(fmt.Sprint("kind ", l.Kind), func(t *testing.T) {
+			eachSeed(t, 20, func(t *testing.T, d dice) {
+				table, now := local.NewTable(1+d.IntN(4)), time.Duration(0)
+				admitted := make([][]audit.Admission, pick(d, 6, 80))
+				for range 2000 {
+					now += d.upTo(8 * ms).Truncate(time.Microsecond)
+					i, cost := d.IntN(1+d.IntN(len(admitted))), 1+d.Int64N(min(l.Burst, 3))
+					if table.Apply(key(i), clock(now), take(l, cost)).Granted > 0 {
+						admitted[i] = append(admitted[i], audit.Admission{Before: nanos(now), After: nanos(now), Cost: cost})
+					}
+					if d.chance(0.02) {
+						table.Sweep(clock(now))
+					}
+				}
+				for i, list := range admitted {
+					if excess := judge(l).Excess(list); excess > 0 {
+						t.Errorf("key %d went %d over", i, excess)
+					}
+				}
+				if len(admitted[0]) == 0 {
+					t.Error("the busiest key never passed")
+				}
+			})
+		})
+	}
+}
+
+func TestForgettingNeverAdmitsMoreMembers(t *testing.T) {
+	for _, kind := range []local.Kind{local.Distinct, local.Concurrency} {
+		t.Run(fmt.Sprint("kind ", kind), func(t *testing.T) {
+			eachSeed(t, 20, func(t *testing.T, d dice) {
+				table, l, now := local.NewTable(2), limit(kind, 3, second), time.Duration(0)
+				seen := []map[string]time.Duration{{}, {}, {}, {}, {}}
+				for range 1000 {
+					now += d.upTo(40 * ms).Truncate(time.Microsecond)
+					i, q := d.IntN(len(seen)), take(l, 1)
+					q.Member = fmt.Sprint(d.IntN(8))
+					if table.Apply(key(i), clock(now), q).Granted > 0 {
+						seen[i][q.Member] = now
+					}
+					maps.DeleteFunc(seen[i], func(_ string, at time.Duration) bool { return at+second <= now })
+					if len(seen[i]) > 3 {
+						t.Fatalf("at %v key %d has the members %v", now, i, seen[i])
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestEvictionKeeps(t *testing.T) {
+	l := bucket(5, time.Hour, 5)
+	for name, q := range map[string]*local.Request{
+		"usage":   take(l, 5),
+		"a block": {Op: local.Block, Limit: l, Patience: local.Second},
+		"a hold":  {Op: local.Hold, Limit: l, Cost: 5, Lease: local.Renewal{ID: "h"}},
+	} {
+		table, other := local.NewTable(1), key(1)
+		other.Group = 1
+		table.Apply(key(1), clock(0), q)
+		if table.Apply(other, clock(0), take(l, 5)).Granted == 0 {
+			t.Errorf("%s under one rule denied a key under another", name)
+		}
+		if table.Apply(key(1), clock(ms), take(l, 1)).Granted > 0 {
+			t.Errorf("%s was forgotten", name)
+		}
+	}
+}

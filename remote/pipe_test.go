@@ -1,0 +1,105 @@
+package remote_test
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+
+	"github.com/allot/allot/remote"
+)
+
+// stalledPipe is a pipe whose two workers are each waiting for a reply.
+type stalledPipe struct {
+	*remote.Pipe
+	t       *testing.T
+	replies chan struct{}
+
+	mu      sync.Mutex
+	batches []int
+	done    map[*remote.Call]int
+}
+
+func withStalledPipe(t *testing.T, test func(*testing.T, *stalledPipe)) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &stalledPipe{t: t, replies: make(chan struct{}), done: map[*remote.Call]int{}}
+		p.Pipe = remote.NewPipe(func(batch []*remote.Call) {
+			<-p.replies
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.batches = append(p.batches, len(batch))
+		})
+		defer p.Close()
+		for range 2 {
+			p.send()
+			synctest.Wait()
+		}
+		test(t, p)
+	})
+}
+
+func (p *stalledPipe) finish(c *remote.Call) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.done[c]++
+}
+
+func (p *stalledPipe) send() *remote.Call {
+	c := &remote.Call{Done: p.finish}
+	must(p.t, p.Send(c))
+	return c
+}
+
+// resume lets the workers finish, and checks the sizes of all their batches
+// and that each of so many calls was done once.
+func (p *stalledPipe) resume(calls int, batches ...int) {
+	p.t.Helper()
+	close(p.replies)
+	synctest.Wait()
+	if slices.Sort(p.batches); !slices.Equal(p.batches, batches) || len(p.done) != calls {
+		p.t.Errorf("%d calls done in the batches %v; want %d in %v", len(p.done), p.batches, calls, batches)
+	}
+	for _, times := range p.done {
+		if times != 1 {
+			p.t.Errorf("a call was done %d times", times)
+		}
+	}
+}
+
+func TestPipeBatchesWhatQueuedMeanwhile(t *testing.T) {
+	withStalledPipe(t, func(_ *testing.T, p *stalledPipe) {
+		for range 600 {
+			p.send()
+		}
+		p.resume(602, 1, 1, 88, 256, 256)
+	})
+}
+
+func TestPipeDoesNotSendAWithdrawnCall(t *testing.T) {
+	withStalledPipe(t, func(t *testing.T, p *stalledPipe) {
+		withdrawn, sent := p.send(), p.send()
+		inTime := withdrawn.Withdraw()
+		p.resume(4, 1, 1, 1)
+		if !inTime || withdrawn.Err == nil || sent.Withdraw() {
+			t.Errorf("withdrawing was in time: %v, and left the error %v", inTime, withdrawn.Err)
+		}
+	})
+}
+
+func TestPipeIsBoundedAndFailsItsQueueOnClose(t *testing.T) {
+	withStalledPipe(t, func(t *testing.T, p *stalledPipe) {
+		const room = 1 << 15
+		var last *remote.Call
+		for range room {
+			last = p.send()
+		}
+		full := p.Send(new(remote.Call))
+		p.Close()
+		closed := p.Send(new(remote.Call))
+		p.resume(2+room, 1, 1)
+		if !errors.Is(full, remote.ErrPipeFull) || !errors.Is(closed, remote.ErrPipeClosed) || !errors.Is(last.Err, remote.ErrPipeClosed) {
+			t.Errorf("when full: %v; when closed: %v; for a queued call: %v", full, closed, last.Err)
+		}
+	})
+}

@@ -1,0 +1,110 @@
+package remote_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+func TestBeatCountsLiveNodesAndNoticesLostData(t *testing.T) {
+	const lose = "the server loses its data"
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		last := map[string]local.Micros{}
+		for _, c := range []struct {
+			node      string
+			at        local.Micros
+			nodes     int64
+			restoring local.Micros
+		}{
+			{"a", 0, 1, 0}, {"b", second, 2, 0}, {"b", 3 * second, 2, 0},
+			{"b", 4 * second, 1, 0}, // a has been silent too long
+			{"a", minute, 1, 0},
+			{node: lose},
+			{"a", minute + second, 1, local.RestoreTime},
+			{"new", minute + 2*second, 2, local.RestoreTime - second},
+			{"a", minute + 5*second, 2, 0},
+			{"b", 2 * hour, 1, 0}, // its last beat would have been forgotten anyway
+		} {
+			if c.node == lose {
+				must(t, client.Del(t.Context(), "fleet").Err())
+				continue
+			}
+			got, err := remote.BeatAt(t.Context(), client, "fleet", c.node, last[c.node], epoch+c.at)
+			must(t, err)
+			if want := (remote.Beat{Now: epoch + c.at, Nodes: c.nodes, Restoring: c.restoring}); got != want {
+				t.Fatalf("%s got %+v, want %+v", c.node, got, want)
+			}
+			last[c.node] = got.Now
+		}
+	})
+}
+
+func TestLeaveShrinksTheFleet(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		store := remote.NewStore(client, space)
+		server := store.Servers()[0]
+		beat := func(node string, want int64) {
+			t.Helper()
+			if got, err := store.Beat(t.Context(), server, node, 0); err != nil || got.Nodes != want {
+				t.Fatalf("%s got %+v, %v; want %d nodes", node, got, err, want)
+			}
+		}
+		beat("a", 1)
+		beat("b", 2)
+		must(t, store.Leave(t.Context(), server, "a"))
+		beat("b", 1)
+	})
+}
+
+func TestRingHasAFleetRecordOnEachServer(t *testing.T) {
+	a, b := redistest.Mini(t), redistest.Mini(t)
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": a.Addr(), "b": b.Addr()}})
+	defer ring.Close()
+	store := remote.NewStore(ring, space)
+	for _, server := range store.Servers() {
+		_, err := store.Beat(t.Context(), server, "node", 0)
+		must(t, err)
+	}
+	if len(a.Keys()) != 1 || len(b.Keys()) != 1 {
+		t.Fatalf("the servers hold %q and %q", a.Keys(), b.Keys())
+	}
+	for i := range 20 {
+		l := limit(local.Distinct, 5, hour)
+		key := space.Key("r", l, fmt.Sprint("{same}", i))
+		wantLeft(t, exec(t, store, key, take(l, 1)), 4)
+		if onA := store.Locate(key) == a.Addr(); a.Exists(key) != onA {
+			t.Errorf("%s is not on %s", key, store.Locate(key))
+		}
+	}
+	if len(a.Keys()) == 1 || len(b.Keys()) == 1 {
+		t.Error("braces in the keys put them all on one server")
+	}
+}
+
+func TestCheckLeavesNothingBehind(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		must(t, remote.NewStore(client, space).Check(t.Context()))
+		if keys := client.Keys(t.Context(), "*").Val(); len(keys) > 0 {
+			t.Errorf("it left %q", keys)
+		}
+	})
+}
+
+func TestCheckNamesWhatIsWrong(t *testing.T) {
+	client := redistest.Start(t, "--maxmemory-policy", "allkeys-lru").Client(t)
+	store := remote.NewStore(client, space)
+	if err := store.Check(t.Context()); !errors.Is(err, remote.ErrEvicts) {
+		t.Errorf("with an eviction policy: %v", err)
+	}
+	must(t, client.Do(t.Context(), "acl", "setuser", "default", "-pfadd").Err())
+	if err := store.Check(t.Context()); err == nil || !strings.Contains(err.Error(), "PFADD") {
+		t.Errorf("without PFADD: %v", err)
+	}
+}
