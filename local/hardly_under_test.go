@@ -68,7 +68,7 @@ func offer(d dice, l *local.Limit, weights []float64, rate load, span time.Durat
 
 // Promise 2, and the part of promise 3 that counts calls.
 func TestHardlyUnder(t *testing.T) {
-	const any = math.MaxFloat64
+	const unbounded = math.MaxFloat64
 	for _, c := range []struct {
 		name    string
 		limit   *local.Limit
@@ -78,21 +78,21 @@ func TestHardlyUnder(t *testing.T) {
 		ofExact, unfair, perMille float64
 	}{
 		{"bucket, threefold overload", bucket(50_000, second, 50_000), skewed, steady(150_000), 0.99, 0.1, 2},
-		{"bucket, small burst", bucket(10_000, second, 1000), skewed, steady(30_000), 0.99, 0.1, any},
-		{"bucket, at the rate", bucket(10_000, second, 10_000), skewed, steady(10_000), 0.99, 0.1, any},
-		{"bucket, slow", bucket(200, second, 200), skewed, steady(2000), 0.99, 0.1, any},
-		{"bucket, many nodes", bucket(10_000, second, 10_000), even(50), steady(20_000), 0.99, 0.1, any},
-		{"bucket, spikes", bucket(5000, second, 5000), skewed, spikes(2500), 0.97, any, any},
-		{"bucket, spikes that fit", bucket(5000, second, 5000), even(8), spikes(800), 0.97, any, any},
+		{"bucket, small burst", bucket(10_000, second, 1000), skewed, steady(30_000), 0.99, 0.1, unbounded},
+		{"bucket, at the rate", bucket(10_000, second, 10_000), skewed, steady(10_000), 0.99, 0.1, unbounded},
+		{"bucket, slow", bucket(200, second, 200), skewed, steady(2000), 0.99, 0.1, unbounded},
+		{"bucket, many nodes", bucket(10_000, second, 10_000), even(50), steady(20_000), 0.99, 0.1, unbounded},
+		{"bucket, spikes", bucket(5000, second, 5000), skewed, spikes(2500), 0.97, unbounded, unbounded},
+		{"bucket, spikes that fit", bucket(5000, second, 5000), even(8), spikes(800), 0.97, unbounded, unbounded},
 		{"fixed window, overload", limit(local.FixedWindow, 50_000, second), skewed, steady(150_000), 0.99, 0.1, 2},
-		{"fixed window, at the rate", limit(local.FixedWindow, 10_000, second), skewed, steady(10_000), 0.99, 0.1, any},
-		{"fixed window, spikes", limit(local.FixedWindow, 5000, second), skewed, spikes(2500), 0.97, any, any},
+		{"fixed window, at the rate", limit(local.FixedWindow, 10_000, second), skewed, steady(10_000), 0.99, 0.1, unbounded},
+		{"fixed window, spikes", limit(local.FixedWindow, 5000, second), skewed, spikes(2500), 0.97, unbounded, unbounded},
 		{"fixed window, gone at once", limit(local.FixedWindow, 1000, second), skewed, steady(100_000), 0.99, 0.1, 2},
-		{"calendar, overload", limit(local.Calendar, 20_000, 24*time.Hour), skewed, steady(15_000), 0.99, 0.1, any},
-		{"sliding window, overload", limit(local.SlidingWindow, 10_000, second), skewed, steady(30_000), 0.97, 0.1, any},
+		{"calendar, overload", limit(local.Calendar, 20_000, 24*time.Hour), skewed, steady(15_000), 0.99, 0.1, unbounded},
+		{"sliding window, overload", limit(local.SlidingWindow, 10_000, second), skewed, steady(30_000), 0.97, 0.1, unbounded},
 		{"sliding window, gone at once", limit(local.SlidingWindow, 1000, second), skewed, steady(100_000), 0.97, 0.1, 2},
-		{"sliding window, long", limit(local.SlidingWindow, 10_000, 4*second), skewed, steady(7500), 0.97, 0.1, any},
-		{"sliding window, spikes", limit(local.SlidingWindow, 5000, second), skewed, spikes(2500), 0.97, any, any},
+		{"sliding window, long", limit(local.SlidingWindow, 10_000, 4*second), skewed, steady(7500), 0.97, 0.1, unbounded},
+		{"sliding window, spikes", limit(local.SlidingWindow, 5000, second), skewed, spikes(2500), 0.97, unbounded, unbounded},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			eachSeed(t, 1, func(t *testing.T, d dice) {

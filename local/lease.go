@@ -113,7 +113,7 @@ func (s *Lease) spend(t *terms, now time.Duration, cost int64, call uint64) (inH
 }
 
 func (t *terms) admission(now time.Duration, inHand int64) Verdict {
-	v := Verdict{Allowed: true, Left: t.left + inHand}
+	v := Verdict{Ruling: Ruling{Allowed: true}, Left: t.left + inHand}
 	switch l := t.Limit; l.Kind {
 	case TokenBucket:
 		v.Reset = time.Duration(float64(l.Burst-v.Left) * t.step)

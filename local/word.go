@@ -14,17 +14,25 @@ const (
 )
 
 // Verdict is the answer to one request. Times on a node are spans since its start.
+//
+// The compiler keeps a struct in registers only if it has at most four fields. That
+// matters to a hot key's speed, and is why Ruling stands apart.
 type Verdict struct {
+	Ruling
+	Left  int64
+	Retry time.Duration
+	Reset time.Duration
+}
+
+// Ruling is whether a request passes, and the status of its record.
+type Ruling struct {
 	Allowed bool
 	Status  Status
-	Left    int64
-	Retry   time.Duration
-	Reset   time.Duration
 }
 
 // Verdict reads a reply to a Take, Peek or Hold.
 func (r *Reply) Verdict() Verdict {
-	v := Verdict{Allowed: r.Granted > 0, Status: r.Status, Left: max(r.Left, 0), Reset: r.Reset.Duration()}
+	v := Verdict{Ruling: Ruling{r.Granted > 0, r.Status}, Left: max(r.Left, 0), Reset: r.Reset.Duration()}
 	if !v.Allowed {
 		v.Retry = r.Retry.Duration()
 	}
@@ -116,7 +124,7 @@ func (w *Word) more(cost, inHand int64) time.Duration {
 }
 
 func (w *Word) denial(now, more time.Duration, inHand int64) Verdict {
-	v := Verdict{Status: w.status, Left: w.left + inHand, Retry: Never, Reset: Never}
+	v := Verdict{Ruling: Ruling{Status: w.status}, Left: w.left + inHand, Retry: Never, Reset: Never}
 	if w.retry != Never {
 		if v.Retry = w.retry + more - now; v.Retry <= 0 {
 			v.Retry = time.Millisecond // a renewal is on its way

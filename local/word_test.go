@@ -9,9 +9,9 @@ import (
 )
 
 // ask sends q to r at now, and remembers the reply.
-func ask(r *local.Record, now time.Duration, q *local.Request) (local.Reply, *local.Word) {
+func ask(r *local.Record, now time.Duration, q *local.Request) *local.Word {
 	reply := r.Apply(date(now), q)
-	return reply, new(local.NewWord(q, &reply, local.Exchange{Sent: now - oneWay, Received: now + oneWay}))
+	return new(local.NewWord(q, &reply, local.Exchange{Sent: now - oneWay, Received: now + oneWay}))
 }
 
 func TestWordDeniesOnlyWhatTheRecordWould(t *testing.T) {
@@ -23,13 +23,13 @@ func TestWordDeniesOnlyWhatTheRecordWould(t *testing.T) {
 		t.Run(fmt.Sprint("kind ", l.Kind), func(t *testing.T) {
 			eachSeed(t, 20, func(t *testing.T, d dice) {
 				var r local.Record
-				_, word := ask(&r, 0, take(l, 1))
+				word := ask(&r, 0, take(l, 1))
 				denials := 0
 				for now := ms; now < 10*second; now += ms + d.upTo(40*ms).Truncate(ms) {
 					q := take(l, 1+d.Int64N(4))
 					got, denied := word.Deny(now, q.Cost, 0)
 					if !denied {
-						_, word = ask(&r, now, q)
+						word = ask(&r, now, q)
 						continue
 					}
 					denials++
@@ -62,7 +62,7 @@ func TestWordIsTrustedFor(t *testing.T) {
 	} {
 		var r local.Record
 		r.Apply(date(second), c.first)
-		_, word := ask(&r, second, take(c.first.Limit, 1))
+		word := ask(&r, second, take(c.first.Limit, 1))
 		_, before := word.Deny(second+c.trust-1, 1, 0)
 		if _, after := word.Deny(second+c.trust, 1, 0); before != (c.trust > 0) || after {
 			t.Errorf("%s: it denies just before (%v) and at (%v) %v", c.name, before, after, c.trust)

@@ -76,7 +76,6 @@ func TestServerFaultsAreNotOneKey(t *testing.T) {
 	for name, command := range map[string][]any{
 		"read-only":         {"replicaof", host, port},
 		"out of memory":     {"config", "set", "maxmemory", "1"},
-		"too few replicas":  {"config", "set", "min-replicas-to-write", "1"},
 		"no scripts":        {"acl", "setuser", "default", "-@scripting"},
 		"no TIME":           {"acl", "setuser", "default", "-time"},
 		"no writes":         {"acl", "setuser", "default", "-hset", "-zadd"},
@@ -105,6 +104,7 @@ func TestPassingStatesAreNotOneKey(t *testing.T) {
 		"LOADING Redis is loading the dataset in memory",
 		"BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
 		"CLUSTERDOWN The cluster is down",
+		"NOREPLICAS Not enough good replicas to write. script: 0, on @user_script:9.",
 		"ERR Script attempted to execute a write command while the cluster is down script: 0, on @user_script:9.",
 	} {
 		server := redistest.Mini(t)

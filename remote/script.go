@@ -38,7 +38,7 @@ func newScript(names ...string) *script {
 func recordScript(engine string) *script { return newScript("common", engine, "escrow", "record") }
 
 var (
-	bucketScript  = recordScript("bucket")
+	bucketScript  = newScript("shortcut", "common", "bucket", "escrow", "record")
 	counterScript = recordScript("counter")
 	logScript     = recordScript("log")
 	setScript     = recordScript("set")
