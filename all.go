@@ -124,7 +124,7 @@ func (l *Limiter) recallAll(claims []claim, now time.Duration) (cold int) {
 			}
 		}
 		if c.recall(now) {
-			l.share()
+			l.answered()
 		} else {
 			cold++
 		}

@@ -135,7 +135,7 @@ func (c *claim) answer(v local.Verdict, source Source, by grantor) {
 	if c.spec.Kind == local.Concurrency && v.Status == local.Open && c.maxCost > 0 {
 		v.Retry, v.Reset = min(v.Retry, slotRetry), min(v.Reset, slotRetry)
 	}
-	c.decision = c.rule.decision(c.plan, &v, source)
+	c.decision.set(c.rule, c.plan, v, source)
 	if v.Allowed {
 		c.grantor = by
 	}

@@ -70,16 +70,14 @@ var reasons = [...]Reason{
 	local.Restoring: Unavailable, local.Stale: Unavailable, local.OffDate: Unavailable,
 }
 
-// decision puts a verdict under p in the caller's terms.
-func (r *Rule) decision(p *plan, v *local.Verdict, source Source) Decision {
-	d := Decision{
-		Allowed: v.Allowed, Source: source, Rule: r,
-		Limit: p.capacity, Remaining: min(v.Left, p.capacity), RetryAfter: v.Retry, ResetAfter: v.Reset,
-	}
+// set puts a verdict under p in the caller's terms. It fills d in place, because
+// copying a Decision costs as much as finding a hot key.
+func (d *Decision) set(r *Rule, p *plan, v local.Verdict, source Source) {
+	d.Allowed, d.Reason, d.Source, d.Rule = v.Allowed, 0, source, r
+	d.Limit, d.Remaining, d.RetryAfter, d.ResetAfter = p.capacity, min(v.Left, p.capacity), v.Retry, v.Reset
 	if !v.Allowed {
 		d.Reason = reasons[v.Status]
 	}
-	return d
 }
 
 // outweighs reports whether d, and not other, should speak for a request that met both.

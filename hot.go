@@ -2,7 +2,6 @@ package allot
 
 import (
 	"hash/maphash"
-	"runtime"
 	"strings"
 	"time"
 
@@ -47,7 +46,7 @@ func (h *hotKey) heed(signal local.Signal) bool {
 		h.Nudge()
 	}
 	if signal&local.Yield != 0 {
-		runtime.Gosched() // see Limiter.share
+		h.counters.lim.yield()
 	}
 	return signal&local.Answered != 0
 }

@@ -3,7 +3,6 @@ package allot
 import (
 	"context"
 	"hash/maphash"
-	"runtime"
 	"time"
 
 	"github.com/allot/allot/local"
@@ -16,29 +15,36 @@ import (
 
 // Allow takes one token for key, if there is one. An outage is not an error: it
 // shows in the decision's Source. With an error, Allowed is false.
-func (r *Rule) Allow(ctx context.Context, key string) (Decision, error) {
-	return r.AllowN(ctx, key, 1)
+func (r *Rule) Allow(ctx context.Context, key string) (d Decision, err error) {
+	err = r.allow(ctx, key, 1, &d)
+	return
 }
 
 // AllowN takes n tokens for key: all of them, or none.
-func (r *Rule) AllowN(ctx context.Context, key string, n int64) (Decision, error) {
-	if err := ctx.Err(); err != nil {
-		return Decision{Rule: r}, err
-	}
+func (r *Rule) AllowN(ctx context.Context, key string, n int64) (d Decision, err error) {
+	err = r.allow(ctx, key, n, &d)
+	return
+}
+
+func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
+	now := r.lim.clock.Now()
 	p, hash := r.plan.Load(), maphash.String(r.seed, key)
 	hot := r.findHot(p, hash, key, n)
-	if hot != nil {
-		v, signal := hot.Lease.Take(r.lim.clock.Now(), n)
+	if hot != nil && ctx.Err() == nil {
+		v, signal := hot.Lease.Take(now, n)
 		if signal == local.Answered || hot.heed(signal) {
-			return r.decision(p, &v, FromMemory), nil
+			d.set(r, p, v, FromMemory)
+			return nil
 		}
 	}
 	if p.spec.Kind.IsSet() {
-		return Decision{Rule: r}, r.wrongKind(p, "Allow")
+		d.Rule = r
+		return r.wrongKind(p, "Allow")
 	}
 	c := claim{rule: r, plan: p, key: key, hash: hash, cost: n, hot: hot}
 	err := c.decide(ctx)
-	return c.decision, err
+	*d = c.decision
+	return err
 }
 
 // AllowValue admits a value for key under a [Distinct] limit: if it is one of
@@ -66,7 +72,7 @@ func (c *claim) decide(ctx context.Context) error {
 	}
 	now := lim.clock.Now()
 	if c.recall(now) {
-		lim.share()
+		lim.answered()
 		return nil
 	}
 	patience := lim.newPatience(ctx, now)
@@ -74,20 +80,12 @@ func (c *claim) decide(ctx context.Context) error {
 	return c.conclude(&patience)
 }
 
-// share now and then lets other goroutines run. Callers who are answered from
-// memory never block, and could keep the replies from Redis from being read.
-func (l *Limiter) share() {
-	if l.link != nil && l.answers.Add(1)%1024 == 0 {
-		runtime.Gosched()
-	}
-}
-
 // recall answers c without waiting, if it can. The lease of c.hot has been tried.
 func (c *claim) recall(now time.Duration) bool {
 	lim := c.rule.lim
 	switch {
 	case c.spec.Kind == local.Unlimited:
-		c.answer(local.Verdict{Allowed: true, Left: c.capacity}, FromMemory, nobody)
+		c.answer(local.Verdict{Ruling: local.Ruling{Allowed: true}, Left: c.capacity}, FromMemory, nobody)
 		return true
 	case c.cost > c.maxCost:
 		c.answer(local.Verdict{Retry: Never}, FromMemory, nobody)

@@ -43,6 +43,7 @@ type Limiter struct {
 	node    string // a name that no other limiter has
 	serial  atomic.Uint64
 	answers atomic.Uint64 // from memory, other than by hot keys
+	spared  atomic.Int64  // yields that may be skipped
 	lines   lines
 	janitor janitor
 

@@ -137,7 +137,7 @@ func TestCloseUnderLoad(t *testing.T) {
 				started.Add(1)
 				callers.Go(func() {
 					for n := 0; ; n++ {
-						if n == 100 {
+						if n == 25 {
 							started.Done()
 						}
 						if _, err := r.Allow(ctx, strings.Repeat("k", i%2*n)); err != nil {

@@ -81,6 +81,27 @@ func (p *patience) reprieve() time.Duration {
 	return more
 }
 
+// answered counts an answer from memory, other than a hot key's.
+func (l *Limiter) answered() {
+	if l.link != nil && l.answers.Add(1)%1024 == 0 {
+		l.yield()
+	}
+}
+
+// yield lets other goroutines run. Callers who are answered from memory never block,
+// and could keep the replies from Redis from being read. If nobody else wanted to
+// run, the next few yields are skipped.
+func (l *Limiter) yield() {
+	if l.spared.Add(-1) >= 0 {
+		return
+	}
+	before := l.clock.Now()
+	runtime.Gosched()
+	if l.clock.Now()-before < 50*time.Microsecond {
+		l.spared.Store(7)
+	}
+}
+
 func closed(c <-chan struct{}) bool {
 	select {
 	case <-c:
