@@ -32,6 +32,7 @@ type faults struct {
 	// To a message, each way.
 	lost, late, repeated float64
 	delay                time.Duration // the most by which it is late
+	unheard              float64       // it is a reply, and lost
 	exploited            float64       // a flood follows one that came late
 
 	// To a node, in place of a request.
@@ -73,7 +74,9 @@ func (f *fleet) send(q local.Request, receive func(*local.Reply)) {
 	f.calls++
 	f.carry(func() {
 		reply := f.record.Apply(date(f.now), &q)
-		f.carry(func() { receive(&reply) })
+		if !f.chance(f.unheard) {
+			f.carry(func() { receive(&reply) })
+		}
 	})
 }
 

@@ -41,6 +41,33 @@ func TestNeverOver(t *testing.T) {
 	}
 }
 
+// Chance rarely brings this about: a node still holds the last window's tokens
+// when a reply that granted it a few of the next is lost. Its lease is then
+// known, but has far less in escrow than the node reports.
+func TestNeverOverWithALeaseThatIsOnlyPartlyKnown(t *testing.T) {
+	eachSeed(t, 20, func(t *testing.T, d dice) {
+		f := newFleet(d, limit(local.FixedWindow, 1000, 2*second), 1)
+		n := f.nodes[0]
+		for f.runUntil(1900 * ms); f.now < 1950*ms; f.runUntil(f.now + 200*time.Microsecond) {
+			n.request(1)
+		}
+		f.unheard, n.wakesAt = 1, 2*second+d.upTo(300*ms).Truncate(ms)
+		f.runUntil(n.wakesAt)
+		others := 900 + d.Int64N(90)
+		f.admit(f.now, others*f.record.Apply(date(f.now), take(f.limit, others)).Granted)
+		f.runUntil(f.now + ms)
+		n.renew(n.hot, false)
+		f.runUntil(f.now + d.upTo(timeout).Truncate(ms) + ms)
+		f.unheard = 0
+		n.renew(n.hot, false)
+		f.runUntil(f.now + ms)
+		f.flood()
+		if excess := judge(f.limit).Excess(f.admitted); excess > 0 {
+			t.Fatalf("%d tokens over", excess)
+		}
+	})
+}
+
 // checkEscrow finds a token that is about to be created, whether or not a flood
 // comes in time to spend it.
 func (f *fleet) checkEscrow(t *testing.T) {
@@ -61,7 +88,7 @@ func someFaults(d dice) faults {
 	return faults{
 		lost: maybe(0.4), late: maybe(0.4), repeated: pick(d, 0, 0.5), delay: pick(d, 50*ms, 300*ms, 1500*ms),
 		exploited: maybe(0.1), crash: maybe(0.005), pause: maybe(0.01), pinning: maybe(0.05), direct: maybe(0.05),
-		rush: maybe(0.04), hasty: pick(d, 0, 0.05, 0.2),
+		unheard: pick(d, 0, 0, 0.7), rush: maybe(0.04), hasty: pick(d, 0, 0.05, 0.2),
 	}
 }
 

@@ -25,7 +25,7 @@ func (t *Table) Overdraw(key Key, now Clock, q *Request, ahead int64, name func(
 		v.Allowed, v.Retry = false, time.Millisecond // a report is on its way
 	case v.Allowed:
 		e.owed += q.Cost
-	case now.Steady-Micros(e.heard) < Ceil(trustLongest)*9/10:
+	case now.Steady-Micros(e.heard) < viewLife(l):
 		return v, false
 	}
 	if e.reporting {
@@ -33,6 +33,16 @@ func (t *Table) Overdraw(key Key, now Clock, q *Request, ahead int64, name func(
 	}
 	s.owe(key, e, name)
 	return v, true
+}
+
+// viewLife is how long a view may deny before it asks for news. That of a sliding
+// window does not know when each token comes back, so it asks more often.
+func viewLife(l *Limit) Micros {
+	life := Ceil(trustLongest) * 9 / 10
+	if l.Kind == SlidingWindow {
+		return min(life, l.Per/16)
+	}
+	return life
 }
 
 // Undraw takes back an overdraft, and returns the part of it that has already

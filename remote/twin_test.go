@@ -162,8 +162,9 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 	w.t.Helper()
 	if now >= w.inGo.Expires() {
 		// Redis may keep a key a millisecond longer, which must make no difference,
-		// except under a new limit or to a quota, whose usage never fades.
-		if q.Op == local.Peek || q.Limit != w.limit || q.Limit.Kind == local.Quota {
+		// except under a new limit, to a quota, whose usage never fades, or to a
+		// calendar, whose debts are reckoned in periods of the usual length.
+		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar {
 			w.inLua.forget()
 		}
 		// Go's twin notices only on a write, and the clock may step back before one.
