@@ -30,7 +30,7 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 		return c.decision, nil
 	}
 
-	c.hot = r.findHot(c.plan, c.hash, key, 1)
+	c.hot = r.findHot(c.plan, c.print, 1)
 	if c.server().open(c.plan, now) {
 		patience := lim.newPatience(ctx, now)
 		c.send(now, q)

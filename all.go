@@ -114,7 +114,7 @@ func (l *Limiter) recallAll(claims []claim, now time.Duration) (cold int) {
 	for i := range claims {
 		c := &claims[i]
 		c.tentative = len(claims) > 1
-		if c.hot = c.rule.findHot(c.plan, c.hash, c.key, c.cost); c.hot != nil {
+		if c.hot = c.rule.findHot(c.plan, c.print, c.cost); c.hot != nil {
 			c.tentative = true // so that it is pinned, and stamped
 			v, signal, stamp := c.hot.TakePinned(now, c.cost)
 			if c.hot.heed(signal) {

@@ -3,9 +3,9 @@ package allot
 import (
 	"context"
 	"fmt"
-	"hash/maphash"
 	"time"
 
+	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 	leasesync "github.com/allot/allot/sync"
 )
@@ -19,7 +19,7 @@ type claim struct {
 	rule *Rule
 	*plan
 	key    string
-	hash   uint64
+	print  hotkey.Print
 	cost   int64
 	member string // a value or a slot in a set, or the name of a hold
 
@@ -54,7 +54,7 @@ const (
 )
 
 func (r *Rule) claim(key string, cost int64) claim {
-	return claim{rule: r, plan: r.plan.Load(), key: key, hash: maphash.String(r.seed, key), cost: cost}
+	return claim{rule: r, plan: r.plan.Load(), key: key, print: hotkey.NewPrint(key), cost: cost}
 }
 
 func (c *claim) valid(ctx context.Context) error {
@@ -73,7 +73,7 @@ func (c *claim) valid(ctx context.Context) error {
 func (c *claim) id() local.Key {
 	return local.Key{
 		Group: c.rule.index<<4 | int32(c.spec.Kind),
-		Hash:  c.hash ^ c.recordSalt, Check: maphash.String(c.rule.check, c.key) ^ c.recordSalt,
+		Hash:  c.rule.secret.Hash(c.print) ^ c.recordSalt, Check: c.rule.check.Hash(c.print) ^ c.recordSalt,
 	}
 }
 

@@ -1,8 +1,6 @@
 package allot
 
 import (
-	"hash/maphash"
-	"strings"
 	"time"
 
 	"github.com/allot/allot/hotkey"
@@ -10,31 +8,22 @@ import (
 	leasesync "github.com/allot/allot/sync"
 )
 
-// longKey is the most bytes of a hot key that are kept. Of a longer one, a second
-// hash is.
-const longKey = 64
-
 // hotKey is a key that is asked for often, under one limit. After a change of
 // limit the key is cold again, and the old entry fades away.
 type hotKey struct {
 	leasesync.Holder
 	counters *counters
 	plan     *plan
-	key      string
-	check    uint64
+	print    hotkey.Print
 }
 
-// findHot returns the entry for key, if it is hot and n is a cost that could pass.
-func (r *Rule) findHot(p *plan, hash uint64, key string, n int64) *hotKey {
-	node := r.lim.hot.Find(hash ^ p.limitSalt)
+// findHot returns the entry for a key, if it is hot and n is a cost that could pass.
+func (c *counters) findHot(p *plan, key hotkey.Print, n int64) *hotKey {
+	node := c.lim.hot.Find(c.secret.Hash(key) ^ p.limitSalt)
 	if node == nil || uint64(n-1) >= p.hotCost {
 		return nil
 	}
-	h := &node.Value
-	if h.counters != r.counters || !h.plan.same(p) {
-		return nil
-	}
-	if len(key) <= longKey && h.key == key || len(key) > longKey && h.check == maphash.String(r.check, key) {
+	if h := &node.Value; h.print == key && (h.plan == p || h.counters == c && h.plan.same(p)) {
 		return h
 	}
 	return nil
@@ -57,19 +46,14 @@ func (c *claim) observe(now time.Duration) {
 	if c.hotCost == 0 {
 		return
 	}
-	lim, hash := c.rule.lim, c.hash^c.limitSalt
+	lim, hash := c.rule.lim, c.rule.secret.Hash(c.print)^c.limitSalt
 	heat, hot := lim.detector.Observe(hash, now, c.cost)
 	if !hot {
 		return
 	}
 	node := new(hotkey.Node[hotKey])
 	h, id := &node.Value, c.id()
-	h.counters, h.plan, h.Name = c.rule.counters, c.plan, c.name()
-	if len(c.key) <= longKey {
-		h.key = strings.Clone(c.key) // it may be a part of something large
-	} else {
-		h.check = maphash.String(c.rule.check, c.key)
-	}
+	h.counters, h.plan, h.print, h.Name = c.rule.counters, c.plan, c.print, c.name()
 	h.Lease.Init(&c.spec, lim.newID(), !c.noLease && !lim.transient, now, heat.Span, heat.Calls, heat.Tokens)
 	h.Dropped = func() {
 		lim.hot.Remove(node)

@@ -2,9 +2,9 @@ package allot
 
 import (
 	"context"
-	"hash/maphash"
 	"time"
 
+	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
@@ -27,11 +27,10 @@ func (r *Rule) AllowN(ctx context.Context, key string, n int64) (d Decision, err
 }
 
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
-	now := r.lim.clock.Now()
-	p, hash := r.plan.Load(), maphash.String(r.seed, key)
-	hot := r.findHot(p, hash, key, n)
+	p, fingerprint := r.plan.Load(), hotkey.NewPrint(key)
+	hot := r.findHot(p, fingerprint, n)
 	if hot != nil && ctx.Err() == nil {
-		v, signal := hot.Lease.Take(now, n)
+		v, signal := hot.Lease.Take(r.lim.clock.Now(), n)
 		if signal == local.Answered || hot.heed(signal) {
 			d.set(r, p, v, FromMemory)
 			return nil
@@ -41,7 +40,7 @@ func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) erro
 		d.Rule = r
 		return r.wrongKind(p, "Allow")
 	}
-	c := claim{rule: r, plan: p, key: key, hash: hash, cost: n, hot: hot}
+	c := claim{rule: r, plan: p, key: key, print: fingerprint, cost: n, hot: hot}
 	err := c.decide(ctx)
 	*d = c.decision
 	return err

@@ -267,7 +267,7 @@ func (c *claim) take(now time.Duration, q local.Request) local.Reply {
 		c.granted(&reply, FromMemory, byTable)
 		return reply
 	}
-	c.hot = c.rule.findHot(c.plan, c.hash, c.key, c.cost)
+	c.hot = c.rule.findHot(c.plan, c.print, c.cost)
 	if c.server().open(c.plan, now) {
 		patience := lim.newPatience(context.Background(), now)
 		c.send(now, q)

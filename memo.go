@@ -1,13 +1,13 @@
 package allot
 
 import (
-	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/dgraph-io/ristretto/v2"
 
+	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 )
 
@@ -63,9 +63,9 @@ func (m *memo) put(id local.Key, n *note, life time.Duration) {
 
 // valueID names what is known of one value of a Distinct key.
 func valueID(c *claim) local.Key {
-	id := c.id()
-	id.Hash ^= maphash.String(c.rule.seed, c.member)
-	id.Check ^= maphash.String(c.rule.check, c.member)
+	id, value := c.id(), hotkey.NewPrint(c.member)
+	id.Hash += c.rule.check.Hash(value)
+	id.Check += c.rule.secret.Hash(value)
 	return id
 }
 

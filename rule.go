@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"sync/atomic"
 
+	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 )
 
@@ -24,11 +25,11 @@ type Rule struct {
 
 // counters is what a rule shares with those made from it by With.
 type counters struct {
-	lim         *Limiter
-	name        string
-	kind        local.Kind
-	index       int32
-	seed, check maphash.Seed // for two independent hashes of a key
+	lim           *Limiter
+	name          string
+	kind          local.Kind
+	index         int32
+	secret, check hotkey.Secret // for two independent hashes of a key
 }
 
 // plan is a limit with all that follows from it. It never changes.
@@ -46,6 +47,8 @@ type plan struct {
 	recordSalt, limitSalt uint64
 }
 
+var saltSeed = maphash.MakeSeed()
+
 // Rule adds a rule. Its name is part of its Redis keys, and can be used only once
 // in a limiter.
 func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, error) {
@@ -56,7 +59,7 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	if err != nil {
 		return nil, fmt.Errorf("allot: rule %q: %w", name, err)
 	}
-	c := &counters{lim: l, name: name, kind: limit.spec.Kind, seed: maphash.MakeSeed(), check: maphash.MakeSeed()}
+	c := &counters{lim: l, name: name, kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
 	r := c.under(limit, config)
 	if err := r.plan.Load().err; err != nil {
 		return nil, err
@@ -109,8 +112,8 @@ func (c *counters) newPlan(limit Limit, config ruleConfig) *plan {
 	if c.lim.link != nil && !s.Kind.IsSet() && s.Kind != local.Unlimited {
 		p.hotCost = uint64(p.maxCost)
 	}
-	p.recordSalt = maphash.Comparable(c.check, [2]int64{int64(s.Kind), int64(s.Span())})
-	p.limitSalt = maphash.Comparable(c.check, *s)
+	p.recordSalt = maphash.Comparable(saltSeed, [2]int64{int64(s.Kind), int64(s.Span())})
+	p.limitSalt = maphash.Comparable(saltSeed, *s)
 	return p
 }
 

@@ -61,7 +61,7 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 
 // recallForWait tries a lease, and what Redis last said.
 func (c *claim) recallForWait(now time.Duration) (local.Verdict, bool) {
-	if hot := c.rule.findHot(c.plan, c.hash, c.key, c.cost); hot != nil {
+	if hot := c.rule.findHot(c.plan, c.print, c.cost); hot != nil {
 		v, signal := hot.Lease.Take(now, c.cost)
 		return v, hot.heed(signal)
 	}

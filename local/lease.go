@@ -49,9 +49,10 @@ type Lease struct {
 type terms struct {
 	deadline time.Duration // of the tokens in hand
 	renewAt  time.Duration
-	low      int64 // renew when fewer are in hand
-	empty    bool  // nothing is in escrow
-	idle     bool  // nor is anything to be had: only a waiting caller makes a renewal worth its call
+	low      int64         // renew when fewer are in hand
+	refill   time.Duration // the least time until a full limit, once a token is spent
+	empty    bool          // nothing is in escrow
+	idle     bool          // nor is anything to be had: only a waiting caller makes a renewal worth its call
 	Word
 }
 
@@ -113,16 +114,7 @@ func (s *Lease) spend(t *terms, now time.Duration, cost int64, call uint64) (inH
 }
 
 func (t *terms) admission(now time.Duration, inHand int64) Verdict {
-	v := Verdict{Ruling: Ruling{Allowed: true}, Left: t.left + inHand}
-	switch l := t.Limit; l.Kind {
-	case TokenBucket:
-		v.Reset = time.Duration(float64(l.Burst-v.Left) * t.step)
-	case SlidingWindow:
-		v.Reset = l.Per.Duration()
-	default:
-		v.Reset = max(t.reset-now, 0)
-	}
-	return v
+	return Verdict{Ruling: Ruling{Allowed: true}, Left: t.left + inHand, Reset: max(t.reset-now, t.refill)}
 }
 
 // Retry is Take for a request that Take has already counted.

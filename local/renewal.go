@@ -144,7 +144,12 @@ func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 		life := reply.TTL.Duration()
 		t.deadline = at.Sent + life - life/512
 	}
-	if s.limit.Kind.IsCounter() && reply.Reset == 0 {
+	switch {
+	case s.limit.Kind == TokenBucket:
+		t.refill = time.Duration(t.step)
+	case s.limit.Kind == SlidingWindow:
+		t.refill = s.limit.Per.Duration()
+	case reply.Reset == 0:
 		t.reset = t.retry
 	}
 	if reply.Share > 0 {

@@ -120,7 +120,10 @@ func (w *Word) Deny(now time.Duration, cost, inHand int64) (Verdict, bool) {
 
 // more is how much longer than retry a cost must wait.
 func (w *Word) more(cost, inHand int64) time.Duration {
-	return time.Duration(float64(max(cost-inHand-w.spare-1, 0)) * w.step)
+	if tokens := cost - inHand - w.spare - 1; tokens > 0 {
+		return time.Duration(float64(tokens) * w.step)
+	}
+	return 0
 }
 
 func (w *Word) denial(now, more time.Duration, inHand int64) Verdict {
