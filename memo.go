@@ -43,6 +43,9 @@ func newMemo(keys int) (*memo, error) {
 }
 
 func (m *memo) get(id local.Key) *note {
+	if m.until.Load() == 0 {
+		return nil
+	}
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if n, ok := m.cache.Get(id.Hash); ok && n.check == id.Check {
@@ -69,12 +72,15 @@ func valueID(c *claim) local.Key {
 	return id
 }
 
-// remember keeps the word in the reply to a claim's request.
-func (m *memo) remember(c *claim, w *local.Word, reply *local.Reply) {
+// remember keeps the word in the reply to a claim's request. Most keys are hardly
+// used, and are not worth the place of another: their fallback starts almost full.
+func (m *memo) remember(c *claim, w local.Word, reply *local.Reply) {
 	life := max(reply.Reset, reply.Retry).Duration()
-	m.put(c.id(), &note{Word: *w}, life)
+	if reply.Granted == 0 || w.Usage.Used > c.spec.Burst/32 {
+		m.put(c.id(), &note{Word: w}, life)
+	}
 	if c.spec.Kind == local.Distinct && c.member != "" {
-		n := &note{Word: *w}
+		n := &note{Word: w}
 		if reply.Granted > 0 {
 			n.admitted = w.Sent + c.spec.Per.Duration()
 		}

@@ -102,7 +102,7 @@ func (c *claim) receive(p *patience) (*local.Reply, error) {
 		c.hot.Remember(&word)
 	case q.Request.Op == local.Peek && c.spec.Kind == local.Distinct:
 	default:
-		lim.memo.remember(c, &word, &q.Reply)
+		lim.memo.remember(c, word, &q.Reply)
 		lim.remembered()
 	}
 	return &q.Reply, nil
