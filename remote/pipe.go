@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// A second pipeline lets Redis work while the first one's replies are read.
-	pipeWorkers = 2
+	// Redis works on one pipeline while another is being written and a third read.
+	pipeWorkers = 3
 	maxBatch    = 256
 	maxQueue    = 1 << 15 // more than Redis answers within any useful timeout
 )
