@@ -1,20 +1,29 @@
 package allot
 
 import (
+	"context"
 	"slices"
 	"time"
 
 	"github.com/allot/allot/local"
-	"github.com/allot/allot/remote"
 )
+
+// unbookBatch is how many bookings are returned in one round trip. It is small
+// enough to stay in one pipeline, and so in order.
+const unbookBatch = 128
 
 // booking is a bucket's tokens, taken before they have come back, for one waiter.
 type booking struct {
-	claim  *claim // that took them
-	waiter *waiter
-	stamp  local.Micros // when they fall due, on the record's clock
+	claim  *claim        // that took them
+	waiter *waiter       // who may have left
+	due    time.Duration // when they may be spent
+	stamp  local.Micros  // the same on the record's clock
 	timer  *time.Timer
 }
+
+func (b *booking) vacant() bool { return b.waiter == nil || b.waiter.over }
+
+func (b *booking) assign(w *waiter) { b.waiter, w.booked = w, true }
 
 // admit hands the requests that a reply granted to the first of batch.
 func (n *line) admit(c *claim, batch []*waiter, reply *local.Reply, now time.Duration) {
@@ -34,18 +43,20 @@ func (n *line) admit(c *claim, batch []*waiter, reply *local.Reply, now time.Dur
 		for len(batch) > 0 && batch[0].over {
 			batch = batch[1:]
 		}
+		var w *waiter
+		if len(batch) > 0 {
+			w, batch = batch[0], batch[1:]
+			n.queued -= w.cost
+		}
 		switch {
-		case len(batch) == 0 && wait > 0:
-			n.unbook = append(n.unbook, unbooking(c, reply.Now+wait))
-		case len(batch) == 0:
-			unclaimed += c.cost
+		case wait > 0:
+			n.book(&booking{claim: c, due: now + wait.Duration(), stamp: reply.Now + wait}, w, wait.Duration())
+		case w != nil:
+			w.finish(nil)
 		default:
-			n.queued -= c.cost
-			n.book(&booking{claim: c, waiter: batch[0], stamp: reply.Now + wait}, wait.Duration())
-			batch = batch[1:]
+			unclaimed += c.cost
 		}
 	}
-	n.sendUnbookings(c)
 	if unclaimed > 0 && !c.spec.Kind.IsBucket() && c.grantor != nobody { // see question.returnLate
 		if c.grantor != byRedis {
 			unclaimed = c.refundInMemory(now, unclaimed)
@@ -56,93 +67,100 @@ func (n *line) admit(c *claim, batch []*waiter, reply *local.Reply, now time.Dur
 	}
 }
 
-func (n *line) book(b *booking, wait time.Duration) {
-	if wait == 0 {
-		b.waiter.finish(nil)
-		return
+func (n *line) book(b *booking, w *waiter, wait time.Duration) {
+	if w != nil {
+		b.assign(w)
+	} else {
+		n.vacancies = true
+		n.nudge()
 	}
-	b.waiter.booking = b
 	n.booked = append(n.booked, b)
 	b.timer = time.AfterFunc(wait, func() {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if n.strike(b) {
+		switch i := slices.Index(n.booked, b); {
+		case i < 0:
+			return
+		case i == 0:
+			n.booked = n.booked[1:]
+		default:
+			n.booked = slices.Delete(n.booked, i, i+1)
+		}
+		if b.waiter != nil {
 			b.waiter.finish(nil)
+		}
+		if len(n.booked) == 0 && n.queued == 0 {
+			n.nudge()
 		}
 	})
 }
 
-// strike takes b off the list, if it is on it. It is usually at one end.
-func (n *line) strike(b *booking) bool {
-	switch last := len(n.booked) - 1; {
-	case last >= 0 && n.booked[0] == b:
-		n.booked = n.booked[1:]
-	case last >= 0 && n.booked[last] == b:
-		n.booked = n.booked[:last]
-	default:
-		i := slices.Index(n.booked, b)
-		if i < 0 {
+// closeRanks moves waiters up into the bookings of those who have left, and returns
+// the bookings at the end that nobody needs, the latest first. Only those can be
+// given back: see local.Unbook.
+func (n *line) closeRanks() (spare []*booking) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.vacancies {
+		return nil
+	}
+	n.vacancies = false
+
+	type class struct {
+		cost  int64
+		limit local.Limit
+	}
+	vacant := map[class][]*booking{}
+	moveUp := func(w *waiter, k class) bool {
+		if len(vacant[k]) == 0 || vacant[k][0].due > w.deadline {
 			return false
 		}
-		n.booked = slices.Delete(n.booked, i, i+1)
+		vacant[k][0].assign(w)
+		vacant[k] = vacant[k][1:]
+		return true
 	}
-	if len(n.booked) == 0 && n.queued == 0 {
-		n.nudge()
+	for _, b := range n.booked {
+		if k := (class{b.claim.cost, b.claim.spec}); b.vacant() || moveUp(b.waiter, k) {
+			b.waiter, vacant[k] = nil, append(vacant[k], b)
+		}
 	}
-	return true
+	for _, w := range n.queue {
+		if !w.served() && moveUp(w, class{w.cost, w.rule.plan.Load().spec}) {
+			n.queued -= w.cost
+		}
+	}
+
+	for len(n.booked) > 0 && n.booked[len(n.booked)-1].vacant() {
+		last := n.booked[len(n.booked)-1]
+		last.timer.Stop()
+		n.booked, spare = n.booked[:len(n.booked)-1], append(spare, last)
+	}
+	return spare
 }
 
-// cancel gives back the tokens of a waiter who has left. Only a bucket's last booking
-// can be returned, so the last waiter here moves up, and its booking goes back instead.
-func (n *line) cancel(b *booking) {
-	if last := n.booked[len(n.booked)-1]; last.claim.cost == b.claim.cost && last.claim.same(b.claim.plan) {
-		b.waiter, last.waiter.booking = last.waiter, b
-		b = last
-	}
-	b.timer.Stop()
-	n.strike(b)
-	n.unbook = append(n.unbook, unbooking(b.claim, b.stamp))
-	n.sendUnbookings(b.claim)
-}
-
-func unbooking(c *claim, stamp local.Micros) local.Request {
-	return local.Request{Op: local.Unbook, Limit: &c.spec, Cost: c.cost, Stamp: stamp}
-}
-
-// sendUnbookings returns bookings, the latest first, to where c's tokens came from.
-// One batch is under way at a time, because two could overtake each other.
-func (n *line) sendUnbookings(c *claim) {
-	if len(n.unbook) == 0 || n.sending {
-		return
-	}
-	slices.SortFunc(n.unbook, func(a, b local.Request) int { return int(b.Stamp - a.Stamp) })
-	now := c.rule.lim.clock.Now()
-	if c.grantor != byRedis {
-		for _, q := range n.unbook {
-			if c.grantor == byShare {
-				c.applyShare(now, q)
-			} else {
+// unbook gives bookings back to where they came from. The line asks for nothing
+// meanwhile, or it would book behind them.
+func (l *Limiter) unbook(spare []*booking) {
+	for batch := range slices.Chunk(spare, unbookBatch) {
+		now := l.clock.Now()
+		var asked *claim
+		var requests []local.Request
+		for _, b := range batch {
+			c := b.claim
+			switch q := (local.Request{Op: local.Unbook, Limit: &c.spec, Cost: c.cost, Stamp: b.stamp}); c.grantor {
+			case byTable:
 				c.applyAlone(now, q)
+			case byShare:
+				c.applyShare(now, q)
+			default:
+				asked, requests = c, append(requests, q)
 			}
 		}
-		n.unbook = nil
-		return
+		if asked != nil {
+			patience, last := l.newPatience(context.Background(), now), len(requests)-1
+			asked.send(now, requests[last], requests[:last]...)
+			_, _ = asked.receive(&patience) // at worst the bookings drain unused
+			asked.doubt()
+		}
 	}
-
-	calls := make([]*remote.Call, min(len(n.unbook), 128))
-	for i := range calls {
-		calls[i] = &remote.Call{Key: c.name(), Request: n.unbook[i], Done: func(*remote.Call) {}}
-	}
-	calls[len(calls)-1].Done = func(*remote.Call) {
-		c.doubt()
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		n.sending = false
-		n.sendUnbookings(c)
-	}
-	if _, err := c.server().send(calls...); err != nil {
-		n.unbook = nil // they will have drained by the time the server is back
-		return
-	}
-	n.unbook, n.sending = n.unbook[len(calls):], true
 }

@@ -3,7 +3,6 @@ package allot_test
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,7 +45,7 @@ func TestCases(t *testing.T) {
 		{"overflow", true, allot.TokenBucket(1_000_000, time.Second), []step{
 			{0, 1, 1, 1, 0, 999_999, 0}, {30 * day, 1, 1, 1, 0, 999_999, 0}}},
 		{"number formatting", false, allot.TokenBucket(1, hour).WithBurst(100_000), []step{{0, 2, 1, 2, 0, 99_998, 0}}},
-		{"large numbers", false, allot.Quota(100_000_000, time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)), []step{
+		{"large numbers", false, allot.Quota(100_000_000, future), []step{
 			{0, 2, 1, 2, 0, 99_999_998, 0}}},
 		{"zero bucket", false, allot.TokenBucket(0, hour).WithBurst(5), []step{{0, 30, 1, 0, allot.TooLarge, 0, allot.Never}}},
 		{"zero window", false, allot.FixedWindow(0, hour), []step{{0, 30, 1, 0, allot.TooLarge, 0, allot.Never}}},
@@ -164,7 +163,7 @@ func TestOldBatches(t *testing.T) {
 		rules := testbed.Rules(b.Fleet(10), "r", allot.FixedWindow(1000, time.Minute))
 		time.Sleep(59300 * ms)
 		for _, r := range rules {
-			heat(t, r, "k")
+			heat(t, r)
 		}
 		time.Sleep(time.Until(time.Now().Truncate(time.Minute).Add(time.Minute)))
 		between(t, "passed in the next window", passes(t, 3000, "k", rules...), 900, 1000)
@@ -250,13 +249,6 @@ func TestNamesAndKeysNeverCollide(t *testing.T) {
 }
 
 func TestKeysLeave(t *testing.T) {
-	heap := func() int64 {
-		runtime.GC()
-		runtime.GC()
-		var m runtime.MemStats
-		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc)
-	}
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		node := b.Fleet(1)[0]
 		r := node.MustRule("r", allot.TokenBucket(5, time.Minute))
@@ -276,8 +268,8 @@ func TestKeysLeave(t *testing.T) {
 func TestEveryKeyHasAVersionAndATTL(t *testing.T) {
 	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
 		node, rdb := b.Fleet(1, allot.WithPrefix("shop:eu"))[0], b.Client()
-		heat(t, node.MustRule("bucket", allot.TokenBucket(1000, time.Hour)), "k")
-		heat(t, node.MustRule("window", allot.FixedWindow(1000, 1000*time.Hour)), "k")
+		heat(t, node.MustRule("bucket", allot.TokenBucket(1000, time.Hour)))
+		heat(t, node.MustRule("window", allot.FixedWindow(1000, 1000*time.Hour)))
 		must(t, node.Ping(ctx))
 		keys := rdb.Keys(ctx, "*").Val()
 		equal(t, "keys", len(keys), 3)

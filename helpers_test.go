@@ -2,7 +2,9 @@ package allot_test
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
@@ -21,7 +24,30 @@ func TestMain(m *testing.M) {
 
 const ms = time.Millisecond
 
-var ctx = context.Background()
+var (
+	ctx    = context.Background()
+	future = time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)
+)
+
+// long is a window that no test on real time is likely to see the end of.
+const long = 100_000 * time.Hour
+
+// tokenKinds returns a limit of each kind that holds n tokens for a long time.
+func tokenKinds(n int64) map[string]allot.Limit {
+	return map[string]allot.Limit{
+		"bucket": allot.TokenBucket(n, long), "window": allot.FixedWindow(n, long), "sliding": allot.SlidingWindow(n, long),
+		"calendar": allot.Calendar(n, allot.Month, time.FixedZone("", 4321)), "quota": allot.Quota(n, future),
+	}
+}
+
+// eachKind runs a test for each of tokenKinds, in each of the places.
+func eachKind(t *testing.T, places testbed.Place, n int64, test func(*testing.T, *testbed.Bed, allot.Limit)) {
+	for name, limit := range tokenKinds(n) {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, places, func(t *testing.T, b *testbed.Bed) { test(t, b, limit) })
+		})
+	}
+}
 
 // take asks for n tokens, and fails the test on an error.
 func take(t *testing.T, r *allot.Rule, key string, n int64) allot.Decision {
@@ -44,11 +70,11 @@ func passes(t *testing.T, calls int, key string, rules ...*allot.Rule) (allowed 
 	return allowed
 }
 
-// heat calls until key is answered from a lease.
-func heat(t *testing.T, r *allot.Rule, key string) (spent int64) {
+// heat calls until the key "k" is answered from a lease.
+func heat(t *testing.T, r *allot.Rule) (spent int64) {
 	t.Helper()
 	for range 1000 {
-		d := take(t, r, key, 1)
+		d := take(t, r, "k", 1)
 		if !d.Allowed {
 			break
 		}
@@ -57,8 +83,31 @@ func heat(t *testing.T, r *allot.Rule, key string) (spent int64) {
 		}
 		time.Sleep(ms / 10)
 	}
-	t.Fatalf("%q was never leased", key)
+	t.Fatal("the key was never leased")
 	return 0
+}
+
+// left is what Peek says remains.
+func left(t *testing.T, r *allot.Rule, key string) int64 {
+	t.Helper()
+	d, err := r.Peek(ctx, key)
+	must(t, err)
+	return d.Remaining
+}
+
+func heap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func fails(t *testing.T, err, want error) {
+	t.Helper()
+	if !errors.Is(err, want) {
+		t.Errorf("got the error %v, want %v", err, want)
+	}
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

@@ -92,7 +92,7 @@ func TestCloseReturnsLeases(t *testing.T) {
 	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)
 		rules := testbed.Rules(nodes, "r", allot.TokenBucket(1, time.Hour).WithBurst(10_000))
-		spent := heat(t, rules[0], "k")
+		spent := heat(t, rules[0])
 		between(t, "left while leased", take(t, rules[1], "k", 1).Remaining, 0, 10_000-spent-2)
 		must(t, nodes[0].Close())
 		must(t, nodes[0].Close())
@@ -107,7 +107,7 @@ func TestIdleLeasesGoBack(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)
 		rules := testbed.Rules(nodes, "r", allot.FixedWindow(10_000, time.Hour))
-		spent := heat(t, rules[0], "k")
+		spent := heat(t, rules[0])
 		time.Sleep(5 * time.Second)
 		equal(t, "left", take(t, rules[1], "k", 1).Remaining, 10_000-spent-1)
 		calls := nodes[0].Calls()
@@ -119,7 +119,7 @@ func TestIdleLeasesGoBack(t *testing.T) {
 func TestCloseKeepsToTheTimeout(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()
-		heat(t, node.MustRule("r", allot.TokenBucket(1e6, time.Second)), "k")
+		heat(t, node.MustRule("r", allot.TokenBucket(1e6, time.Second)))
 		node.Freeze()
 		start := time.Now()
 		must(t, node.Close())

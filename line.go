@@ -37,12 +37,11 @@ type line struct {
 	key      string
 	wake     chan struct{}
 
-	mu      sync.Mutex
-	queue   []*waiter  // in order; some may have been served
-	queued  int64      // the cost of those that are not
-	booked  []*booking // in the order they fall due
-	unbook  []local.Request
-	sending bool // whether some of unbook are on their way to Redis
+	mu        sync.Mutex
+	queue     []*waiter  // in order; some may have been served
+	queued    int64      // the cost of those that are not
+	booked    []*booking // in the order they fall due
+	vacancies bool       // whether a waiter with a booking has left
 
 	// While the line sleeps: the first in it cannot pass before notBefore, under plan.
 	plan      *plan
@@ -72,8 +71,7 @@ func (s *lines) join(c *claim, w *waiter) *line {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.queued == 0 {
-		n.plan = nil
-		n.nudge()
+		n.reconsider()
 	}
 	if !n.hopeless(w, n.queued, c.rule.lim.clock.Now()) {
 		n.queue, n.queued = append(n.queue, w), n.queued+w.cost
@@ -109,6 +107,12 @@ func (s *lines) wakeRule(c *counters) {
 			n.nudge()
 		}
 	}
+}
+
+// reconsider drops what the line knew of the next tokens, and has it ask again.
+func (n *line) reconsider() {
+	n.plan = nil
+	n.nudge()
 }
 
 func (n *line) nudge() {
@@ -153,8 +157,9 @@ func (n *line) leave(w *waiter, err error) error {
 	switch {
 	case w.over:
 		return <-w.done
-	case w.booking != nil:
-		n.cancel(w.booking)
+	case w.booked:
+		n.vacancies = true
+		n.reconsider()
 	default:
 		if n.queued -= w.cost; n.queued == 0 || w == n.first() && w.cost > 1 { // the next may need less
 			n.nudge()
@@ -172,6 +177,7 @@ func (n *line) serve() {
 		case <-n.wake: // what follows sees whatever it was about
 		default:
 		}
+		lim.unbook(n.closeRanks())
 		pause := n.round()
 		if pause <= 0 {
 			continue

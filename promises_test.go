@@ -109,7 +109,7 @@ func TestCallersShareRoundTrips(t *testing.T) {
 		node.Delay(ms)
 		_, trips := together(strconv.Itoa)
 		between(t, "round trips for cold keys", trips, 1, 4)
-		heat(t, r, "k")
+		heat(t, r)
 		calls, _ := together(func(int) string { return "k" })
 		between(t, "calls for a dry lease", calls, 1, 4)
 	})

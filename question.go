@@ -19,8 +19,9 @@ type question struct {
 	over atomic.Bool
 }
 
-// send sends a request about the claim's key, for receive to collect.
-func (c *claim) send(now time.Duration, request local.Request) {
+// send sends a request about the claim's key, for receive to collect. Any others go
+// just before it, and so does the key's debt from an outage.
+func (c *claim) send(now time.Duration, request local.Request, others ...local.Request) {
 	lim := c.rule.lim
 	if c.tentative && request.Op == local.Take && c.spec.Kind.IsBucket() {
 		// A bucket drains, so a refund could return a token that has already come back.
@@ -31,16 +32,19 @@ func (c *claim) send(now time.Duration, request local.Request) {
 	q.Key, q.Request, q.Done = c.name(), request, q.answered
 	c.question = q
 
+	calls := make([]*remote.Call, 0, 2)
+	for _, other := range others {
+		calls = append(calls, &remote.Call{Key: q.Key, Request: other, Done: func(*remote.Call) {}})
+	}
+	debt, owed := lim.background.Repayment(c.id(), now)
+	if owed {
+		calls = append(calls, &remote.Call{Key: q.Key, Request: debt, Done: func(*remote.Call) {}})
+	}
 	var err error
-	if debt, owed := lim.background.Repayment(c.id(), now); owed {
-		repay := &remote.Call{Key: q.Key, Request: debt, Done: func(*remote.Call) {}}
-		if c.session, err = c.server().send(repay, &q.Call); err != nil {
+	if c.session, err = c.server().send(append(calls, &q.Call)...); err != nil {
+		if owed {
 			lim.background.Post(q.Key, debt)
 		}
-	} else {
-		c.session, err = c.server().send(&q.Call)
-	}
-	if err != nil {
 		q.Err = err
 		q.answered(&q.Call)
 	}

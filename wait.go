@@ -83,8 +83,8 @@ type waiter struct {
 	cost     int64
 	deadline time.Duration
 	done     chan error
-	over     bool     // whether it has been answered, or has left
-	booking  *booking // once its tokens are booked
+	over     bool // whether it has been answered, or has left
+	booked   bool // whether it has a booking
 }
 
 func (w *waiter) finish(err error) {
@@ -95,7 +95,7 @@ func (w *waiter) finish(err error) {
 }
 
 // served reports whether w needs no more tokens.
-func (w *waiter) served() bool { return w.over || w.booking != nil }
+func (w *waiter) served() bool { return w.over || w.booked }
 
 func (r *Rule) tooLate(wait time.Duration) error {
 	return fmt.Errorf("allot: rule %q needs a wait of at least %v: %w",

@@ -73,16 +73,15 @@ func (s *Lease) Begin(now time.Duration, waiting []int64, recall bool) Request {
 
 	// The waiters are first in line for the hand. Tokens leave it before they
 	// are offered back, and an offer is never repeated.
+	if s.terms.Load().deadline == 0 { // Redis has forbidden their use
+		ask.Back = s.remove(maxInHand)
+	}
 	s.reserved = s.remove(ask.Need)
 	s.Pin(s.reserved)
-	keep := ask.Want
-	if s.terms.Load().status != Open {
-		keep = 0
-	}
-	if keep == 0 {
-		ask.Back = s.remove(maxInHand)
+	if ask.Want == 0 {
+		ask.Back += s.remove(maxInHand)
 	} else {
-		ask.Back = s.remove(int64(s.hand.Load()&maxInHand) - keep)
+		ask.Back += s.remove(int64(s.hand.Load()&maxInHand) - ask.Want)
 	}
 	ask.Held = int64(s.hand.Load()&maxInHand) + s.pinned - s.owed
 
@@ -139,7 +138,7 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 	t := &terms{Word: NewWord(&Request{Op: Renew, Limit: s.limit}, reply, at)}
 	horizon := s.demand.horizon(s.limit)
-	if reply.Status == Open {
+	if reply.Status == Open && reply.Left >= 0 { // a debt is paid with leased tokens first
 		// Counted from before the request left, less 0.2% for clocks that drift.
 		life := reply.TTL.Duration()
 		t.deadline = at.Sent + life - life/512

@@ -35,7 +35,8 @@ const (
 // Bed is one place, with nothing in it yet.
 type Bed struct {
 	Place  Place
-	Server *redistest.Server // in Real
+	Server *redistest.Server    // in Real
+	Mini   *miniredis.Miniredis // in Mini
 
 	t    *testing.T
 	dial func() (net.Conn, error)
@@ -58,7 +59,7 @@ func Run(t *testing.T, places Place, test func(t *testing.T, b *Bed)) {
 					m.Close()
 					time.Sleep(time.Minute) // the client's goroutines may be between retries
 				})
-				test(t, &Bed{Place: Mini, t: t, dial: m.Dial})
+				test(t, &Bed{Place: Mini, Mini: m, t: t, dial: m.Dial})
 			})
 		})
 	}

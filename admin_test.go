@@ -1,0 +1,124 @@
+package allot_test
+
+import (
+	"runtime"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testbed"
+)
+
+func TestPeekRefundAndReset(t *testing.T) {
+	eachKind(t, testbed.Everywhere, 10, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		r := b.Node().MustRule("r", limit)
+		equal(t, "left at first", left(t, r, "k"), 10)
+		equal(t, "passed", passes(t, 50, "k", r), 10)
+		must(t, r.Refund(ctx, "k", 3))
+		equal(t, "passed after a refund", passes(t, 50, "k", r), 3)
+		must(t, r.Refund(ctx, "k", 1<<62))
+		equal(t, "passed after a huge one", passes(t, 50, "k", r), 10)
+		must(t, r.Reset(ctx, "k"))
+		equal(t, "passed after a reset", passes(t, 50, "k", r), 10)
+	})
+}
+
+func TestChangesReachLeases(t *testing.T) {
+	eachKind(t, testbed.Virtual, 5000, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		rules := testbed.Rules(b.Fleet(2), "r", limit)
+		here, there := rules[0], rules[len(rules)-1]
+		passes(t, 200, "k", here, there)
+		must(t, here.Block(ctx, "k", time.Minute))
+		d := take(t, here, "k", 1)
+		equal(t, "reason here", d.Reason, allot.Blocked)
+		equal(t, "wait", d.RetryAfter, time.Minute)
+		time.Sleep(time.Second)
+		equal(t, "passed there", passes(t, 100, "k", there), 0)
+
+		must(t, here.Reset(ctx, "k"))
+		equal(t, "left after a reset", left(t, here, "k"), 5000)
+		equal(t, "passed here", passes(t, 1, "k", here), 1)
+		time.Sleep(time.Second)
+		equal(t, "passed there", passes(t, 1, "k", there), 1)
+	})
+}
+
+func TestRefundReachesRememberedDenials(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		rules := testbed.Rules(b.Fleet(2), "r", allot.TokenBucket(100, long))
+		var tr traffic
+		tr.offerAll(t, rules, 1000, time.Second)
+		must(t, rules[0].Refund(ctx, "k", 10))
+		tr.offer(t, rules[1], 1, 1000, 1010*ms)
+		equal(t, "passed", len(tr.admissions), 110)
+	})
+}
+
+func TestBlocksEndAndOutlastOutages(t *testing.T) {
+	for _, policy := range []allot.OutagePolicy{allot.LocalShare, allot.FailOpen} {
+		testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+			node := b.Fleet(1)[0]
+			r := node.MustRule("r", allot.TokenBucket(100, time.Second), allot.OnOutage(policy))
+			must(t, r.Block(ctx, "k", time.Minute))
+			node.Refuse()
+			time.Sleep(59 * time.Second)
+			equal(t, "reason", take(t, r, "k", 1).Reason, allot.Blocked)
+			time.Sleep(time.Second)
+			equal(t, "passed", passes(t, 1, "k", r), 1)
+			if b.Place != testbed.Local {
+				for _, err := range []error{r.Block(ctx, "k", time.Second), r.Reset(ctx, "k"), r.Refund(ctx, "k", 1)} {
+					fails(t, err, allot.ErrUnavailable)
+				}
+			}
+		})
+	}
+}
+
+func TestUsageSurvivesAChangeOfLimit(t *testing.T) {
+	for name, limit := range tokenKinds(1000) {
+		testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+			r, larger := b.Node().MustRule("r", limit), tokenKinds(5000)[name]
+			take(t, r, "k", 900)
+			equal(t, name+": left under With", left(t, r.With(larger), "k"), 4100)
+			equal(t, name+": left without it", left(t, r, "k"), 100)
+			must(t, r.SetLimit(larger))
+			equal(t, name+": left after SetLimit", left(t, r, "k"), 4100)
+			equal(t, name+": the limit", r.Limit(), larger)
+		})
+	}
+}
+
+func TestPlansCostNoMemory(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1, allot.WithMaxKeys(1000))[0]
+		r := node.MustRule("r", allot.TokenBucket(1, time.Hour))
+		node.Refuse()
+		before := heap()
+		for i := range 1_000_000 {
+			_, _ = r.With(allot.TokenBucket(int64(i+1), time.Hour)).Allow(ctx, strconv.Itoa(i%5000))
+		}
+		between(t, "growth of the heap", heap()-before, -4<<20, 2<<20)
+		runtime.KeepAlive(r)
+	})
+}
+
+func TestOverdraft(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(4)
+		rules := testbed.Rules(nodes, "r", allot.TokenBucket(10, time.Second), allot.Overdraft(3))
+		for _, n := range nodes {
+			n.Delay(5 * ms)
+		}
+		equal(t, "source for a cold key", take(t, rules[0], "cold", 1).Source, allot.FromMemory)
+		time.Sleep(50 * ms)
+		equal(t, "left in Redis", left(t, rules[1], "cold"), 9)
+
+		var tr traffic
+		tr.offerAll(t, rules, 200, 20*time.Second)
+		equal(t, "slowest call", tr.slowest, 0)
+		between(t, "excess", audit.Bucket(10, time.Second, 10).Excess(tr.admissions), 0, 4*3)
+		between(t, "admitted", len(tr.admissions), 200, 210+4*3)
+	})
+}

@@ -1,0 +1,203 @@
+package allot_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testbed"
+)
+
+// crowd is callers of Wait, and what became of them.
+type crowd struct {
+	sync.WaitGroup
+	mu     sync.Mutex
+	passed []audit.Admission // each at the instant of its return
+	order  []int
+	failed []error
+}
+
+func (c *crowd) join(ctx context.Context, r *allot.Rule, id int) {
+	c.Go(func() {
+		err := r.Wait(ctx, "k")
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if err != nil {
+			c.failed = append(c.failed, err)
+			return
+		}
+		c.passed, c.order = append(c.passed, admission(time.Now(), time.Now())), append(c.order, id)
+	})
+}
+
+func TestAThousandWaiters(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limit allot.Limit
+		judge audit.Limit
+	}{
+		"bucket":  {allot.TokenBucket(100, time.Second), audit.Bucket(100, time.Second, 100)},
+		"leaky":   {allot.LeakyBucket(100, time.Second).WithQueue(1000), audit.Bucket(100, time.Second, 1)},
+		"window":  {allot.FixedWindow(100, time.Second), audit.FixedWindow(100, time.Second)},
+		"sliding": {allot.SlidingWindow(100, time.Second), audit.SlidingWindow(100, time.Second)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+				nodes := b.Fleet(4)
+				rules, start := testbed.Rules(nodes, "r", tc.limit), time.Now()
+				var c crowd
+				for i := range 1000 {
+					c.join(ctx, rules[i%len(rules)], i)
+				}
+				c.Wait()
+				equal(t, "passed", len(c.passed), 1000)
+				equal(t, "excess", tc.judge.Excess(c.passed), 0)
+				between(t, "time taken", time.Since(start), 8*time.Second, 10*time.Second)
+				t.Log("calls:", nodes[0].Calls())
+				between(t, "calls by one node", nodes[0].Calls(), 0, 100)
+			})
+		})
+	}
+}
+
+func TestWaitersKeepTheirOrder(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", allot.TokenBucket(1, time.Second))
+		var c crowd
+		for i := range 20 {
+			c.join(ctx, r, i)
+			synctest.Wait()
+		}
+		c.Wait()
+		equal(t, "in order", len(c.order) == 20 && slices.IsSorted(c.order), true)
+	})
+}
+
+func TestLeakyBucketQueue(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		rules := testbed.Rules(b.Fleet(3), "r", allot.LeakyBucket(1, time.Second).WithQueue(5))
+		var c crowd
+		for i := range 30 {
+			c.join(ctx, rules[i%len(rules)], i)
+		}
+		c.Wait()
+		equal(t, "passed: one at once, and the queue", len(c.passed), 6)
+		for i, a := range c.passed[1:] {
+			equal(t, "gap", time.Duration(a.After-c.passed[i].After), time.Second)
+		}
+		for _, err := range c.failed {
+			fails(t, err, allot.ErrQueueFull)
+		}
+	})
+}
+
+func TestWaitFailsAtOnce(t *testing.T) {
+	for _, limit := range []allot.Limit{
+		allot.TokenBucket(1, 10*time.Second), allot.LeakyBucket(1, 10*time.Second).WithQueue(9),
+		allot.FixedWindow(1, 10*time.Second), allot.SlidingWindow(1, 10*time.Second), allot.Cooldown(10 * time.Second),
+	} {
+		testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+			r, start := b.Node().MustRule("r", limit), time.Now()
+			within := func(d time.Duration) error {
+				soon, cancel := context.WithTimeout(ctx, d)
+				defer cancel()
+				return r.Wait(soon, "k")
+			}
+			must(t, within(time.Second))
+			fails(t, within(9*time.Second), context.DeadlineExceeded)
+			var c crowd
+			c.join(ctx, r, 0)
+			synctest.Wait()
+			fails(t, within(19*time.Second), context.DeadlineExceeded) // someone is ahead
+			var denied *allot.DeniedError
+			if err := r.WaitN(ctx, "k", 2); !errors.As(err, &denied) || denied.Decision.Reason != allot.TooLarge {
+				t.Errorf("%v: a cost of 2 got %v", limit, err)
+			}
+			equal(t, limit.String()+": time taken", time.Since(start), 0)
+			must(t, within(21*time.Second))
+			c.Wait()
+		})
+	}
+}
+
+func TestWaitGivesBack(t *testing.T) {
+	for _, limit := range []allot.Limit{allot.TokenBucket(100, time.Second).WithBurst(1), allot.LeakyBucket(100, time.Second).WithQueue(500)} {
+		testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+			r, start := b.Node().MustRule("r", limit), time.Now()
+			take(t, r, "k", 1)
+			impatient, cancel := context.WithCancel(ctx)
+			var gone, stayed crowd
+			for i := range 300 {
+				gone.join(impatient, r, i)
+			}
+			synctest.Wait()
+			stayed.join(ctx, r, 0)
+			synctest.Wait()
+			cancel()
+			gone.Wait()
+			stayed.Wait()
+			must(t, r.Wait(ctx, "k"))
+			equal(t, "cancelled", len(gone.failed), 300)
+			between(t, limit.String()+": time for two more", time.Since(start), 20*ms, 30*ms)
+		})
+	}
+}
+
+func TestWaitHearsOfChanges(t *testing.T) {
+	for name, change := range map[string]func(here, there *allot.Rule) error{
+		"reset":  func(_, there *allot.Rule) error { return there.Reset(ctx, "k") },
+		"refund": func(_, there *allot.Rule) error { return there.Refund(ctx, "k", 1) },
+		"limit":  func(here, _ *allot.Rule) error { return here.SetLimit(allot.TokenBucket(2, time.Hour)) },
+	} {
+		testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+			rules := testbed.Rules(b.Fleet(2), "r", allot.TokenBucket(1, time.Hour))
+			take(t, rules[0], "k", 1)
+			var c crowd
+			c.join(ctx, rules[0], 0)
+			time.Sleep(100 * ms)
+			start := time.Now()
+			must(t, change(rules[0], rules[len(rules)-1]))
+			c.Wait()
+			equal(t, "passed", len(c.passed), 1)
+			between(t, "time after a "+name, time.Since(start), 0, time.Second)
+		})
+	}
+}
+
+func TestWaitInAnOutage(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(2)[0]
+		node.Refuse()
+		fails(t, node.MustRule("closed", allot.Cooldown(time.Second)).Wait(ctx, "k"), allot.ErrUnavailable)
+		r, start := node.MustRule("shared", allot.TokenBucket(10, time.Second)), time.Now()
+		var c crowd
+		for i := range 30 {
+			c.join(ctx, r, i)
+		}
+		c.Wait()
+		between(t, "time for 30 at half the rate, with half the burst", time.Since(start), 5*time.Second, 5001*ms)
+	})
+}
+
+func TestCloseEndsWaits(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		r := node.MustRule("r", allot.TokenBucket(2, time.Second).WithBurst(1))
+		var c crowd
+		for i := range 10 {
+			c.join(ctx, r, i)
+		}
+		synctest.Wait()
+		must(t, node.Close())
+		c.Wait()
+		equal(t, "failed", len(c.failed), 9)
+		for _, err := range c.failed {
+			fails(t, err, allot.ErrClosed)
+		}
+	})
+}
