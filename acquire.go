@@ -43,7 +43,5 @@ func (c *claim) vacate(ctx context.Context) {
 		lim.background.Free(c.slot)
 		c.applyShare(lim.clock.Now(), q)
 	}
-	if err := c.change(ctx, q); isUnsent(err) {
-		lim.background.Post(c.name(), q)
-	}
+	_ = c.deliver(q, c.change(ctx, q))
 }

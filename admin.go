@@ -72,7 +72,9 @@ func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
 }
 
 // Block denies key for d, with the reason [Blocked], in place of any earlier block.
-// It holds on this node when Block returns, and on the others within a second.
+// It holds on this node when Block returns, and on the others within a second. It does
+// not stop waiters whose tokens are booked, another node's [Overdraft], or calls under
+// [Unlimited] or a window of another length.
 func (r *Rule) Block(ctx context.Context, key string, d time.Duration) error {
 	c := r.claim(key, 1)
 	switch err := c.valid(ctx); {
@@ -129,6 +131,7 @@ func (c *claim) change(ctx context.Context, q local.Request) error {
 	holders := lim.background.Holders(c.name())
 	if q.Op == local.Refund || q.Op == local.Reset {
 		c.exchangeNews(holders, &patience) // Redis can only take off the usage that it knows of
+		c.awaitNews(&patience)
 	}
 	c.send(now, q)
 	_, err := c.receive(&patience)
@@ -141,6 +144,9 @@ func (c *claim) change(ctx context.Context, q local.Request) error {
 	}
 	if q.Op == local.Block || q.Op == local.Reset {
 		c.exchangeNews(holders, &patience)
+	}
+	if c.overdraft > 0 { // a late reply would bring back the old view of the key
+		c.awaitNews(&patience)
 	}
 	return nil
 }
@@ -159,6 +165,18 @@ func (c *claim) exchangeNews(holders []*leasesync.Holder, p *patience) {
 		w, session := new(leasesync.Waiter), c.server().session.Load()
 		if h.Join(w) && p.await(w.Done, session) != nil {
 			h.Leave(w)
+		}
+	}
+}
+
+// awaitNews waits until Redis knows of the overdrafts and holds that this node has
+// spent. An overdraft may have one report under way, and another to follow it.
+func (c *claim) awaitNews(p *patience) {
+	background := c.rule.lim.background
+	for range 2 {
+		background.Report(c.id())
+		if told := background.Told(c.name()); told == nil || p.await(told, c.server().session.Load()) != nil || c.overdraft == 0 {
+			return
 		}
 	}
 }

@@ -24,7 +24,8 @@ type Check struct {
 // AllowAll charges every check, or none. The checks may be of any kinds but
 // [Concurrency], which needs [Limiter.Reserve], and there may be up to 1,000.
 // Those that need Redis go out together, under one timeout; if all the keys are
-// hot, none does. With no checks, the request is allowed.
+// hot, none does. A denial that is known in memory spares the others their round
+// trip, and so may not be the longest wait. With no checks, the request is allowed.
 func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
 	var few [4]claim
 	claims, err := l.claims(ctx, few[:0], checks)
@@ -197,7 +198,7 @@ func (c *claim) keep() {
 		c.hot.Unpin(c.cost, true)
 	case c.held(): // were this lost, the hold would count as spent when it expires
 		q := endHold(&c.spec, c.member, 0)
-		c.rule.lim.link.Send(c.name(), &q, func(*local.Reply, error) {})
+		c.rule.lim.background.Tell(c.name(), &q, func(*local.Reply, error) {})
 	case c.spec.Kind == local.Concurrency:
 		c.occupy()
 	}

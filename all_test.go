@@ -191,7 +191,7 @@ func TestGivingBackKeepsToItsPeriod(t *testing.T) {
 	}
 }
 
-func TestCancelCanBeRepeatedAfterAnOutage(t *testing.T) {
+func TestCancelOutlastsAnOutage(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()
 		stock := node.MustRule("stock", allot.Quota(10, future))
@@ -199,11 +199,11 @@ func TestCancelCanBeRepeatedAfterAnOutage(t *testing.T) {
 		reservation := reserve(t, node, allot.Check{Rule: stock, N: 3})
 		node.Refuse()
 		time.Sleep(3 * time.Second)
-		fails(t, reservation.Cancel(ctx), allot.ErrUnavailable)
+		must(t, reservation.Settle(ctx, stock, 1))
 		node.Heal()
 		time.Sleep(3 * time.Second)
 		must(t, reservation.Cancel(ctx))
-		equal(t, "left", left(t, stock, ""), 7)
+		equal(t, "left", left(t, stock, ""), 6)
 	})
 }
 
@@ -235,5 +235,29 @@ func TestBadChecks(t *testing.T) {
 		}
 		names(t, reserve(t, node, allot.Check{Rule: r}).Settle(ctx, foreign, 1), "not in the reservation")
 		equal(t, "left", left(t, r, ""), 4)
+	})
+}
+
+// A refund that overtook the news of the usage would find nothing to take off.
+func TestGivingBackAtOnce(t *testing.T) {
+	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
+		node, limit := b.Node(), allot.TokenBucket(10, long)
+		held, other := node.MustRule("held", limit), node.MustRule("other", limit)
+		ahead := node.MustRule("ahead", limit, allot.Overdraft(5))
+		for i := range 100 {
+			key := strconv.Itoa(i)
+			must(t, reserve(t, node, allot.Check{Rule: held, Key: key}, allot.Check{Rule: other, Key: key}).Cancel(ctx))
+			take(t, ahead, key, 2)
+			take(t, ahead, key, 2)
+			must(t, ahead.Refund(ctx, key, 4))
+
+			take(t, ahead, "blocked"+key, 1)
+			must(t, ahead.Block(ctx, "blocked"+key, time.Hour))
+			equal(t, "reason", take(t, ahead, "blocked"+key, 1).Reason, allot.Blocked)
+		}
+		for i := range 100 {
+			equal(t, "left after a hold", left(t, held, strconv.Itoa(i)), 10)
+			equal(t, "left after an overdraft", left(t, ahead, strconv.Itoa(i)), 10)
+		}
 	})
 }

@@ -14,7 +14,8 @@ const unbookBatch = 128
 
 // booking is a bucket's tokens, taken before they have come back, for one waiter.
 type booking struct {
-	claim  *claim        // that took them
+	claim  *claim // that took them
+	cost   int64
 	waiter *waiter       // who may have left
 	due    time.Duration // when they may be spent
 	stamp  local.Micros  // the same on the record's clock
@@ -25,38 +26,44 @@ func (b *booking) vacant() bool { return b.waiter == nil || b.waiter.over }
 
 func (b *booking) assign(w *waiter) { b.waiter, w.booked = w, true }
 
-// admit hands the requests that a reply granted to the first of batch.
-func (n *line) admit(c *claim, batch []*waiter, reply *local.Reply, now time.Duration) {
-	price := c.cost
-	if c.grantor == byShare {
-		price *= c.rule.lim.link.fleet.Size()
+// admit hands what a round was granted to its first waiters.
+func (n *line) admit(r *round, now time.Duration) {
+	fleet, waiters := int64(1), r.waiters
+	if r.grantor == byShare {
+		fleet = r.rule.lim.link.fleet.Size()
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var unclaimed int64
-	for i := range reply.Granted {
-		// The reply tells when the last falls due; each one before it does a refill earlier.
-		var wait local.Micros
-		if reply.Wait > 0 {
-			wait = max(reply.Wait-c.spec.Refill((reply.Granted-1-i)*price), 0)
-		}
-		for len(batch) > 0 && batch[0].over {
-			batch = batch[1:]
+	for behind := r.reply.Granted * r.cost; behind > 0; {
+		for !r.lumped && len(waiters) > 0 && waiters[0].over {
+			waiters = waiters[1:]
 		}
 		var w *waiter
-		if len(batch) > 0 {
-			w, batch = batch[0], batch[1:]
-			n.queued -= w.cost
+		cost := r.cost
+		if len(waiters) > 0 {
+			w, waiters, cost = waiters[0], waiters[1:], waiters[0].cost
+		}
+		if w != nil && !w.over {
+			n.queued -= cost
+		} else {
+			w = nil
+		}
+		// The reply tells when the last tokens fall due; the others do so a refill earlier.
+		var wait local.Micros
+		if behind -= cost; r.reply.Wait > 0 {
+			wait = max(r.reply.Wait-r.spec.Refill(behind*fleet), 0)
 		}
 		switch {
 		case wait > 0:
-			n.book(&booking{claim: c, due: now + wait.Duration(), stamp: reply.Now + wait}, w, wait.Duration())
+			n.book(&booking{claim: r.claim, cost: cost, due: now + wait.Duration(), stamp: r.reply.Now + wait}, w, wait.Duration())
 		case w != nil:
 			w.finish(nil)
 		default:
-			unclaimed += c.cost
+			unclaimed += cost
 		}
 	}
+	c := r.claim
 	if unclaimed > 0 && !c.spec.Kind.IsBucket() && c.grantor != nobody { // see question.returnLate
 		if c.grantor != byRedis {
 			unclaimed = c.refundInMemory(now, unclaimed)
@@ -120,7 +127,7 @@ func (n *line) closeRanks() (spare []*booking) {
 		return true
 	}
 	for _, b := range n.booked {
-		if k := (class{b.claim.cost, b.claim.spec}); b.vacant() || moveUp(b.waiter, k) {
+		if k := (class{b.cost, b.claim.spec}); b.vacant() || moveUp(b.waiter, k) {
 			b.waiter, vacant[k] = nil, append(vacant[k], b)
 		}
 	}
@@ -147,7 +154,7 @@ func (l *Limiter) unbook(spare []*booking) {
 		var requests []local.Request
 		for _, b := range batch {
 			c := b.claim
-			switch q := (local.Request{Op: local.Unbook, Limit: &c.spec, Cost: c.cost, Stamp: b.stamp}); c.grantor {
+			switch q := (local.Request{Op: local.Unbook, Limit: &c.spec, Cost: b.cost, Stamp: b.stamp}); c.grantor {
 			case byTable:
 				c.applyAlone(now, q)
 			case byShare:

@@ -21,7 +21,7 @@ type Decision struct {
 	Rule *Rule
 
 	Limit      int64         // the most that Remaining can be
-	Remaining  int64         // across the fleet: exact from Redis, otherwise an estimate
+	Remaining  int64         // across the fleet: exact from Redis, else an estimate; 0 if the reason is not Exhausted
 	RetryAfter time.Duration // until this request could pass; zero if it did
 	ResetAfter time.Duration // until Remaining is back at Limit
 }

@@ -86,7 +86,12 @@ func (s *server) send(calls ...*remote.Call) (*session, error) {
 func (n *session) exec(calls []*remote.Call) {
 	k := n.server.link
 	k.prepare(calls)
+	// The callers may have contexts that end sooner, or be nobody at all.
+	done, patience := make(chan struct{}), k.lim.newPatience(context.Background(), k.clock.Now())
+	watchdog := time.AfterFunc(patience.timeout, func() { _ = patience.await(done, n) })
 	k.store.Exec(n.ctx, calls)
+	watchdog.Stop()
+	close(done)
 	var failure error
 	answered := false
 	for _, c := range calls {

@@ -58,7 +58,7 @@ func (c *claim) observe(now time.Duration) {
 	h.Dropped = func() {
 		lim.hot.Remove(node)
 		if w := h.Lease.Word(); w.Sent > 0 {
-			lim.memo.bequeath(id, w)
+			lim.memo.bequeath(id, w, lim.clock.Read(lim.clock.Now()))
 			lim.remembered()
 		}
 	}

@@ -114,9 +114,9 @@ func (l *Limiter) newID() string { return l.node + strconv.FormatUint(l.serial.A
 const pingTimeout = 5 * time.Second
 
 // Ping runs a writing script on every Redis primary, and so finds a wrong address,
-// password or ACL, a replica, or a server out of memory. It then returns
-// [ErrUnavailable] with the cause, or [ErrEvicts] if all works but keys may be
-// evicted. It waits until ctx ends, and for 5 s at most.
+// password or ACL, a replica, a server out of memory, or one too far away for the
+// timeout. It then returns [ErrUnavailable] with the cause, or [ErrEvicts] if all
+// works but keys may be evicted. It waits until ctx ends, and for 5 s at most.
 func (l *Limiter) Ping(ctx context.Context) error {
 	switch {
 	case l.closed.Load():
@@ -128,7 +128,7 @@ func (l *Limiter) Ping(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	result := make(chan error, 1)
-	go func() { result <- l.link.store.Check(bounded) }()
+	go func() { result <- l.check(bounded) }()
 	select {
 	case err := <-result:
 		if err == nil || errors.Is(err, ErrEvicts) {
@@ -143,10 +143,33 @@ func (l *Limiter) Ping(ctx context.Context) error {
 	}
 }
 
+func (l *Limiter) check(ctx context.Context) error {
+	store := l.link.store
+	err := store.Check(ctx)
+	if err != nil && !errors.Is(err, ErrEvicts) {
+		return err
+	}
+	for _, server := range store.Servers() {
+		quickest := Never
+		for try := 0; try < 3 && quickest > l.timeout; try++ {
+			start := l.clock.Now()
+			if err := store.Leave(ctx, server, "ping"); err != nil { // no node has that name
+				return err
+			}
+			quickest = min(quickest, l.clock.Now()-start)
+		}
+		if quickest > l.timeout {
+			return fmt.Errorf("a round trip takes %v, and the timeout is %v; see WithTimeout", quickest.Round(time.Millisecond), l.timeout)
+		}
+	}
+	return err
+}
+
 // Close hands back unspent tokens, tells Redis what it is owed, and leaves the
 // fleet. It takes no longer than the timeout; what it could not hand back expires
-// within a second. Callers of [Rule.Wait], and all later ones, get [ErrClosed].
-// Close leaves the Redis client open, and is safe to repeat.
+// within a second, and slots that are still held within 5 s. Callers of [Rule.Wait],
+// and all later ones, get [ErrClosed]. Close leaves the Redis client open, and is
+// safe to repeat.
 func (l *Limiter) Close() error {
 	l.once.Do(func() {
 		l.closed.Store(true)

@@ -88,6 +88,14 @@ func TestPing(t *testing.T) {
 	})
 }
 
+func TestPingFindsAServerTooFarAway(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		node.Delay(120 * ms)
+		names(t, node.Ping(ctx), "WithTimeout")
+	})
+}
+
 func TestCloseReturnsLeases(t *testing.T) {
 	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)

@@ -12,7 +12,7 @@ import (
 )
 
 // memoLife is the longest that an idle node keeps what Redis said.
-const memoLife = 10 * time.Minute
+const memoLife = 400 * 24 * time.Hour
 
 // memo is what Redis last said of cold keys. Any of it may be lost, at the price
 // of a round trip, or of a fallback that starts from a full share.
@@ -76,6 +76,9 @@ func valueID(c *claim) local.Key {
 // used, and are not worth the place of another: their fallback starts almost full.
 func (m *memo) remember(c *claim, w local.Word, reply *local.Reply) {
 	life := max(reply.Reset, reply.Retry).Duration()
+	if c.spec.Kind == local.Quota && reply.Status != local.Blocked { // it has no share to start
+		life = time.Second
+	}
 	if reply.Granted == 0 || w.Usage.Used > c.spec.Burst/32 {
 		m.put(c.id(), &note{Word: w}, life)
 	}
@@ -89,8 +92,9 @@ func (m *memo) remember(c *claim, w local.Word, reply *local.Reply) {
 }
 
 // bequeath keeps the last word of a key that is no longer hot, for a fallback.
-func (m *memo) bequeath(id local.Key, w *local.Word) {
-	m.put(id, &note{Word: local.Word{Limit: w.Limit, Sent: w.Sent, Usage: w.Usage}}, memoLife)
+func (m *memo) bequeath(id local.Key, w *local.Word, now local.Clock) {
+	life := max(w.Usage.Until, w.Usage.Blocked) - now.For(w.Limit)
+	m.put(id, &note{Word: local.Word{Limit: w.Limit, Sent: w.Sent, Usage: w.Usage}}, max(life.Duration(), 0))
 }
 
 // deny answers c if it is known not to pass yet.

@@ -206,3 +206,31 @@ func TestMemoryIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOutageIsFoundWhenNobodyWaitsItOut(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1)[0]
+		r := node.MustRule("r", allot.TokenBucket(100, time.Second), allot.Overdraft(1))
+		node.Freeze()
+		equal(t, "source at first", take(t, r, "k", 1).Source, allot.FromMemory)
+		time.Sleep(101 * ms)
+		equal(t, "source after the timeout", take(t, r, "k", 1).Source, allot.FromFallback)
+	})
+}
+
+func TestACallThatTimesOutIsChargedOnce(t *testing.T) {
+	eachKind(t, testbed.Mini, 100, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Fleet(1)[0]
+		r, want := node.MustRule("r", limit), int64(90)
+		take(t, r, "k", 10)
+		time.Sleep(time.Hour / 4) // and what Redis said is kept for as long as it holds
+		node.Freeze()
+		if d := take(t, r, "k", 10); d.Allowed {
+			want -= 10
+			equal(t, "left in the outage", d.Remaining, want)
+		}
+		node.Heal()
+		time.Sleep(3 * time.Second)
+		equal(t, "left", left(t, r, "k"), want)
+	})
+}

@@ -1,6 +1,8 @@
 package allot
 
 import (
+	"errors"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 type question struct {
 	remote.Call
 	lim  *Limiter
+	id   local.Key
 	sent time.Duration
 	done chan struct{}
 	// over is set by the first of the reply and the caller's leaving.
@@ -28,7 +31,7 @@ func (c *claim) send(now time.Duration, request local.Request, others ...local.R
 		c.member = lim.newID()
 		request.Op, request.Lease.ID = local.Hold, c.member
 	}
-	q := &question{lim: lim, sent: now, done: make(chan struct{})}
+	q := &question{lim: lim, id: c.id(), sent: now, done: make(chan struct{})}
 	q.Key, q.Request, q.Done = c.name(), request, q.answered
 	c.question = q
 
@@ -36,7 +39,7 @@ func (c *claim) send(now time.Duration, request local.Request, others ...local.R
 	for _, other := range others {
 		calls = append(calls, &remote.Call{Key: q.Key, Request: other, Done: func(*remote.Call) {}})
 	}
-	debt, owed := lim.background.Repayment(c.id(), now)
+	debt, owed := lim.background.Repayment(q.id, now)
 	if owed {
 		calls = append(calls, &remote.Call{Key: q.Key, Request: debt, Done: func(*remote.Call) {}})
 	}
@@ -59,14 +62,18 @@ func (q *question) answered(*remote.Call) {
 }
 
 // returnLate gives back what Redis granted after the caller had left. A bucket's
-// token stays spent: it may have drained by now, and would come back twice.
+// tokens may have drained by now, and would come back twice, so they stay spent and
+// count toward what the node's share admitted in their place.
 func (q *question) returnLate() {
 	asked, kind := &q.Request, q.Request.Limit.Kind
 	back := local.Request{Op: local.Refund, Limit: asked.Limit, Member: asked.Member}
 	switch {
 	case asked.Op == local.Hold:
 		back = endHold(asked.Limit, asked.Lease.ID, asked.Cost)
-	case asked.Op != local.Take || kind.IsBucket() || kind.IsSet() && q.Reply.Stamp == 0:
+	case asked.Op != local.Take || kind.IsSet() && q.Reply.Stamp == 0:
+		return
+	case kind.IsBucket():
+		q.lim.table.Paid(q.id, q.Reply.Granted*asked.Cost)
 		return
 	case kind.IsSet():
 		back.Stamp = q.Reply.Stamp
@@ -118,7 +125,11 @@ type unsent struct{ error }
 func (u unsent) Unwrap() []error { return []error{u.error, leasesync.ErrUnsent} }
 
 func classify(err error) error {
-	if err == remote.ErrPipeClosed || err == remote.ErrPipeFull { //nolint:errorlint // a pipe does not wrap its own errors
+	if err == nil {
+		return nil
+	}
+	failed, _ := errors.AsType[*net.OpError](err)
+	if errors.Is(err, remote.ErrPipeClosed) || errors.Is(err, remote.ErrPipeFull) || failed != nil && failed.Op == "dial" {
 		return unsent{err}
 	}
 	return err

@@ -12,8 +12,11 @@ import (
 
 // Reservation is a request that has been charged, and may yet be corrected. One
 // that is left alone stays charged, and keeps its [Concurrency] slots. Its methods
-// go ahead even if their context has ended, and do nothing on a nil Reservation.
-// It is safe for concurrent use.
+// go ahead even if their context has ended, and do nothing on a nil Reservation. It is
+// safe for concurrent use.
+//
+// If Redis is away, a correction is sent when it returns. [ErrUnavailable] means that
+// one may have been lost: its reply never came, or 10,000 others are waiting.
 type Reservation struct {
 	mu     sync.Mutex
 	claims []claim // with nobody as the grantor once settled
@@ -34,8 +37,7 @@ func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, D
 }
 
 // Cancel gives back all that has not been settled, to the period that it came from.
-// It is safe to repeat, and should be after [ErrUnavailable]: nothing is given back
-// twice.
+// It is safe to repeat.
 func (v *Reservation) Cancel(ctx context.Context) error {
 	if v == nil {
 		return nil
@@ -44,9 +46,9 @@ func (v *Reservation) Cancel(ctx context.Context) error {
 }
 
 // Settle corrects the cost of the reservation's check on rule, or on any rule that
-// shares its counters, to actual. That may be zero, or more than the limit has
-// left: later requests then wait for the debt. It also releases a slot. The first
-// Settle or Cancel of a check stands, so it is safe to repeat.
+// shares its counters, to actual. That may be zero, or more than the limit has left,
+// which a bucket then owes and a window forgets when it ends. It also releases a
+// slot. The first Settle or Cancel of a check stands, so it is safe to repeat.
 func (v *Reservation) Settle(ctx context.Context, rule *Rule, actual int64) error {
 	switch {
 	case v == nil:
@@ -90,8 +92,7 @@ func (v *Reservation) settle(ctx context.Context, rule *Rule, actual int64) erro
 	return errors.Join(errs...)
 }
 
-// settle corrects the cost of an allowed claim. The claim stays open only if the
-// correction certainly did not happen.
+// settle corrects the cost of an allowed claim, once.
 func (c *claim) settle(ctx context.Context, actual int64) (err error) {
 	switch {
 	case c.rule.lim.closed.Load():
@@ -103,9 +104,7 @@ func (c *claim) settle(ctx context.Context, actual int64) (err error) {
 	case actual > c.cost && !c.spec.Kind.IsSet():
 		err = c.chargeMore(ctx, actual-c.cost)
 	}
-	if !isUnsent(err) {
-		c.grantor = nobody
-	}
+	c.grantor = nobody
 	return err
 }
 
@@ -116,15 +115,21 @@ func (c *claim) refund(n int64) local.Request {
 
 func (c *claim) giveBack(ctx context.Context, n int64) error {
 	lim := c.rule.lim
-	if c.grantor == byRedis || c.grantor == byLease || c.grantor == byTable {
-		return c.change(ctx, c.refund(n))
+	if c.grantor == byShare || c.grantor == byOverdraft {
+		n = c.refundInMemory(lim.clock.Now(), n)
 	}
-	if reported := c.refundInMemory(lim.clock.Now(), n); reported > 0 && lim.link.Up(c.name()) {
-		if err := c.change(ctx, c.refund(reported)); err != nil {
-			lim.log.Debug("allot: a refund did not reach Redis", "rule", c.rule.name, "cause", err.Error())
-		}
+	if n == 0 || c.grantor == byShare && !lim.link.Up(c.name()) { // the rest of its debt has been forgiven
+		return nil
 	}
-	return nil
+	return c.deliver(c.refund(n), c.change(ctx, c.refund(n)))
+}
+
+// deliver has a change that failed with err sent later, if it never left the node.
+func (c *claim) deliver(q local.Request, err error) error {
+	if isUnsent(err) && c.rule.lim.background.Post(c.name(), q) {
+		return nil
+	}
+	return err
 }
 
 // refundInMemory returns n tokens that were granted from a table, and says how many
@@ -151,5 +156,5 @@ func (c *claim) chargeMore(ctx context.Context, n int64) error {
 		c.applyShare(c.rule.lim.clock.Now(), q)
 		return nil
 	}
-	return err
+	return c.deliver(q, err)
 }

@@ -15,8 +15,9 @@ func (r *Rule) Wait(ctx context.Context, key string) error { return r.WaitN(ctx,
 // the order they came, and share their calls to Redis.
 //
 // If ctx's deadline cannot be met, it fails at once with an error that wraps
-// [context.DeadlineExceeded]. If ctx is cancelled, the tokens are given back. If
-// waiting would not help, it returns [ErrQueueFull] or a [*DeniedError].
+// [context.DeadlineExceeded]. If ctx is cancelled, tokens booked for later go to the
+// next waiter, or back. If waiting would not help, it returns [ErrQueueFull] or a
+// [*DeniedError].
 func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 	c := r.claim(key, n)
 	if err := c.valid(ctx); err != nil {
@@ -35,7 +36,7 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 	if deadline, ok := ctx.Deadline(); ok {
 		left = min(time.Until(deadline), left)
 	}
-	if lim.link != nil && lim.lines.find(&c) == nil { // those in line come first
+	if line := lim.lines.find(&c); lim.link != nil && (line == nil || !line.short.Load()) { // those who lack tokens come first
 		if v, ok := c.recallForWait(now); ok {
 			c.answer(v, FromMemory, nobody)
 			if v.Allowed || v.Retry == Never {

@@ -201,3 +201,89 @@ func TestCloseEndsWaits(t *testing.T) {
 		}
 	})
 }
+
+func TestWaitersOfManyCostsShareCalls(t *testing.T) {
+	for _, limit := range []allot.Limit{allot.TokenBucket(20_000, time.Second), allot.SlidingWindow(20_000, time.Second)} {
+		testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+			node := b.Fleet(1)[0]
+			r, start := node.MustRule("r", limit, allot.NoLease()), time.Now()
+			node.Delay(5 * ms)
+			passed := make([]audit.Admission, 1000)
+			var waiters sync.WaitGroup
+			for i := range passed {
+				waiters.Go(func() {
+					cost, before := int64(51+i%100), time.Now()
+					if err := r.WaitN(ctx, "k", cost); err != nil {
+						t.Error(err)
+					}
+					passed[i] = admission(before, time.Now())
+					passed[i].Cost = cost
+				})
+			}
+			waiters.Wait()
+			equal(t, "excess", audit.Bucket(20_000, time.Second, 20_000).Excess(passed), 0)
+			between(t, limit.String()+": time for 100,500 tokens", time.Since(start), 4*time.Second, 5500*ms)
+			between(t, "calls", node.Calls(), 5, 100)
+		})
+	}
+}
+
+func TestNoNodeStarvesAnother(t *testing.T) {
+	for limit, cost := range map[allot.Limit]int64{allot.TokenBucket(1, 2*time.Second): 1, allot.TokenBucket(10, time.Second).WithBurst(20): 15} {
+		testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+			rules := testbed.Rules(b.Fleet(2), "r", limit)
+			running, stop := context.WithTimeout(ctx, time.Minute)
+			var greedy sync.WaitGroup
+			for range 10 {
+				greedy.Go(func() {
+					for rules[0].Wait(running, "k") == nil {
+						continue
+					}
+				})
+			}
+			time.Sleep(1300 * ms)
+			for range 5 {
+				start := time.Now()
+				must(t, rules[1].WaitN(running, "k", cost))
+				between(t, "wait", time.Since(start), 0, 7*time.Second)
+			}
+			stop()
+			greedy.Wait()
+		})
+	}
+}
+
+func TestWaitUsesTheNodesOwnLease(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", allot.TokenBucket(1000, time.Second))
+		var tr traffic
+		var load sync.WaitGroup
+		load.Go(func() { tr.offer(t, r, 1, 100, 5*time.Second) })
+		time.Sleep(time.Second)
+		start := time.Now()
+		must(t, r.WaitN(ctx, "k", 990))
+		between(t, "wait", time.Since(start), 0, time.Second)
+		load.Wait()
+	})
+}
+
+func TestALineForgetsWhatNoLongerHolds(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", allot.FixedWindow(2, time.Hour))
+		soon, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		var c crowd
+		take(t, r, "k", 2)
+		c.join(ctx, r, 0)
+		synctest.Wait()
+		must(t, r.Reset(ctx, "k"))
+		must(t, r.Wait(soon, "k"))
+
+		leaving, leave := context.WithCancel(ctx)
+		c.join(leaving, r, 1)
+		synctest.Wait()
+		time.AfterFunc(ms, leave)
+		must(t, r.With(allot.FixedWindow(100, time.Hour)).Wait(soon, "k"))
+		c.Wait()
+	})
+}

@@ -63,12 +63,27 @@ func (t *Table) Undraw(key Key, now Clock, q *Request) (reported int64) {
 func (t *Table) BeginReports(most int, payable func(name string) bool) (debts []Debt, more bool) {
 	t.eachOwing(most, func(s *shard, key Key, e *entry) {
 		if payable(e.name) {
-			debts = append(debts, Debt{Key: key, Name: e.name, Limit: e.limit, Cost: e.owed})
-			e.flying, e.owed, e.reporting = e.owed, 0, true
-			delete(s.owing, key)
+			debts = append(debts, s.beginReport(key, e))
 		}
 	}, &more)
 	return debts, more
+}
+
+// BeginReport is BeginReports for one key.
+func (t *Table) BeginReport(key Key) (Debt, bool) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	if e := s.owing[key]; e != nil {
+		return s.beginReport(key, e), true
+	}
+	return Debt{}, false
+}
+
+func (s *shard) beginReport(key Key, e *entry) Debt {
+	d := Debt{Key: key, Name: e.name, Limit: e.limit, Cost: e.owed}
+	e.flying, e.owed, e.reporting = e.owed, 0, true
+	delete(s.owing, key)
+	return d
 }
 
 // EndReport makes Redis's reply the table's view of the key; reply is nil if

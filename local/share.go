@@ -121,6 +121,15 @@ func (s *shard) takeDebt(key Key, e *entry, now Clock) Debt {
 	return d
 }
 
+// Paid takes n off a key's debt, because Redis has charged that much unasked.
+func (t *Table) Paid(key Key, n int64) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	if e := s.owing[key]; e != nil {
+		e.owed = max(e.owed-n, 0)
+	}
+}
+
 // Clear forgets a key's usage and debt, as after a Reset in Redis.
 func (t *Table) Clear(key Key, now Clock) {
 	s := t.lock(key)

@@ -62,24 +62,40 @@ func (r *Reconciler) reportOverdrafts() (more bool) {
 	if r.Behind() {
 		return true
 	}
+	r.reporting.Lock()
+	defer r.reporting.Unlock()
 	debts, more := r.Overdrafts.BeginReports(maxReports, r.Store.Up)
 	for _, d := range debts {
-		q := local.Request{Op: local.Repay, Limit: d.Limit, Cost: d.Cost}
-		end := func(reply *local.Reply, err error) {
-			if err != nil {
-				reply = nil
-			}
-			if errors.Is(err, ErrUnsent) && d.Cost > 0 {
-				r.Post(d.Name, repayment(d, r.Clock.Read(r.Clock.Now())))
-			}
-			again := r.Overdrafts.EndReport(d, r.Clock.Read(r.Clock.Now()), reply)
-			if r.reports.Add(-1) == maxReports/2 || again || more {
-				r.Wake()
-			}
-		}
-		if r.reports.Add(1); !r.send(d.Name, &q, end) {
-			end(nil, ErrUnsent)
-		}
+		r.report(d, more)
 	}
 	return more
+}
+
+// Report sends the overdraft of one key now, unless a report of it is under way.
+func (r *Reconciler) Report(key local.Key) {
+	r.reporting.Lock()
+	defer r.reporting.Unlock()
+	if d, ok := r.Overdrafts.BeginReport(key); ok {
+		r.report(d, false)
+	}
+}
+
+func (r *Reconciler) report(d local.Debt, more bool) {
+	end := func(reply *local.Reply, err error) {
+		now := r.Clock.Read(r.Clock.Now())
+		if err != nil {
+			reply = nil
+		}
+		if errors.Is(err, ErrUnsent) && d.Cost > 0 {
+			r.Post(d.Name, repayment(d, now))
+		}
+		again := r.Overdrafts.EndReport(d, now, reply)
+		if r.reports.Add(-1) == maxReports/2 || again || more {
+			r.Wake()
+		}
+	}
+	q := local.Request{Op: local.Repay, Limit: d.Limit, Cost: d.Cost}
+	if r.reports.Add(1); !r.Tell(d.Name, &q, end) {
+		end(nil, ErrUnsent)
+	}
 }

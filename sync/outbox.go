@@ -17,25 +17,37 @@ type letter struct {
 }
 
 // Post sends a request whose reply nobody waits for, at most once. If its server
-// is away, it is sent on the server's return.
-func (r *Reconciler) Post(name string, q local.Request) {
+// is away, it is sent on the server's return. It reports false if there is no room
+// to keep it until then.
+func (r *Reconciler) Post(name string, q local.Request) bool {
+	if q.Op == local.Refund && r.Told(name) != nil {
+		return r.keep(letter{name, q}) // by the next tick, the news will have arrived
+	}
+	return r.post(name, q)
+}
+
+func (r *Reconciler) post(name string, q local.Request) bool {
+	send := r.send
+	if q.Op == local.Charge || q.Op == local.Repay {
+		send = r.Tell
+	}
 	done := func(_ *local.Reply, err error) {
 		if errors.Is(err, ErrUnsent) {
 			r.keep(letter{name, q})
 		}
 	}
-	if !r.send(name, &q, done) {
-		r.keep(letter{name, q})
-	}
+	return send(name, &q, done) || r.keep(letter{name, q})
 }
 
-func (r *Reconciler) keep(l letter) {
+func (r *Reconciler) keep(l letter) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.outbox) < maxOutbox {
-		r.outbox = append(r.outbox, l)
+	if len(r.outbox) == maxOutbox {
+		return false
 	}
+	r.outbox = append(r.outbox, l)
 	r.busy()
+	return true
 }
 
 func (r *Reconciler) emptyOutbox() (more bool) {
@@ -53,7 +65,7 @@ func (r *Reconciler) emptyOutbox() (more bool) {
 	}
 	r.mu.Unlock()
 	for _, l := range ready {
-		r.Post(l.name, l.request)
+		r.post(l.name, l.request)
 	}
 	return more
 }

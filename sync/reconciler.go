@@ -69,9 +69,11 @@ type Reconciler struct {
 	order   []*Holder
 	slots   map[*Slot]struct{}
 	outbox  []letter
+	news    map[string][]*news
 
-	owing   atomic.Bool  // whether Shares may hold debts
-	reports atomic.Int64 // overdraft reports under way
+	owing     atomic.Bool  // whether Shares may hold debts
+	reports   atomic.Int64 // overdraft reports under way
+	reporting sync.Mutex   // held from taking an overdraft out of its table until it is sent
 }
 
 // Start begins the background work, which goes on until Stop.
@@ -81,7 +83,7 @@ func Start(c Config) *Reconciler {
 		due:    make(chan *Holder, min(c.MaxHot, 4096)),
 		wake:   make(chan struct{}, 1), landed: make(chan struct{}, 1),
 		stop: make(chan struct{}), done: make(chan struct{}),
-		holders: map[string][]*Holder{}, slots: map[*Slot]struct{}{},
+		holders: map[string][]*Holder{}, slots: map[*Slot]struct{}{}, news: map[string][]*news{},
 	}
 	go r.run()
 	return r
