@@ -21,13 +21,6 @@ type Limit struct {
 	fault string
 }
 
-var kindNames = [...]string{
-	local.TokenBucket: "TokenBucket", local.LeakyBucket: "LeakyBucket", local.Cooldown: "Cooldown",
-	local.FixedWindow: "FixedWindow", local.Calendar: "Calendar", local.Quota: "Quota",
-	local.SlidingWindow: "SlidingWindow", local.Distinct: "Distinct", local.ApproxDistinct: "approximate Distinct",
-	local.Concurrency: "Concurrency", local.Unlimited: "Unlimited",
-}
-
 // TokenBucket allows n tokens per period on average, and up to a burst at once.
 // The burst is n unless [Limit.WithBurst] says otherwise. It is the kind to pick
 // when in doubt.
@@ -155,6 +148,23 @@ func (l Limit) Approximate() Limit {
 	}
 	l.spec.Kind = local.ApproxDistinct
 	return l
+}
+
+// Kind returns the way in which the limit counts.
+func (l Limit) Kind() Kind {
+	if l.spec.Kind == local.ApproxDistinct {
+		return KindDistinct
+	}
+	return Kind(l.spec.Kind)
+}
+
+// Rate returns the limit's count and period. The period is zero for [Quota],
+// [Concurrency] and [Unlimited], and 30 days for a calendar month.
+func (l Limit) Rate() (n int64, per time.Duration) {
+	if l.spec.Kind == local.Concurrency {
+		return l.spec.N, 0
+	}
+	return l.spec.N, l.spec.Per.Duration()
 }
 
 // String describes the limit, as in "TokenBucket 100 per 1s, burst 200".

@@ -180,20 +180,19 @@ func Overdraft(n int64) RuleOption {
 	}
 }
 
-func newRuleConfig(opts []RuleOption) (ruleConfig, error) {
-	var c ruleConfig
+func (c *ruleConfig) apply(opts []RuleOption) error {
 	for _, opt := range opts {
 		if opt == nil {
-			return c, errors.New("an option is nil")
+			return errors.New("an option is nil")
 		}
-		if err := opt(&c); err != nil {
-			return c, err
+		if err := opt(c); err != nil {
+			return err
 		}
 	}
 	if c.noLease && c.overdraft > 0 {
-		return c, errors.New("NoLease and Overdraft contradict each other")
+		return errors.New("NoLease and Overdraft contradict each other")
 	}
-	return c, nil
+	return nil
 }
 
 // suit reports whether the options make sense for a kind of limit.

@@ -1,6 +1,7 @@
 package allot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -55,12 +56,8 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	if name == "" {
 		return nil, errors.New("allot: a rule needs a name")
 	}
-	config, err := newRuleConfig(opts)
-	if err != nil {
-		return nil, fmt.Errorf("allot: rule %q: %w", name, err)
-	}
 	c := &counters{lim: l, name: name, kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
-	r := c.under(limit, config)
+	r := c.under(limit, ruleConfig{}, opts)
 	if err := r.plan.Load().err; err != nil {
 		return nil, err
 	}
@@ -78,21 +75,21 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	return r, nil
 }
 
-func (c *counters) under(limit Limit, config ruleConfig) *Rule {
+func (c *counters) under(limit Limit, config ruleConfig, opts []RuleOption) *Rule {
 	r := &Rule{counters: c}
-	r.plan.Store(c.newPlan(limit, config))
+	r.plan.Store(c.newPlan(limit, config, opts))
 	return r
 }
 
-func (c *counters) newPlan(limit Limit, config ruleConfig) *plan {
+func (c *counters) newPlan(limit Limit, config ruleConfig, opts []RuleOption) *plan {
 	p := &plan{Limit: limit, ruleConfig: config}
 	s := &p.spec
-	err := limit.check()
+	err := cmp.Or(limit.check(), p.apply(opts))
 	if err == nil && s.Kind != c.kind && s.Kind != local.Unlimited && c.kind != local.Unlimited {
 		err = fmt.Errorf("%w: %s cannot take the place of %s", ErrKind, kindNames[s.Kind], kindNames[c.kind])
 	}
 	if err == nil {
-		err = config.suit(s.Kind)
+		err = p.suit(s.Kind)
 	}
 	if err != nil {
 		p.err = fmt.Errorf("allot: rule %q: %w", c.name, err)
@@ -100,8 +97,8 @@ func (c *counters) newPlan(limit Limit, config ruleConfig) *plan {
 	}
 
 	switch {
-	case config.outage != 0:
-		p.policy = config.outage
+	case p.outage != 0:
+		p.policy = p.outage
 	case c.lim.transient || s.Kind == local.Cooldown || s.Kind == local.Quota:
 		p.policy = FailClosed
 	default:
@@ -128,13 +125,16 @@ func (p *plan) same(other *plan) bool {
 // call for each request, and nothing is kept for the result.
 //
 // The limit must be of the rule's kind, unless one of them is [Unlimited]. If it
-// is not, or is out of range, the calls of the result return the error.
-func (r *Rule) With(limit Limit) *Rule { return r.under(limit, r.plan.Load().ruleConfig) }
+// is not, or is out of range, the calls of the result return the error. The result
+// has the rule's options, and then any that are given here.
+func (r *Rule) With(limit Limit, opts ...RuleOption) *Rule {
+	return r.under(limit, r.plan.Load().ruleConfig, opts)
+}
 
 // SetLimit changes the limit of r on this node, on the terms of [Rule.With]. While
 // nodes disagree, the loosest of their limits holds for the fleet.
 func (r *Rule) SetLimit(limit Limit) error {
-	p := r.newPlan(limit, r.plan.Load().ruleConfig)
+	p := r.newPlan(limit, r.plan.Load().ruleConfig, nil)
 	if p.err != nil {
 		return p.err
 	}

@@ -1,6 +1,9 @@
 package allot_test
 
 import (
+	"context"
+	"runtime"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -54,6 +57,31 @@ func TestStarvationIsNoOutage(t *testing.T) {
 		t.Logf("%d offered, %d admitted of 200000", offered, len(admissions))
 		equal(t, "fallbacks", fallbacks, 0)
 		equal(t, "excess", audit.Bucket(50_000, time.Second, 50_000).Excess(admissions), 0)
+	})
+}
+
+// Callers who are denied from memory never wait for anything.
+func TestSpinningCallersDoNotStarveOthers(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes every core for 2 s")
+	}
+	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
+		r := defaultFleet(t, b.Server, 1, allot.TokenBucket(1, time.Hour))[0]
+		passes(t, 100, "spent", r)
+		running, stop := context.WithTimeout(ctx, 2*time.Second)
+		defer stop()
+		var callers sync.WaitGroup
+		for range 32 * runtime.GOMAXPROCS(0) {
+			callers.Go(func() {
+				for running.Err() == nil {
+					_, _ = r.Allow(ctx, "spent")
+				}
+			})
+		}
+		for i := 0; running.Err() == nil; i++ {
+			equal(t, "source", take(t, r, strconv.Itoa(i), 1).Source, allot.FromRedis)
+		}
+		callers.Wait()
 	})
 }
 
