@@ -107,6 +107,9 @@ func (l *Limiter) join(s store, j *jitter) (err error) {
 	return nil
 }
 
+// Prefix returns the start of the limiter's Redis keys, which names its fleet.
+func (l *Limiter) Prefix() string { return l.prefix }
+
 // newID returns a name for a lease or a slot that is never used again.
 func (l *Limiter) newID() string { return l.node + strconv.FormatUint(l.serial.Add(1), 36) }
 

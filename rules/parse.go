@@ -1,0 +1,216 @@
+package rules
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/rate"
+)
+
+var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+// Parse reads and checks the text of a rules file. Each error gives the file's name,
+// the line and the rule.
+func Parse(name string, text []byte) (*Config, error) {
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: the file is larger than %d MiB", name, maxFileBytes>>20)
+	}
+	var documents []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); len(documents) < 2; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, syntaxError(name, err)
+		}
+		if root := document.Content[0]; root.Tag != "!!null" {
+			documents = append(documents, root)
+		}
+	}
+	switch len(documents) {
+	case 0:
+		return nil, fmt.Errorf(`%s: the file is empty; for no rules at all, write "rules: []"`, name)
+	case 2:
+		return nil, fmt.Errorf("%s:%d: a second YAML document starts here; keep all the rules in one", name, documents[1].Line)
+	}
+
+	r := &reader{file: name, budget: maxValues}
+	c := r.config(documents[0])
+	if err := errors.Join(r.errs...); err != nil {
+		return nil, err
+	}
+	if err := c.check(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func syntaxError(name string, err error) error {
+	text := err.Error()
+	if parts := yamlLine.FindStringSubmatch(text); parts != nil {
+		name, text = strings.TrimSuffix(name+":"+parts[1], ":"), text[len(parts[0]):]
+	}
+	return fmt.Errorf("%s: not valid YAML: %s", name, text)
+}
+
+func (r *reader) config(root *yaml.Node) *Config {
+	f := r.fields(r.entries(root, "the file"), "rules", "allow", "deny", "ipv6-prefix")
+	c := &Config{Allow: r.listed(f["allow"], "allow"), Deny: r.listed(f["deny"], "deny")}
+	c.IPv6Prefix = scalar(r, f["ipv6-prefix"], "ipv6-prefix", func(s string) (int, error) {
+		bits, err := rate.ParseCount(strings.TrimPrefix(s, "/"))
+		if err != nil || bits < 1 || bits > 128 {
+			return 0, fmt.Errorf("%q must be from 1 to 128", s)
+		}
+		return int(bits), nil
+	})
+	switch list := f["rules"]; {
+	case list == nil && len(r.errs) == 0:
+		r.fail(root, errors.New(`the file has no "rules"`))
+	case list != nil && list.Tag == "!!null":
+		r.fail(list, errors.New(`"rules" is empty; for no rules at all, write "rules: []"`))
+	default:
+		for _, n := range r.list(list) {
+			c.Rules = append(c.Rules, r.readRule(n))
+		}
+	}
+	return c
+}
+
+func (r *reader) listed(n *yaml.Node, name string) (matches []Match) {
+	for _, item := range r.list(n) {
+		errs := len(r.errs)
+		m := r.match(item, "an entry of "+name)
+		if len(m) == 0 && len(r.errs) == errs {
+			r.fail(item, fmt.Errorf("an empty entry of %s would select every request", name))
+		}
+		matches = append(matches, m)
+	}
+	return matches
+}
+
+func (r *reader) match(n *yaml.Node, what string) Match {
+	if n == nil {
+		return nil
+	}
+	m := Match{}
+	for _, e := range r.entries(n, what) {
+		a, err := newAttribute(e.name)
+		items := r.list(e.node)
+		if err == nil && len(items) == 0 {
+			err = fmt.Errorf("%s: an empty list would select nothing", e.name)
+		}
+		if err != nil {
+			r.fail(e.key, err)
+			continue
+		}
+		for _, item := range items {
+			m[a.name] = append(m[a.name], scalar(r, item, e.name, func(s string) (string, error) {
+				return s, (&index{attribute: a}).add(0, []string{s})
+			}))
+		}
+	}
+	return m
+}
+
+var (
+	ruleFields = []string{
+		"name", "match", "by", "missing", "kind", "limit", "burst", "zone", "until", "of", "approximate",
+		"overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban",
+	}
+	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
+	asOutage  = oneOf(map[string]allot.OutagePolicy{
+		"local-share": allot.LocalShare, "fail-closed": allot.FailClosed, "fail-open": allot.FailOpen,
+	})
+)
+
+func (r *reader) readRule(n *yaml.Node) Rule {
+	entries := r.entries(n, "a rule")
+	if entries == nil {
+		return Rule{origin: r.origin(n)}
+	}
+	for _, e := range entries {
+		if word(e.name) == "name" {
+			r.rule = scalar(r, e.node, "name", asText)
+		}
+	}
+	defer func() { r.rule = "" }()
+	f := r.fields(entries, ruleFields...)
+
+	rule := Rule{Name: r.rule, origin: r.origin(n), Match: r.match(f["match"], "match")}
+	for _, item := range r.list(f["by"]) {
+		rule.By = append(rule.By, scalar(r, item, "by", asAttribute))
+	}
+	rule.Missing, rule.Of = scalar(r, f["missing"], "missing", asMissing), scalar(r, f["of"], "of", asAttribute)
+	rule.Shadow = scalar(r, f["shadow"], "shadow", asBool)
+	rule.Cost = scalar(r, f["cost"], "cost", func(s string) (cost int64, err error) {
+		if s != "" && strings.ContainsRune("+-.0123456789", rune(s[0])) {
+			return asPositive(s)
+		}
+		rule.CostFrom, err = asAttribute(s)
+		return 0, err
+	})
+
+	shape := r.shape(n, f)
+	rule.Limit = r.limit(n, f, shape)
+	for _, item := range r.list(f["overrides"]) {
+		o := r.fields(r.entries(item, "an override"), "match", "limit", "burst")
+		rule.Overrides = append(rule.Overrides, Override{Match: r.match(o["match"], "match"), Limit: r.limit(item, o, shape)})
+	}
+
+	if f["outage"] != nil {
+		rule.Options = append(rule.Options, allot.OnOutage(scalar(r, f["outage"], "outage", asOutage)))
+	}
+	if f["lease"] != nil && !scalar(r, f["lease"], "lease", asBool) {
+		rule.Options = append(rule.Options, allot.NoLease())
+	}
+	if f["overdraft"] != nil {
+		rule.Options = append(rule.Options, allot.Overdraft(scalar(r, f["overdraft"], "overdraft", asPositive)))
+	}
+	if f["ban"] != nil {
+		rule.Ban = r.ban(f["ban"])
+	}
+	return rule
+}
+
+func (r *reader) ban(n *yaml.Node) *Ban {
+	f := r.fields(r.entries(n, "ban"), "after", "for", "forget")
+	if f["after"] == nil || f["for"] == nil {
+		r.fail(n, errors.New(`a ban needs "after", such as 10/min, and "for", such as [1m, 1h]`))
+	}
+	after := scalar(r, f["after"], "after", rate.Parse)
+	b := &Ban{After: after.N, Within: after.Per, Forget: scalar(r, f["forget"], "forget", asSpan)}
+	for _, item := range r.list(f["for"]) {
+		b.For = append(b.For, scalar(r, item, "for", asSpan))
+	}
+	return b
+}
+
+func asAttribute(s string) (string, error) {
+	a, err := newAttribute(s)
+	return a.name, err
+}
+
+func asPositive(s string) (int64, error) {
+	n, err := rate.ParseCount(s)
+	if err != nil || n == 0 {
+		return 0, fmt.Errorf("%q must be a whole number above 0", s)
+	}
+	return n, nil
+}
+
+// asSpan reads a time as the period of a rate is read.
+func asSpan(s string) (time.Duration, error) {
+	r, err := rate.Parse("1/" + s)
+	if err != nil || r.Monthly {
+		return 0, fmt.Errorf("%q must be a time, such as 30s, 15m, 2 hours or 7d", s)
+	}
+	return r.Per, nil
+}
