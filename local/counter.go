@@ -8,6 +8,10 @@ const (
 	// RestoreTime is how long a quota that lost data denies, while the nodes
 	// report what they know.
 	RestoreTime = 4 * Second
+
+	// runGap is the silence that ends a run of sales. To a record, a restart or a
+	// failover looks like one.
+	runGap = Second
 )
 
 // counter is usage that ends with its window. A quota has one endless window.
@@ -16,12 +20,16 @@ type counter struct {
 	start, end Micros
 	owed       int64 // by the windows to come
 	restoring  Micros
+	run        int64 // of a quota's sales, those that this record made from Since on
 }
 
 func (c *counter) used() int64 { return c.Sold - c.Returned }
 
-func (c *counter) advance(l *Limit, _, now Micros) {
+func (c *counter) advance(l *Limit, from, now Micros) {
 	if l.Kind == Quota {
+		if c.Since == 0 || now-from >= runGap && now >= max(c.Since+RestoreTime, c.restoring) {
+			c.Since, c.run = now, 0
+		}
 		c.end = max(c.end, l.Until)
 		return
 	}
@@ -36,8 +44,12 @@ func (c *counter) advance(l *Limit, _, now Micros) {
 }
 
 // merge raises a quota's counters to marks that a node has seen. If that adds
-// sales then data was lost, and other nodes may know of more.
+// sales then data was lost, and other nodes may know of more. Marks from
+// before the current run cannot include its sales, so the two add up.
 func (c *counter) merge(now Micros, seen Marks) {
+	if seen.Since < c.Since {
+		seen.Sold = min(seen.Sold+c.run, MaxUsage)
+	}
 	if seen.Sold > c.Sold {
 		c.Sold, c.restoring = seen.Sold, now+RestoreTime
 	}
@@ -54,7 +66,7 @@ func (c *counter) charge(l *Limit, _ Micros, t tokens) {
 		over := min(max(c.used()+t.n-l.N, 0), t.n)
 		c.owed, t.n = min(c.owed+over, MaxUsage), t.n-over
 	}
-	c.Sold = min(c.Sold+t.n, MaxUsage)
+	c.Sold, c.run = min(c.Sold+t.n, MaxUsage), min(c.run+t.n, MaxUsage)
 }
 
 func (c *counter) credit(_ *Limit, _ Micros, t tokens) {

@@ -58,7 +58,10 @@ type Renewal struct {
 
 // Marks are a quota's counters. They only grow, so after a loss of data the
 // highest that any node has seen are the truth.
-type Marks struct{ Sold, Returned int64 }
+type Marks struct {
+	Sold, Returned int64
+	Since          Micros // the start of the run of sales in which Sold was seen
+}
 
 // Status says whether a record is open to requests. Redis sends the numbers.
 type Status uint8

@@ -245,5 +245,21 @@ func TestOperations(t *testing.T) {
 			s.allows(local.RestoreTime, 1, 34)
 			s.denies(hour, 1, local.Century)
 		}},
+		{"older marks add to what an empty quota has sold, once", limit(local.Quota, 100, hour), func(s story) {
+			s.allows(minute, 30, 70)
+			report := func(sold int64) int64 {
+				return s.do(minute+second, local.Request{Op: local.Charge, Marks: local.Marks{Sold: sold, Since: epoch}}).Left
+			}
+			s.want("left", report(20), 50)
+			s.want("left", report(20), 50)
+			s.want("left", report(25), 45)
+		}},
+		{"marks add to what a stale quota has sold since a silence", limit(local.Quota, 100, hour), func(s story) {
+			marks := s.do(0, local.Request{Op: local.Take, Cost: 10}).Marks
+			s.allows(minute, 30, 60)
+			s.want("left when nothing was lost", s.do(minute, local.Request{Op: local.Charge, Marks: marks}).Left, 60)
+			marks.Sold += 15
+			s.want("left", s.do(minute, local.Request{Op: local.Charge, Marks: marks}).Left, 45)
+		}},
 	})
 }

@@ -102,9 +102,9 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 		args = append(args, q.Member)
 	case l.Kind == local.Calendar:
 		start, end := l.Window(date)
-		args = append(args, int64(start), int64(end), zero, zero)
+		args = append(args, int64(start), int64(end), zero, zero, zero)
 	case l.Kind.IsCounter():
-		args = append(args, zero, int64(l.Until), q.Marks.Sold, q.Marks.Returned)
+		args = append(args, zero, int64(l.Until), q.Marks.Sold, q.Marks.Returned, int64(q.Marks.Since))
 	}
 
 	switch r := &q.Lease; q.Op {
@@ -131,7 +131,7 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 const zero int64 = 0
 
 func decode(values []int64) (local.Reply, error) {
-	var v [14]int64
+	var v [15]int64
 	if len(values) == 0 || len(values) > len(v) {
 		return local.Reply{}, fmt.Errorf("a script replied with %d numbers", len(values))
 	}
@@ -139,7 +139,7 @@ func decode(values []int64) (local.Reply, error) {
 	return local.Reply{
 		Now: local.Micros(v[0]), Granted: v[1], Left: v[2], Reset: local.Micros(v[3]), Retry: local.Micros(v[4]),
 		Status: local.Status(v[5]), Out: v[6], Wait: local.Micros(v[7]), Stamp: local.Micros(v[8]),
-		Marks: local.Marks{Sold: v[9], Returned: v[10]},
+		Marks: local.Marks{Sold: v[9], Returned: v[10], Since: local.Micros(v[14])},
 		Kept:  v[11], TTL: local.Micros(v[12]), Share: v[13],
 	}, nil
 }

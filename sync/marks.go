@@ -53,7 +53,10 @@ func (m *Marks) Note(name string, l *local.Limit, told local.Marks) {
 	if !ok || l.Until > seen.limit.Until {
 		seen.limit = l
 	}
-	seen.Marks = local.Marks{Sold: max(seen.Sold, told.Sold), Returned: max(seen.Returned, told.Returned)}
+	if told.Sold > seen.Sold {
+		seen.Sold, seen.Since = told.Sold, told.Since
+	}
+	seen.Returned = max(seen.Returned, told.Returned)
 	m.seen[name] = seen
 }
 

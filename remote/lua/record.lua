@@ -8,7 +8,7 @@
 -- Stored   field u: "time usage", the latest time seen and the engine's state
 --          field b: the end of a block
 -- Reply    now, granted, left, reset, retry, status, out, wait, stamp, sold,
---          returned, kept, ttl, share. Zeros are left off the end.
+--          returned, kept, ttl, share, since. Zeros are left off the end.
 --
 -- Invariant: nothing is granted beyond burst - used - out, time never runs back
 -- within the key, and the key outlives all that it records.
@@ -183,9 +183,9 @@ if op ~= PEEK then
   if engine.members then redis.call('PEXPIRE', engine.members, millis) end
 end
 
-local sold, returned = 0, 0
-if engine.marks then sold, returned = engine.marks() end
-local reply = {now, granted, burst - used, reset, retry, status, out - own, booked, stamp, sold, returned, kept, ttl, share}
+local sold, returned, since = 0, 0, 0
+if engine.marks then sold, returned, since = engine.marks() end
+local reply = {now, granted, burst - used, reset, retry, status, out - own, booked, stamp, sold, returned, kept, ttl, share, since}
 for i = #reply, 2, -1 do
   if reply[i] ~= 0 then break end
   reply[i] = nil
