@@ -13,9 +13,14 @@ import (
 	"github.com/allot/allot/remote"
 )
 
-// steadyAfter is how long a server must answer for its outage to be over in the
-// log. One that flaps is logged once.
-const steadyAfter = time.Second
+const (
+	// steadyAfter is how long a server must answer for its outage to be over in the
+	// log. One that flaps faster is logged once.
+	steadyAfter = time.Second
+
+	// relapse takes its place for an outage that begins this soon after the last.
+	relapse = time.Minute
+)
 
 var errReplaced = errors.New("the client no longer uses this server")
 
@@ -38,6 +43,7 @@ type server struct {
 	refuses bool          // whether it refused a request, which a heartbeat may not show
 	since   time.Duration // the start of that outage
 	back    time.Duration // the start of the session
+	proof   time.Duration // how long the session must last to end the outage
 	ended   bool
 }
 
@@ -99,9 +105,13 @@ func (n *session) exec(calls []*remote.Call) {
 		case c.Err == nil:
 			answered = true
 			k.note(c)
+		case c.Again():
+			answered = true
 		case remote.OneKey(c.Err):
 			answered = true
 			k.complain(c)
+		case errors.Is(c.Err, context.Canceled) && n.ctx.Err() != nil:
+			c.Err = context.Cause(n.ctx) // it was not the caller's context that ended
 		default:
 			failure = c.Err
 		}
@@ -134,7 +144,9 @@ func (n *session) fail(cause error, refused bool) {
 	k.away.Add(1)
 	news := s.cause == nil
 	if s.cause, s.refuses = cause, refused; news {
-		s.since = k.clock.Now()
+		if s.since, s.proof = k.clock.Now(), steadyAfter; s.back > 0 && s.since-s.back < relapse {
+			s.proof = relapse
+		}
 	}
 	s.mu.Unlock()
 
@@ -151,7 +163,7 @@ func (n *session) fail(cause error, refused bool) {
 
 func (n *session) end(cause error) {
 	n.cancel(cause)
-	n.pipe.Close()
+	n.pipe.Close(unsent{cause})
 }
 
 // answered notes a heartbeat that came back in time, and reports whether the
@@ -166,7 +178,7 @@ func (s *server) answered(now time.Duration) (back bool) {
 		s.session.Store(s.newSession())
 		s.link.away.Add(-1)
 		return true
-	case s.cause != nil && now-s.back >= steadyAfter && (!s.refuses || s.heard.Load() > int64(s.back)):
+	case s.cause != nil && now-s.back >= s.proof && (!s.refuses || s.heard.Load() > int64(s.back)):
 		s.cause = nil
 		s.link.log.Info("allot: Redis is back", "server", s.label(), "after", (s.back - s.since).Round(time.Millisecond))
 	}

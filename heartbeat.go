@@ -115,15 +115,25 @@ func (s *server) beat(probes chan struct{}) {
 	case late == nil && session != nil:
 		session.fail(failure, false)
 	}
-	k.store.Remap(context.Background())
+	if s.addr != "" {
+		k.store.Remap(context.Background())
+	}
 }
 
 // exchange is the heartbeat itself. What a late reply says still holds.
 func (s *server) exchange(timeout time.Duration) error {
-	k, place := s.link, s.place()
+	k := s.link
 	// The deadline only frees the goroutine of a client that heeds it.
 	ctx, cancel := context.WithTimeout(context.Background(), timeout+pingTimeout)
 	defer cancel()
+	if s.addr == "" && k.only == nil {
+		// Find the servers first, so that a dead one does not stand for them all.
+		k.store.Remap(ctx)
+		if k.survey(); s.tag.Load() < 0 {
+			return nil
+		}
+	}
+	place := s.place()
 	if k.lim.transient {
 		return k.store.Leave(ctx, place, k.lim.node)
 	}

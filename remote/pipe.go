@@ -3,6 +3,7 @@ package remote
 import (
 	"errors"
 	"sync"
+	"time"
 )
 
 const (
@@ -10,6 +11,9 @@ const (
 	pipeWorkers = 3
 	maxBatch    = 256
 	maxQueue    = 1 << 15 // more than Redis answers within any useful timeout
+
+	// A call whose slot is moving is put off for 1 ms, then 2 ms and so on: 5 s in all.
+	maxDeferrals = 100
 )
 
 // Errors from a Pipe.
@@ -29,6 +33,9 @@ const (
 // Withdraw keeps a call from being sent, and reports whether it was in time.
 func (c *Call) Withdraw() bool { return c.state.CompareAndSwap(queued, withdrawn) }
 
+// Again reports whether a call that has just failed will be sent again by its Pipe.
+func (c *Call) Again() bool { return moving(c.Err) && c.deferred < maxDeferrals }
+
 // Pipe gathers concurrent calls to one server into pipelines. It has no timer:
 // whatever queued during the last round trip goes next.
 type Pipe struct {
@@ -37,7 +44,7 @@ type Pipe struct {
 	mu     sync.Mutex
 	work   sync.Cond
 	queue  []*Call
-	closed bool
+	closed error // why
 }
 
 // NewPipe starts a pipe that runs its batches with exec.
@@ -56,8 +63,8 @@ func (p *Pipe) Send(calls ...*Call) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
-	case p.closed:
-		return ErrPipeClosed
+	case p.closed != nil:
+		return p.closed
 	case len(p.queue) >= maxQueue:
 		return ErrPipeFull
 	}
@@ -67,16 +74,16 @@ func (p *Pipe) Send(calls ...*Call) error {
 	return nil
 }
 
-// Close fails the calls that are queued. A worker that is waiting for Redis
-// cannot be interrupted, and ends when the client gives up.
-func (p *Pipe) Close() {
+// Close fails the calls that are queued, and all later ones, with cause. A worker
+// that is waiting for Redis cannot be interrupted, and ends when the client gives up.
+func (p *Pipe) Close(cause error) {
 	p.mu.Lock()
 	queue := p.queue
-	p.queue, p.closed = nil, true
+	p.queue, p.closed = nil, cause
 	p.work.Broadcast()
 	p.mu.Unlock()
 	for _, c := range queue {
-		c.Err = ErrPipeClosed
+		c.Err = cause
 		c.Done(c)
 	}
 }
@@ -100,10 +107,27 @@ func (p *Pipe) run() {
 			p.exec(live)
 		}
 		for _, c := range live {
-			c.Done(c)
+			if c.Again() {
+				p.putOff(c)
+			} else {
+				c.Done(c)
+			}
 		}
 		clear(batch)
 	}
+}
+
+// putOff queues c again after a pause, which holds up no other call. Meanwhile its
+// caller may withdraw it.
+func (p *Pipe) putOff(c *Call) {
+	c.deferred++
+	c.state.Store(queued)
+	time.AfterFunc(time.Duration(c.deferred)*time.Millisecond, func() {
+		if err := p.Send(c); err != nil {
+			c.Err = err
+			c.Done(c)
+		}
+	})
 }
 
 // next waits for calls and returns them; spare becomes the queue. It returns
@@ -111,7 +135,7 @@ func (p *Pipe) run() {
 func (p *Pipe) next(spare []*Call) []*Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.queue) == 0 && !p.closed {
+	for len(p.queue) == 0 && p.closed == nil {
 		p.work.Wait()
 	}
 	batch := p.queue

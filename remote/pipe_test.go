@@ -6,11 +6,12 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/allot/allot/remote"
 )
 
-// stalledPipe is a pipe whose two workers are each waiting for a reply.
+// stalledPipe is a pipe whose three workers are each waiting for a reply.
 type stalledPipe struct {
 	*remote.Pipe
 	t       *testing.T
@@ -30,8 +31,8 @@ func withStalledPipe(t *testing.T, test func(*testing.T, *stalledPipe)) {
 			defer p.mu.Unlock()
 			p.batches = append(p.batches, len(batch))
 		})
-		defer p.Close()
-		for range 2 {
+		defer p.Close(remote.ErrPipeClosed)
+		for range 3 {
 			p.send()
 			synctest.Wait()
 		}
@@ -72,7 +73,35 @@ func TestPipeBatchesWhatQueuedMeanwhile(t *testing.T) {
 		for range 600 {
 			p.send()
 		}
-		p.resume(602, 1, 1, 88, 256, 256)
+		p.resume(603, 1, 1, 1, 88, 256, 256)
+	})
+}
+
+// refusal is an error reply.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+func (refusal) RedisError()     {}
+
+func TestPipePutsOffACallWhoseSlotIsMoving(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := remote.NewPipe(func(batch []*remote.Call) {
+			for _, c := range batch {
+				if c.Key == "moving" {
+					c.Err = refusal("TRYAGAIN Multiple keys request during rehashing of slot")
+				}
+			}
+		})
+		defer p.Close(remote.ErrPipeClosed)
+		start, done := time.Now(), make(chan *remote.Call, 2)
+		finish := func(c *remote.Call) { done <- c }
+		must(t, p.Send(&remote.Call{Key: "moving", Done: finish}, &remote.Call{Key: "settled", Done: finish}))
+		if c := <-done; c.Key != "settled" || time.Since(start) > 0 {
+			t.Errorf("%s was done first, after %v", c.Key, time.Since(start))
+		}
+		if c := <-done; !remote.OneKey(c.Err) || time.Since(start).Round(time.Second) != 5*time.Second {
+			t.Errorf("it gave up after %v, with %v", time.Since(start), c.Err)
+		}
 	})
 }
 
@@ -80,7 +109,7 @@ func TestPipeDoesNotSendAWithdrawnCall(t *testing.T) {
 	withStalledPipe(t, func(t *testing.T, p *stalledPipe) {
 		withdrawn, sent := p.send(), p.send()
 		inTime := withdrawn.Withdraw()
-		p.resume(4, 1, 1, 1)
+		p.resume(5, 1, 1, 1, 1)
 		if !inTime || withdrawn.Err == nil || sent.Withdraw() {
 			t.Errorf("withdrawing was in time: %v, and left the error %v", inTime, withdrawn.Err)
 		}
@@ -95,9 +124,9 @@ func TestPipeIsBoundedAndFailsItsQueueOnClose(t *testing.T) {
 			last = p.send()
 		}
 		full := p.Send(new(remote.Call))
-		p.Close()
+		p.Close(remote.ErrPipeClosed)
 		closed := p.Send(new(remote.Call))
-		p.resume(2+room, 1, 1)
+		p.resume(3+room, 1, 1, 1)
 		if !errors.Is(full, remote.ErrPipeFull) || !errors.Is(closed, remote.ErrPipeClosed) || !errors.Is(last.Err, remote.ErrPipeClosed) {
 			t.Errorf("when full: %v; when closed: %v; for a queued call: %v", full, closed, last.Err)
 		}

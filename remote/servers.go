@@ -27,7 +27,10 @@ func (s *Store) Locate(key string) string {
 	switch c := s.client.(type) {
 	case *redis.ClusterClient:
 		if s.mapped.Load() { // until then, the client would fetch its map here
-			server, _ = c.MasterForKey(context.Background(), key)
+			var err error
+			if server, err = c.MasterForKey(context.Background(), key); err != nil {
+				return failedPrimary(err)
+			}
 		}
 	case *redis.Ring:
 		server, _ = c.GetShardClientForKey(key)
@@ -36,6 +39,17 @@ func (s *Store) Locate(key string) string {
 		return ""
 	}
 	return server.Options().Addr
+}
+
+// failedPrimary is the address of a primary that the cluster has given up and not
+// replaced. The client tells it only in the text of an error.
+func failedPrimary(err error) string {
+	if !errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
+		return ""
+	}
+	_, rest, _ := strings.Cut(err.Error(), "Redis<")
+	addr, _, _ := strings.Cut(rest, " ")
+	return addr
 }
 
 // Sharded reports whether the client spreads keys over several servers.
@@ -72,10 +86,12 @@ func (s *Store) Servers() []Server {
 }
 
 // Remap makes a cluster client look for the primary that replaces a lost one.
-// Its own map may be a minute old.
+// Its own map may be a minute old. Remap waits only if there is no map yet.
 func (s *Store) Remap(ctx context.Context) {
-	if c, ok := s.client.(*redis.ClusterClient); ok {
+	if c, ok := s.client.(*redis.ClusterClient); ok && s.mapped.Load() {
 		c.ReloadState(ctx)
+	} else {
+		_ = s.findServers(ctx) // the next call meets the same error
 	}
 }
 
@@ -116,7 +132,7 @@ func (s *Store) run(ctx context.Context, sc *script, key string, args ...any) ([
 		_ = pipe.Process(ctx, cmd) // it only queues
 		_, err := pipe.Exec(ctx)
 		if withSource || !redis.HasErrorPrefix(err, "NOSCRIPT") {
-			return cmd.Val(), err
+			return cmd.Val(), redact(err)
 		}
 	}
 }
@@ -124,8 +140,8 @@ func (s *Store) run(ctx context.Context, sc *script, key string, args ...any) ([
 // findServers has a cluster client fetch its map, unless it has one.
 func (s *Store) findServers(ctx context.Context) error {
 	if c, ok := s.client.(*redis.ClusterClient); ok && !s.mapped.Load() {
-		if _, err := c.MasterForKey(ctx, ""); err != nil {
-			return err
+		if _, err := c.MasterForKey(ctx, ""); err != nil && failedPrimary(err) == "" {
+			return redact(err)
 		}
 		s.mapped.Store(true)
 	}

@@ -2,11 +2,7 @@ package remote
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,7 +19,8 @@ type Call struct {
 	Err   error
 	Done  func(*Call) // called once, by a Pipe; it must not block
 
-	state atomic.Uint32
+	state    atomic.Uint32
+	deferred uint8 // how often a Pipe has put it off
 }
 
 // Store runs requests on Redis, through any kind of client.
@@ -53,7 +50,6 @@ func (s *Store) Exec(ctx context.Context, calls []*Call) {
 		_, failure := pipe.Exec(ctx)
 
 		var again []*Call
-		var migrating bool
 		for i, c := range calls {
 			c.Reply, c.Err = result(cmds[i], failure)
 			switch {
@@ -61,8 +57,6 @@ func (s *Store) Exec(ctx context.Context, calls []*Call) {
 				c.Date, c.Err = c.Reply.Now, errOffDate
 			case redis.HasErrorPrefix(c.Err, "NOSCRIPT"):
 				withSource = true
-			case redis.HasErrorPrefix(c.Err, "TRYAGAIN"):
-				migrating = true
 			default:
 				continue
 			}
@@ -70,9 +64,6 @@ func (s *Store) Exec(ctx context.Context, calls []*Call) {
 		}
 		if calls = again; attempt == attempts {
 			return
-		}
-		if migrating {
-			time.Sleep(time.Duration(attempt) * time.Millisecond)
 		}
 	}
 }
@@ -83,30 +74,7 @@ func result(cmd command, failure error) (local.Reply, error) {
 		err = failure // the pipeline failed before it reached this command
 	}
 	if err != nil {
-		return local.Reply{}, err
+		return local.Reply{}, redact(err)
 	}
 	return decode(values)
 }
-
-var errOffDate = errors.New("the server's date keeps changing")
-
-// OneKey reports whether err is a fault of one key or one script, on a server
-// that otherwise works.
-func OneKey(err error) bool {
-	var reply redis.Error
-	if !errors.As(err, &reply) {
-		return errors.Is(err, errOffDate)
-	}
-	says := func(part string) bool { return strings.Contains(err.Error(), part) }
-	return !slices.ContainsFunc(serverFaults, says) && slices.ContainsFunc(keyFaults, says)
-}
-
-// An error raised inside a script is worded and wrapped differently by each
-// version, so these may stand anywhere in its text.
-var (
-	serverFaults = []string{
-		"READONLY", "OOM ", "MISCONF", "NOREPLICAS", "MASTERDOWN", "CLUSTERDOWN", "cluster is down",
-		"NOPERM", "ACL failure", "user executing the script", "command called from",
-	}
-	keyFaults = []string{"ALLOTKEY", "WRONGTYPE", "INVALIDOBJ", "TRYAGAIN", "MOVED", "ASK ", "user_script"}
-)
