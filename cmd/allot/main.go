@@ -1,6 +1,5 @@
-// Command allot shows the library at work and measures it: "allot demo" draws a
-// fleet going through a flood and an outage, and "allot load" drives a fleet of
-// processes and judges what it admitted. See docs/command.md.
+// Command allot shows the library at work, measures it, and operates a fleet that
+// uses it. See docs/command.md.
 package main
 
 import (
@@ -9,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -37,14 +37,14 @@ func run() int {
 
 	root := &cobra.Command{
 		Use:           "allot",
-		Short:         "Watch and measure one rate limit shared by a fleet",
+		Short:         "Watch, measure and operate rate limits that a fleet shares",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(demoCommand(), loadCommand(), nodeCommand())
+	root.AddCommand(demoCommand(), loadCommand(), nodeCommand(), rulesCommand())
 
 	err := root.ExecuteContext(ctx)
 	switch {
@@ -54,11 +54,21 @@ func run() int {
 		tell("interrupted")
 		return exitInterrupted
 	}
-	tell(err.Error())
+	for _, cause := range causes(err) {
+		tell(cause.Error())
+	}
 	if errors.Is(err, errExcess) {
 		return exitExcess
 	}
 	return exitError
+}
+
+// causes splits errors that were joined, so that each gets a line.
+func causes(err error) []error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
+		return joined.Unwrap()
+	}
+	return []error{err}
 }
 
 // verdict is the error for a run that broke the limit.

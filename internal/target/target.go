@@ -5,9 +5,7 @@ package target
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"net/url"
 	"strings"
 	"time"
 
@@ -19,10 +17,6 @@ const (
 	probeTimeout = 3 * time.Second
 	scanBatch    = 1000
 )
-
-// errBadURL stands in for the parsers' own errors, which quote their input.
-var errBadURL = errors.New("the Redis URL is not valid: want redis://[user:password@]host:port[/db], " +
-	"rediss://... or host:port, with any of / ? # % in the password percent-encoded")
 
 // Target is a Redis that has answered.
 type Target struct {
@@ -89,21 +83,4 @@ func (t *Target) Close() {
 			return
 		}
 	}
-}
-
-// Options returns client options for a Redis URL or a bare host:port.
-func Options(rawURL string) (*redis.Options, error) {
-	if !strings.Contains(rawURL, "://") {
-		rawURL = "redis://" + rawURL
-	}
-	// In redis://:12#34@host, an unescaped password passes for port 12.
-	u, err := url.Parse(rawURL)
-	if err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
-		return nil, errBadURL
-	}
-	options, err := redis.ParseURL(rawURL)
-	if err != nil {
-		return nil, errBadURL
-	}
-	return options, nil
 }

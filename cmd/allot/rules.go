@@ -1,0 +1,161 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	_ "time/tzdata" // a rules file may name any zone
+
+	"github.com/spf13/cobra"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/rules"
+)
+
+func rulesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "rules", Short: "Check, explain and distribute rules files", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return errors.New("rules needs one of check, explain and push") },
+	}
+	cmd.AddCommand(checkCommand(), explainCommand(), pushCommand())
+	return cmd
+}
+
+func checkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "check FILE...", Short: "Report all that is wrong with rules files, and exit with 1 if anything is",
+		Args: cobra.MinimumNArgs(1),
+		RunE: func(_ *cobra.Command, paths []string) error {
+			var errs []error
+			for _, path := range paths {
+				if c, err := rules.ReadFile(path); err != nil {
+					errs = append(errs, causes(err)...)
+				} else {
+					fmt.Printf("%s: ok; rules: %d, allow: %d, deny: %d\n", inert(path), len(c.Rules), len(c.Allow), len(c.Deny))
+				}
+			}
+			return errors.Join(errs...)
+		},
+	}
+}
+
+func pushCommand() *cobra.Command {
+	var fleet fleetFlags
+	cmd := &cobra.Command{
+		Use: "push FILE", Short: "Check a rules file, and give it to every node that follows Redis", Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, err := fleet.client()
+			if err != nil {
+				return err
+			}
+			defer client.Close()
+			ctx, cancel := context.WithTimeout(cmd.Context(), redisPatience)
+			defer cancel()
+			if err := rules.Push(ctx, client, fleet.prefix, args[0]); err != nil {
+				return hint(err)
+			}
+			fmt.Printf("%s: pushed to the fleet %q\n", inert(args[0]), fleet.prefix)
+			return nil
+		},
+	}
+	fleet.add(cmd)
+	return cmd
+}
+
+// explanation is what a request meets.
+type explanation struct {
+	List  string    `json:"list,omitempty"`
+	Rules []metRule `json:"rules"`
+}
+
+type metRule struct {
+	Name     string `json:"name"`
+	Key      string `json:"key"`
+	Cost     int64  `json:"cost"`
+	Value    string `json:"value,omitempty"`
+	Limit    string `json:"limit"`
+	Override int    `json:"override,omitempty"`
+	Shadow   bool   `json:"shadow,omitempty"`
+}
+
+func explainCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "explain FILE [NAME=VALUE]...", Short: "Show the rules and keys that a request meets",
+		Example: "  allot rules explain rules.yaml ip=192.0.2.7 path=/login header:X-Plan=pro",
+		Args:    cobra.MinimumNArgs(1),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		e, err := explain(args[0], args[1:])
+		switch {
+		case err != nil:
+			return err
+		case *asJSON:
+			return printJSON(e)
+		}
+		return e.print()
+	}
+	return cmd
+}
+
+func explain(path string, pairs []string) (explanation, error) {
+	e, request := explanation{Rules: []metRule{}}, rules.Attributes{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok || name == "" {
+			return e, fmt.Errorf("%q is not an attribute; write NAME=VALUE, such as ip=192.0.2.7", pair)
+		}
+		request[rules.Canonical(name)] = value
+	}
+	c, err := rules.ReadFile(path)
+	if err != nil {
+		return e, err
+	}
+	lim, err := allot.NewLocal()
+	if err != nil {
+		return e, err
+	}
+	defer lim.Close()
+	set, err := rules.New(lim, c)
+	if err != nil {
+		return e, err
+	}
+	hits, listing, err := set.Explain(request)
+	e.List = map[rules.Listing]string{rules.AllowListed: "allow", rules.DenyListed: "deny"}[listing]
+	for _, h := range hits {
+		e.Rules = append(e.Rules, metRule{h.Rule.Name(), h.Key, h.N, h.Value, h.Rule.Limit().String(), h.Override, h.Shadow})
+	}
+	return e, err
+}
+
+func (e explanation) print() error {
+	switch {
+	case e.List == "deny":
+		fmt.Println("The request is on the deny list, and is refused.")
+	case e.List == "allow":
+		fmt.Println("The request is on the allow list, and meets no rule.")
+	case len(e.Rules) == 0:
+		fmt.Println("The request meets no rule, and is allowed.")
+	default:
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "RULE\tKEY\tCOST\tLIMIT")
+		for _, r := range e.Rules {
+			if r.Override > 0 {
+				r.Limit += " (override " + strconv.Itoa(r.Override) + ")"
+			}
+			if r.Value != "" {
+				r.Limit += " (value " + strconv.Quote(r.Value) + ")"
+			}
+			if r.Shadow {
+				r.Limit += " (shadow)"
+			}
+			fmt.Fprintf(table, "%s\t%q\t%d\t%s\n", r.Name, r.Key, r.Cost, r.Limit)
+		}
+		return table.Flush()
+	}
+	return nil
+}

@@ -1,0 +1,45 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/allot/allot/internal/redistest"
+)
+
+const loginRules = `
+rules:
+  - {name: global, limit: 1000/s}
+  - {name: login, match: {path: /login}, by: [ip], limit: 2/hour}
+deny: [{ip: 198.51.100.0/24}]
+`
+
+func TestRulesCheck(t *testing.T) {
+	good, bad := writeFile(t, loginRules), writeFile(t, "rules:\n  - name: a\n    limit: fast\n    brust: 5\n")
+	stdout, _ := start(t, "rules check", good).end(0)
+	mustContain(t, stdout, "ok; rules: 2")
+	_, stderr := start(t, "rules check", good, bad).end(exitError)
+	mustContain(t, stderr, bad+`:3: rule "a": limit`, bad+`:4: rule "a": unknown field "brust"`)
+	if lines := strings.Count(stderr, "\n"); lines != 2 {
+		t.Errorf("got %d lines, want one for each error", lines)
+	}
+}
+
+func TestRulesExplain(t *testing.T) {
+	path := writeFile(t, loginRules)
+	stdout, _ := start(t, "rules explain", path, "IP=[2001:db8::1]:80", "path=//login").end(0)
+	mustContain(t, stdout, "global", `"2001:db8::/64"`, "TokenBucket 2 per 1h")
+	stdout, _ = start(t, "rules explain --json", path, "ip=198.51.100.9").end(0)
+	mustContain(t, stdout, `{"list":"deny","rules":[]}`)
+	_, stderr := start(t, "rules explain", path, "ip").end(exitError)
+	mustContain(t, stderr, "NAME=VALUE")
+}
+
+func TestRulesPush(t *testing.T) {
+	m := redistest.Mini(t)
+	start(t, "rules push --prefix shop --redis "+m.Addr(), writeFile(t, loginRules)).end(0)
+	start(t, "rules push --prefix shop --redis "+m.Addr(), writeFile(t, "rules:")).end(exitError)
+	if got := m.HGet("shop:1:_:rules", "text"); got != loginRules {
+		t.Errorf("Redis has %q", got)
+	}
+}

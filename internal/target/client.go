@@ -1,0 +1,79 @@
+package target
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// errBadURL stands in for the parsers' own errors, which quote their input.
+var errBadURL = errors.New("the Redis URL is not valid: want redis://[user:password@]host:port[/db], " +
+	"rediss://... or host:port, with any of / ? # % in the password percent-encoded")
+
+// Options returns client options for the URL or bare host:port of one server.
+func Options(rawURL string) (*redis.Options, error) {
+	u, topology, err := parse(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	if topology != "" {
+		return nil, errors.New("this command needs one Redis server, not a cluster or Sentinel")
+	}
+	options, err := redis.ParseURL(u.String())
+	if err != nil {
+		return nil, errBadURL
+	}
+	return options, nil
+}
+
+// Client returns a client for one server, for redis+cluster://host:port?addr=host:port,
+// or for redis+sentinel://host:port?master_name=NAME. With rediss it uses TLS. It does
+// not connect.
+func Client(rawURL string) (redis.UniversalClient, error) {
+	u, topology, err := parse(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	switch topology {
+	case "cluster":
+		options, err := redis.ParseClusterURL(u.String())
+		if err != nil {
+			return nil, errBadURL
+		}
+		options.ContextTimeoutEnabled = true
+		return redis.NewClusterClient(options), nil
+	case "sentinel":
+		options, err := redis.ParseFailoverURL(u.String())
+		if err != nil {
+			return nil, errBadURL
+		}
+		if options.MasterName == "" {
+			return nil, errors.New("a Sentinel URL needs ?master_name=NAME")
+		}
+		options.ContextTimeoutEnabled = true
+		return redis.NewFailoverClient(options), nil
+	}
+	options, err := Options(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	options.ContextTimeoutEnabled = true
+	return redis.NewClient(options), nil
+}
+
+// parse takes the topology out of a URL's scheme.
+func parse(rawURL string) (u *url.URL, topology string, err error) {
+	if !strings.Contains(rawURL, "://") {
+		rawURL = "redis://" + rawURL
+	}
+	// In redis://:12#34@host, an unescaped password passes for port 12.
+	if u, err = url.Parse(rawURL); err != nil || strings.Contains(u.Path+u.RawQuery+u.Fragment, "@") {
+		return nil, "", errBadURL
+	}
+	if u.Scheme, topology, _ = strings.Cut(u.Scheme, "+"); topology != "" && topology != "cluster" && topology != "sentinel" {
+		return nil, "", errBadURL
+	}
+	return u, topology, nil
+}
