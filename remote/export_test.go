@@ -62,4 +62,7 @@ func BeatAt(ctx context.Context, client redis.Scripter, key, node string, last, 
 	return Beat{Now: local.Micros(v[2]), Nodes: v[3], Restoring: local.Micros(v[4])}, nil
 }
 
-var MembersKey = membersKey
+var (
+	MembersKey = membersKey
+	SlotOf     = slotOf
+)

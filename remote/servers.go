@@ -27,10 +27,7 @@ func (s *Store) Locate(key string) string {
 	switch c := s.client.(type) {
 	case *redis.ClusterClient:
 		if s.mapped.Load() { // until then, the client would fetch its map here
-			var err error
-			if server, err = c.MasterForKey(context.Background(), key); err != nil {
-				return failedPrimary(err)
-			}
+			server = s.owners.of(key)
 		}
 	case *redis.Ring:
 		server, _ = c.GetShardClientForKey(key)
@@ -39,17 +36,6 @@ func (s *Store) Locate(key string) string {
 		return ""
 	}
 	return server.Options().Addr
-}
-
-// failedPrimary is the address of a primary that the cluster has given up and not
-// replaced. The client tells it only in the text of an error.
-func failedPrimary(err error) string {
-	if !errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
-		return ""
-	}
-	_, rest, _ := strings.Cut(err.Error(), "Redis<")
-	addr, _, _ := strings.Cut(rest, " ")
-	return addr
 }
 
 // Sharded reports whether the client spreads keys over several servers.
@@ -140,7 +126,7 @@ func (s *Store) run(ctx context.Context, sc *script, key string, args ...any) ([
 // findServers has a cluster client fetch its map, unless it has one.
 func (s *Store) findServers(ctx context.Context) error {
 	if c, ok := s.client.(*redis.ClusterClient); ok && !s.mapped.Load() {
-		if _, err := c.MasterForKey(ctx, ""); err != nil && failedPrimary(err) == "" {
+		if _, err := c.MasterForKey(ctx, ""); err != nil && !errors.Is(err, redis.ErrClusterTopologyUnhealthy) {
 			return redact(err)
 		}
 		s.mapped.Store(true)

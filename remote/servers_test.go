@@ -1,9 +1,12 @@
 package remote_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -85,6 +88,51 @@ func TestRingHasAFleetRecordOnEachServer(t *testing.T) {
 	}
 	if len(a.Keys()) == 1 || len(b.Keys()) == 1 {
 		t.Error("braces in the keys put them all on one server")
+	}
+}
+
+func TestSlotsAreTheServers(t *testing.T) {
+	client := redistest.Start(t, "--cluster-enabled", "yes").Client(t)
+	for _, key := range []string{"", "123456789", "allot:1:t:api:alice", "a{b}c{d}", "a{}{b}", "}{a", "{{a}}", "\xff\x00\x80"} {
+		want, err := client.ClusterKeySlot(t.Context(), key).Result()
+		if must(t, err); remote.SlotOf(key) != int(want) {
+			t.Errorf("%q is in slot %d, not %d", key, want, remote.SlotOf(key))
+		}
+	}
+}
+
+// Some servers list no slots for a dead primary, and the client then guesses.
+func TestSlotsStayWithADeadPrimary(t *testing.T) {
+	var addrs [3]string
+	for i := range addrs {
+		addrs[i] = redistest.Mini(t).Addr()
+	}
+	var listed atomic.Int64
+	listed.Store(3)
+	client := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) (slots []redis.ClusterSlot, _ error) {
+		for i := range int(listed.Load()) {
+			slots = append(slots, redis.ClusterSlot{Start: i * 6000, End: min(i*6000+5999, 16383), Nodes: []redis.ClusterNode{{Addr: addrs[i]}}})
+		}
+		return slots, nil
+	}})
+	defer client.Close()
+	store := remote.NewStore(client, space)
+	store.Remap(t.Context())
+	before := store.Servers()
+
+	listed.Store(2)
+	redistest.Await(t, "the client to forget the primary", func() bool {
+		store.Remap(t.Context())
+		owner, err := client.MasterForKey(t.Context(), "{0}")
+		return err == nil && !strings.HasSuffix(addrs[2], owner.Options().Addr)
+	})
+	if after := store.Servers(); len(before) != 3 || !slices.Equal(after, before) {
+		t.Errorf("the servers were %v, and are %v", before, after)
+	}
+	for i := range 1000 {
+		if key := fmt.Sprint("key", i); store.Locate(key) == "" || !strings.HasSuffix(addrs[remote.SlotOf(key)/6000], store.Locate(key)) { // the client drops a loopback host
+			t.Fatalf("%s has gone to %q", key, store.Locate(key))
+		}
 	}
 }
 

@@ -28,11 +28,16 @@ type Store struct {
 	client redis.UniversalClient
 	space  Space
 	mapped atomic.Bool // whether a cluster client knows its slots
+	owners *owners     // nil unless it is a cluster client
 }
 
 // NewStore returns a store for one fleet. It does not touch Redis.
 func NewStore(client redis.UniversalClient, space Space) *Store {
-	return &Store{client: client, space: space}
+	s := &Store{client: client, space: space}
+	if c, ok := client.(*redis.ClusterClient); ok {
+		s.owners = &owners{client: c}
+	}
+	return s
 }
 
 // Exec runs calls in one pipeline, and sets the Reply or Err of each. A script
