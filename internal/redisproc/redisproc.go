@@ -21,6 +21,7 @@ const (
 type Command struct {
 	Binary string
 	Dir    string   // its working directory
+	Config string   // a configuration file, if it needs one
 	Args   []string // added to its command line
 }
 
@@ -54,6 +55,9 @@ func (c Command) StartAt(addr string) (*Server, error) {
 		return nil, err
 	}
 	args := []string{"--bind", host, "--port", port, "--dir", c.Dir, "--save", "", "--appendonly", "no"}
+	if c.Config != "" {
+		args = append([]string{c.Config}, args...)
+	}
 	cmd := exec.Command(c.Binary, append(args, c.Args...)...)
 	log, err := cmd.StdoutPipe()
 	if err != nil {
@@ -92,7 +96,7 @@ func (s *Server) Kill() {
 func awaitReady(log io.Reader) error {
 	var seen strings.Builder
 	for lines := bufio.NewScanner(log); lines.Scan(); {
-		if strings.Contains(lines.Text(), "Ready to accept connections") {
+		if strings.Contains(lines.Text(), "Ready to accept connections") || strings.Contains(lines.Text(), "Sentinel ID is") {
 			return nil
 		}
 		fmt.Fprintln(&seen, lines.Text())

@@ -1,7 +1,11 @@
 package redistest
 
 import (
+	"bytes"
 	"cmp"
+	"context"
+	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"sync"
@@ -40,14 +44,56 @@ type Server struct {
 // neither, Start skips the test, or fails it if $ALLOT_REQUIRE_REDIS is set.
 func Start(tb testing.TB, args ...string) *Server {
 	tb.Helper()
-	command := redisproc.Command{Binary: findBinary(tb), Dir: tb.TempDir(), Args: args}
-	running, err := command.Start()
+	return start(tb, redisproc.Command{Binary: findBinary(tb), Dir: tb.TempDir(), Args: args})
+}
+
+func start(tb testing.TB, command redisproc.Command) *Server {
+	tb.Helper()
+	running, err := command.StartAt(nextAddr())
+	for try := 1; err != nil && try < portAttempts; try++ {
+		running, err = command.StartAt(nextAddr())
+	}
 	if err != nil {
 		tb.Fatalf("redistest: %v", err)
 	}
 	s := &Server{Addr: running.Addr, tb: tb, command: command, running: running}
 	tb.Cleanup(s.Kill)
 	return s
+}
+
+// StartDebuggable is Start for a server that takes the DEBUG command.
+func StartDebuggable(tb testing.TB, args ...string) *Server {
+	tb.Helper()
+	if !isOld(findBinary(tb)) {
+		args = append(args, "--enable-debug-command", "yes")
+	}
+	return Start(tb, args...)
+}
+
+// Old reports whether the server is Redis 6.
+func (s *Server) Old() bool { return isOld(s.command.Binary) }
+
+func isOld(binary string) bool {
+	version, _ := exec.Command(binary, "--version").Output() // Start reports a program that cannot run
+	return bytes.Contains(version, []byte(" v=6."))
+}
+
+// Do runs a command on a connection of its own, and returns the reply as text.
+func (s *Server) Do(args ...any) string {
+	s.tb.Helper()
+	client := redis.NewClient(&redis.Options{Addr: s.Addr, ReadTimeout: patience})
+	defer client.Close()
+	reply, err := client.Do(context.Background(), args...).Result()
+	if err != nil {
+		s.tb.Errorf("redistest: %v on %s: %v", args, s.Addr, err)
+	}
+	return fmt.Sprint(reply)
+}
+
+// HostPort returns the two parts of Addr.
+func (s *Server) HostPort() (host, port string) {
+	host, port, _ = net.SplitHostPort(s.Addr) // a server is listening there
+	return host, port
 }
 
 // Client returns a client with go-redis's default options, closed when tb ends.
