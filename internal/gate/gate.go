@@ -1,0 +1,132 @@
+// Package gate is what the HTTP and gRPC middlewares share: who the client is, what
+// a request's attributes are, and what becomes of it.
+package gate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/rules"
+)
+
+// Request is a request in some protocol.
+type Request interface {
+	// Peer is the other end of the connection, or invalid if that is not known.
+	Peer() netip.Addr
+	// Header returns each value of a header, whose name is in any case.
+	Header(name string) []string
+	// Query returns each value of a query parameter.
+	Query(name string) []string
+	// Attribute returns "method", "host" or "path", and "" for any other name.
+	Attribute(name string) string
+}
+
+// Config is a middleware's settings. Each zero value is the default.
+type Config[R Request] struct {
+	Proxies Proxies
+	Log     *slog.Logger
+
+	// For one rule.
+	Key        func(req R, client string) string
+	IPv6Prefix *int
+
+	// For a rule set, by canonical name.
+	Attributes map[string]func(R) string
+}
+
+// AddAttribute gives rules an attribute of the caller's own.
+func (c *Config[R]) AddAttribute(name string, value func(R) string) {
+	if c.Attributes == nil {
+		c.Attributes = map[string]func(R) string{}
+	}
+	c.Attributes[rules.Canonical(name)] = value
+}
+
+// Gate decides on requests, by one rule or by a set.
+type Gate[R Request] struct {
+	config     Config[R]
+	rule       *allot.Rule
+	set        *rules.Set
+	ipv6Prefix int
+	logging    rate.Sometimes
+}
+
+// ForRule returns a gate for one rule. It panics if c does not fit.
+func ForRule[R Request](rule *allot.Rule, c Config[R]) *Gate[R] {
+	bits := *cmp.Or(c.IPv6Prefix, new(64))
+	switch {
+	case rule == nil:
+		panic("allot: ForRule needs a rule")
+	case rule.Limit().Kind() == allot.KindDistinct:
+		panic("allot: a Distinct limit needs ForRules, and a rule that says what it counts")
+	case c.Attributes != nil:
+		panic("allot: WithAttribute is for ForRules; ForRule takes WithKey")
+	case bits < 1 || bits > 128:
+		panic(fmt.Sprintf("allot: an IPv6 prefix has 1 to 128 bits, not %d", bits))
+	}
+	return &Gate[R]{config: c, rule: rule, ipv6Prefix: bits, logging: rate.Sometimes{Interval: time.Minute}}
+}
+
+// ForRules returns a gate for a rule set. It panics if c does not fit.
+func ForRules[R Request](set *rules.Set, c Config[R]) *Gate[R] {
+	switch {
+	case set == nil:
+		panic("allot: ForRules needs a rule set")
+	case c.Key != nil || c.IPv6Prefix != nil:
+		panic("allot: WithKey and WithIPv6Prefix are for ForRule; a rule set has by and ipv6-prefix")
+	}
+	return &Gate[R]{config: c, set: set, logging: rate.Sometimes{Interval: time.Minute}}
+}
+
+// Admit charges a request. The caller must call Done on the verdict, whatever it is.
+func (g *Gate[R]) Admit(ctx context.Context, req R) (v Verdict) {
+	if g.set != nil {
+		v = g.bySet(ctx, req)
+	} else {
+		v = g.byRule(ctx, req)
+	}
+	if v.Outcome = v.outcome(); v.Outcome == Broken || errors.Is(v.Err, allot.ErrClosed) {
+		err := v.Err
+		g.logging.Do(func() {
+			cmp.Or(g.config.Log, slog.Default()).ErrorContext(ctx, "allot: refusing requests that cannot be checked", "error", err)
+		})
+	}
+	return v
+}
+
+func (g *Gate[R]) byRule(ctx context.Context, req R) (v Verdict) {
+	key := addressKey(g.client(req), g.ipv6Prefix)
+	if g.config.Key != nil {
+		key = g.config.Key(req, key)
+	}
+	if g.rule.Limit().Kind() == allot.KindConcurrency {
+		v.release, v.Decision, v.Err = g.rule.Acquire(ctx, key)
+	} else {
+		v.Decision, v.Err = g.rule.Allow(ctx, key)
+	}
+	return v
+}
+
+func (g *Gate[R]) bySet(ctx context.Context, req R) (v Verdict) {
+	a := &attributes[R]{gate: g, req: req, own: ownAttributes(ctx)}
+	if v.Result, v.Err = g.set.Allow(ctx, a); v.Allowed && len(a.repeats) > 0 {
+		v.Err = a.repeats.settled(g.set, a)
+	}
+	return v
+}
+
+func (g *Gate[R]) client(req R) netip.Addr {
+	p, peer := &g.config.Proxies, req.Peer()
+	if !p.trusts(peer) {
+		return peer
+	}
+	return p.client(peer, req.Header(cmp.Or(p.Header, "X-Forwarded-For")))
+}
