@@ -1,6 +1,7 @@
 package allot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ type Check struct {
 // trip, and so may not be the longest wait. With no checks, the request is allowed.
 func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
 	var few [4]claim
-	claims, err := l.claims(ctx, few[:0], checks)
+	claims, err := l.claims(ctx, few[:], checks)
 	if err != nil {
 		return Decision{}, err
 	}
@@ -40,7 +41,7 @@ func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (Decision, erro
 	return l.decideAll(ctx, claims)
 }
 
-// claims appends a claim for each check.
+// claims returns a claim for each check: in the blank ones given, if they are enough.
 func (l *Limiter) claims(ctx context.Context, claims []claim, checks []Check) ([]claim, error) {
 	switch {
 	case len(checks) > maxChecks:
@@ -48,19 +49,20 @@ func (l *Limiter) claims(ctx context.Context, claims []claim, checks []Check) ([
 	case l.closed.Load():
 		return nil, ErrClosed
 	}
-	for _, check := range checks {
+	if len(claims) < len(checks) {
+		claims = make([]claim, len(checks))
+	}
+	for i := range checks {
+		check, c := &checks[i], &claims[i]
 		switch {
 		case check.Rule == nil:
 			return nil, errors.New("allot: a check has no rule")
 		case check.Rule.lim != l:
 			return nil, fmt.Errorf("allot: rule %q belongs to another limiter", check.Rule.name)
-		case check.N == 0:
-			check.N = 1
 		}
-		claims = append(claims, check.Rule.claim(check.Key, check.N))
-		c := &claims[len(claims)-1]
-		if err := c.valid(ctx); err != nil {
-			return nil, err
+		c.init(check.Rule, check.Key, cmp.Or(check.N, 1))
+		if c.err != nil || c.cost < 1 {
+			return nil, c.valid(ctx)
 		}
 		switch kind := c.spec.Kind; {
 		case kind.IsSet() && c.cost > 1:
@@ -71,7 +73,7 @@ func (l *Limiter) claims(ctx context.Context, claims []claim, checks []Check) ([
 			c.member = remote.Digest(check.Value)
 		}
 	}
-	return claims, ctx.Err()
+	return claims[:len(checks)], ctx.Err()
 }
 
 // decideAll takes the tokens of every claim so that they can be returned, and
@@ -82,9 +84,10 @@ func (l *Limiter) decideAll(ctx context.Context, claims []claim) (Decision, erro
 		defer l.together.Unlock()
 	}
 	now := l.clock.Now()
+	cold := l.recallAll(claims, now)
 	patience := l.newPatience(ctx, now)
 	var err error
-	if cold := l.recallAll(claims, now); cold > 0 && !denied(claims) {
+	if cold > 0 && !denied(claims) {
 		err = askAll(claims, cold, &patience)
 	}
 	for i := range claims {
@@ -174,18 +177,18 @@ func denied(claims []claim) bool {
 // verdictOf speaks for all the claims that were answered. Its source is the
 // furthest that any had to go.
 func verdictOf(claims []claim) Decision {
-	d, source := Decision{Allowed: true}, FromMemory
+	d, source := &Decision{Allowed: true}, FromMemory
 	for i := range claims {
 		if c := &claims[i].decision; c.Source != 0 {
-			if source = max(source, c.Source); d.Rule == nil || c.outweighs(&d) {
-				d = *c
+			if source = max(source, c.Source); d.Rule == nil || c.outweighs(d) {
+				d = c
 			}
 		}
 	}
 	if d.Allowed {
 		d.Source = source
 	}
-	return d
+	return *d
 }
 
 // held reports whether the claim's tokens are in escrow under a name of their own.
@@ -202,7 +205,6 @@ func (c *claim) keep() {
 	case c.spec.Kind == local.Concurrency:
 		c.occupy()
 	}
-	c.tentative, c.question, c.waiter, c.session = false, nil, nil, nil
 }
 
 // undoAll returns the tokens of the claims that were allowed. It waits for Redis

@@ -53,8 +53,13 @@ const (
 	byShare
 )
 
-func (r *Rule) claim(key string, cost int64) claim {
-	return claim{rule: r, plan: r.plan.Load(), key: key, print: hotkey.NewPrint(key), cost: cost}
+func (r *Rule) claim(key string, cost int64) (c claim) {
+	c.init(r, key, cost)
+	return c
+}
+
+func (c *claim) init(r *Rule, key string, cost int64) {
+	c.rule, c.plan, c.key, c.print, c.cost = r, r.plan.Load(), key, hotkey.NewPrint(key), cost
 }
 
 func (c *claim) valid(ctx context.Context) error {

@@ -25,7 +25,7 @@ type Reservation struct {
 // Reserve is [Limiter.AllowAll] for a request that may be cancelled, or whose true
 // cost is known only later. The reservation is nil unless the request is allowed.
 func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, Decision, error) {
-	claims, err := l.claims(ctx, make([]claim, 0, min(len(checks), maxChecks)), checks)
+	claims, err := l.claims(ctx, nil, checks)
 	if err != nil {
 		return nil, Decision{}, err
 	}

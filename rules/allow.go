@@ -46,20 +46,13 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 		return result, nil
 	}
 
-	var fewChecks [4]allot.Check
-	checks := fewChecks[:0]
-	for i := range hits {
-		if !hits[i].Shadow {
-			checks = append(checks, hits[i].Check)
-		}
-	}
-	if result.Decision, err = s.charge(ctx, &result, checks); err != nil {
+	if result.Decision, err = s.charge(ctx, &result, hits, false); err != nil {
 		return result, err
 	}
 	for i := range hits {
 		switch h := &hits[i]; {
 		case h.Shadow && result.Allowed:
-			if d, err := s.charge(ctx, &result, []allot.Check{h.Check}); err == nil && !d.Allowed {
+			if d, err := s.charge(ctx, &result, hits[i:i+1], true); err == nil && !d.Allowed {
 				result.Shadowed = append(result.Shadowed, d)
 				s.report(h.rule, d)
 			}
@@ -72,12 +65,16 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 	return result, nil
 }
 
-// charge charges checks together, and adds any slots that it takes to r.
-func (s *Set) charge(ctx context.Context, r *Result, checks []allot.Check) (allot.Decision, error) {
-	first := len(r.slots)
-	for _, c := range checks {
-		if c.Rule.Limit().Kind() == allot.KindConcurrency {
-			r.slots = append(r.slots, slot{rule: c.Rule})
+// charge charges the hits of shadow rules, or those of the others, together. It adds
+// any slots that it takes to r.
+func (s *Set) charge(ctx context.Context, r *Result, hits []Hit, shadow bool) (allot.Decision, error) {
+	var few [4]allot.Check
+	checks, first := few[:0], len(r.slots)
+	for i := range hits {
+		if h := &hits[i]; h.Shadow == shadow {
+			if checks = append(checks, h.Check); h.rule.holds {
+				r.slots = append(r.slots, slot{rule: h.Rule})
+			}
 		}
 	}
 	if len(r.slots) == first {

@@ -11,6 +11,7 @@ import (
 // index finds the matches that list a value of one attribute.
 type index struct {
 	attribute
+	absent   []int32
 	exact    map[string][]int32
 	networks map[netip.Prefix][]int32
 	lengths  []int // of those networks
@@ -27,7 +28,9 @@ func (x *index) add(id int32, values []string) error {
 	for _, text := range values {
 		var err error
 		switch {
-		case text == "" || x.form == textForm:
+		case text == "":
+			x.absent = append(x.absent, id)
+		case x.form == textForm:
 			x.addExact(id, text)
 		case x.form == ipForm:
 			err = x.addNetwork(id, text)
@@ -76,8 +79,11 @@ func (x *index) addNetwork(id int32, text string) error {
 // find appends the matches that list v's value. Some may come twice.
 func (x *index) find(ids []int32, v *view) []int32 {
 	value := v.value(x.attribute)
+	if value == "" {
+		return append(ids, x.absent...)
+	}
 	ids = append(ids, x.exact[value]...)
-	if x.patterns != nil && value != "" {
+	if x.patterns != nil {
 		ids = x.patterns.find(ids, strings.TrimSuffix(value, "/"))
 	}
 	for _, length := range x.lengths {

@@ -84,6 +84,10 @@ func (m *matcher) first(v *view) int32 {
 	if len(m.rest) == 0 {
 		return -1
 	}
+	return m.search(v)
+}
+
+func (m *matcher) search(v *view) int32 {
 	var few [8]int32
 	if ids := m.find(few[:0], v); len(ids) > 0 {
 		return ids[0]

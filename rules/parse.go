@@ -58,6 +58,9 @@ func syntaxError(name string, err error) error {
 	if parts := yamlLine.FindStringSubmatch(text); parts != nil {
 		name, text = strings.TrimSuffix(name+":"+parts[1], ":"), text[len(parts[0]):]
 	}
+	if strings.Contains(text, "cannot start any token") {
+		text += "; indent with spaces, not tabs, and quote a value that starts with a symbol"
+	}
 	return fmt.Errorf("%s: not valid YAML: %s", name, text)
 }
 

@@ -111,7 +111,15 @@ func (v *view) key(a attribute) string {
 	switch {
 	case a.form == pathForm:
 		return v.cleanPath
-	case a.form == ipForm && v.addr().Is6():
+	case a.form == ipForm && !v.parsedIP:
+		if text := v.Attribute("ip"); isDotted(text) {
+			return text
+		}
+		fallthrough
+	case a.form == ipForm:
+		if !v.addr().Is6() {
+			return v.ipText
+		}
 		network, _ := v.ip.Prefix(v.ipv6Prefix) // its length has been checked
 		return network.String()
 	}
@@ -130,6 +138,16 @@ func (v *view) addr() netip.Addr {
 		v.ipText = v.ip.String()
 	}
 	return v.ip
+}
+
+// isDotted is true of an IPv4 address in its one spelling, which needs no parsing.
+func isDotted(text string) bool {
+	for i := range len(text) {
+		if text[i] < '.' || text[i] > '9' {
+			return false
+		}
+	}
+	return true
 }
 
 func withoutPort(address string) string {

@@ -52,17 +52,20 @@ func (p *program) route(hits []Hit, req Request) ([]Hit, Listing, error) {
 		earlier := len(hits)
 		for _, id := range p.match.find(few[:0], &v) {
 			r := p.rules[id]
-			hit := Hit{Check: allot.Check{Rule: r.limit}, Override: int(r.override.first(&v)) + 1, Shadow: r.shadow != nil, rule: r}
-			if hit.Override > 0 {
-				hit.Rule = r.overrides[hit.Override-1]
+			limit, override := r.limit, r.override.first(&v)
+			if override >= 0 {
+				limit = r.overrides[override]
 			}
-			if slices.ContainsFunc(hits[:earlier], func(h Hit) bool { return h.Rule == hit.Rule }) {
+			if earlier > 0 && slices.ContainsFunc(hits[:earlier], func(h Hit) bool { return h.Rule == limit }) {
 				continue
 			}
-			if applies, err := r.fill(&hit.Check, &v); applies {
-				hits = append(hits, hit)
-			} else if err != nil && !hit.Shadow {
+			hits = append(hits, Hit{})
+			hit := &hits[len(hits)-1]
+			hit.Rule, hit.Override, hit.Shadow, hit.rule = limit, int(override)+1, r.shadow != nil, r
+			if applies, err := r.fill(&hit.Check, &v); err != nil && !hit.Shadow {
 				return nil, Unlisted, err
+			} else if !applies {
+				hits = hits[:len(hits)-1]
 			}
 		}
 	}
@@ -75,19 +78,21 @@ var escapeKey = strings.NewReplacer(`\`, `\\`, `|`, `\|`)
 // fill gives a check its key, cost and value, and reports whether the rule applies.
 func (r *rule) fill(c *allot.Check, v *view) (bool, error) {
 	var absent attribute
-	var few [4]string
-	parts := few[:0]
-	for _, a := range r.by {
+	for i, a := range r.by {
 		part := v.key(a)
 		if part == "" {
 			absent = a
 		}
-		if len(r.by) > 1 {
-			part = escapeKey.Replace(part)
+		switch {
+		case len(r.by) == 1:
+			c.Key = part
+		case i == 0:
+			c.Key = escapeKey.Replace(part)
+		default:
+			c.Key += "|" + escapeKey.Replace(part)
 		}
-		parts = append(parts, part)
 	}
-	c.Key, c.N = strings.Join(parts, "|"), r.cost
+	c.N = r.cost
 	if r.of.name != "" {
 		if c.Value = v.key(r.of); c.Value == "" {
 			absent = r.of

@@ -90,6 +90,7 @@ type rule struct {
 	overrides []*allot.Rule
 	override  *matcher
 
+	holds  bool    // whether it takes a slot
 	shadow *shadow // nil unless it is a shadow rule
 	ban    *ban
 }
@@ -112,7 +113,7 @@ func (s *Set) compile(c *Config) (*program, error) {
 }
 
 func (s *Set) compileRule(c *Rule) (r *rule, err error) {
-	r = &rule{name: c.Name, missing: c.Missing, cost: max(c.Cost, 1)}
+	r = &rule{name: c.Name, missing: c.Missing, cost: max(c.Cost, 1), holds: c.Limit.Kind() == allot.KindConcurrency}
 	// The names have been checked, and an empty one gives the zero attribute.
 	r.costFrom, _ = newAttribute(c.CostFrom)
 	r.of, _ = newAttribute(c.Of)
@@ -126,6 +127,7 @@ func (s *Set) compileRule(c *Rule) (r *rule, err error) {
 	matches := make([]Match, len(c.Overrides))
 	for i, o := range c.Overrides {
 		r.overrides, matches[i] = append(r.overrides, r.limit.With(o.Limit)), o.Match
+		r.holds = r.holds || o.Limit.Kind() == allot.KindConcurrency
 	}
 	if r.override, err = newMatcher(matches); err != nil {
 		return nil, err
