@@ -156,12 +156,22 @@ func (s *server) exchange(timeout time.Duration) error {
 	}
 	if beat.Restoring > 0 {
 		k.restoring.Store(true)
-		if s.restoring.Swap(int64(now+beat.Restoring.Duration())) < int64(now) {
-			k.log.Warn("allot: Redis has lost data; quotas pause while the nodes restore them", "server", s.label())
-			k.background.Restore()
-		}
+		s.restore(now, now+beat.Restoring.Duration())
 	}
 	return nil
+}
+
+// restore pauses the server's quotas, and reports what the node knows of them. Each
+// node that notices a loss prolongs the pause, and so does a second loss.
+func (s *server) restore(now, until time.Duration) {
+	k := s.link
+	last := time.Duration(s.restoring.Swap(int64(until)))
+	if last == 0 || now-last > 2*beatEvery {
+		k.log.Warn("allot: Redis has lost data; quotas pause while the nodes restore them", "server", s.label())
+	}
+	if until-last > beatEvery/2 {
+		k.background.Restore()
+	}
 }
 
 // jitter is a node's source of randomness in time.

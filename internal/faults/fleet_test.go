@@ -147,6 +147,19 @@ func TestOfflineAdmissionsAreRepaidOnce(t *testing.T) {
 	}
 }
 
+func TestIdleNodeRestoresAQuotaAfterEachLoss(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		limit := allot.Quota(100, future)
+		wantTally(t, "before", ask(t, 60, "sku", b.Fleet(1)[0].MustRule("sale", limit)), tally{60, 0})
+		for range 2 { // the second comes during the pause for the first
+			b.Mini.FlushAll()
+			time.Sleep(2 * time.Second)
+		}
+		time.Sleep(5 * time.Second)
+		wantTally(t, "after", ask(t, 60, "sku", b.Node().MustRule("sale", limit)), tally{40, 0})
+	})
+}
+
 func TestFlappingEarnsNothingAndLogsOnce(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		const rate, burst, flaps = 20, 200, 20

@@ -85,7 +85,9 @@ var outages = []struct {
 		r.Do("config", "set", "key-load-delay", 100_000)
 		if r.Old() { // it answers only once in 2 MB, and cannot be hurried
 			r.Do("debug", "populate", 120, "ballast", 1<<20)
-			return r.occupy("LOADING", []any{"debug", "reload"})
+			r.Do("bgsave")
+			await(r.t, "the snapshot", func() bool { return strings.Contains(r.Do("info"), "rdb_bgsave_in_progress:0") })
+			return r.occupy("LOADING", []any{"debug", "reload", "nosave"})
 		}
 		r.Do("config", "set", "loading-process-events-interval-bytes", 1024)
 		r.Do("debug", "populate", 500, "ballast", 1024)
