@@ -98,7 +98,7 @@ func (l *Limiter) join(s store, j *jitter) (err error) {
 	if l.memo, err = newMemo(l.maxKeys); err != nil {
 		return fmt.Errorf("allot: %w", err)
 	}
-	l.space, l.detector, l.overdrafts = remote.NewSpace(l.prefix), new(hotkey.Detector), local.NewTable(l.maxKeys)
+	l.space, l.detector, l.overdrafts = remote.NewSpace(l.prefix), new(hotkey.Detector), local.NewTable(l.maxHot())
 	l.link = newLink(s, l, j)
 	l.background = leasesync.Start(leasesync.Config{
 		Store: l.link, Clock: l.clock, Timeout: l.timeout, MaxHot: l.maxHot(), Shares: l.table, Overdrafts: l.overdrafts,

@@ -11,7 +11,7 @@ func (r *Record) Escrowed(s *Lease, now Micros) int64 {
 // Len is the number of records in t.
 func (t *Table) Len() (n int) {
 	for i := range t.shards {
-		n += len(t.shards[i].entries)
+		n += t.shards[i].count
 	}
 	return n
 }

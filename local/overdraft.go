@@ -31,7 +31,7 @@ func (t *Table) Overdraw(key Key, now Clock, q *Request, ahead int64, name func(
 	if e.reporting {
 		return v, false
 	}
-	s.owe(key, e, name)
+	s.owe(e, name)
 	return v, true
 }
 
@@ -61,9 +61,9 @@ func (t *Table) Undraw(key Key, now Clock, q *Request) (reported int64) {
 // time for each key. A Cost of zero only asks for news. Each must be ended with
 // EndReport. It also reports whether any others are left.
 func (t *Table) BeginReports(most int, payable func(name string) bool) (debts []Debt, more bool) {
-	t.eachOwing(most, func(s *shard, key Key, e *entry) {
+	t.eachOwing(most, func(s *shard, e *entry) {
 		if payable(e.name) {
-			debts = append(debts, s.beginReport(key, e))
+			debts = append(debts, s.beginReport(e))
 		}
 	}, &more)
 	return debts, more
@@ -73,16 +73,16 @@ func (t *Table) BeginReports(most int, payable func(name string) bool) (debts []
 func (t *Table) BeginReport(key Key) (Debt, bool) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.owing[key]; e != nil {
-		return s.beginReport(key, e), true
+	if e := s.debtor(key); e != nil {
+		return s.beginReport(e), true
 	}
 	return Debt{}, false
 }
 
-func (s *shard) beginReport(key Key, e *entry) Debt {
-	d := Debt{Key: key, Name: e.name, Limit: e.limit, Cost: e.owed}
+func (s *shard) beginReport(e *entry) Debt {
+	d := Debt{Key: e.key(), Name: e.name, Limit: e.limit, Cost: e.owed}
 	e.flying, e.owed, e.reporting = e.owed, 0, true
-	delete(s.owing, key)
+	s.unlist(e)
 	return d
 }
 
@@ -100,7 +100,7 @@ func (t *Table) EndReport(d Debt, now Clock, reply *Reply) (more bool) {
 		e.Apply(at, &Request{Op: Charge, Limit: d.Limit, Cost: e.owed})
 	}
 	if e.owed > 0 {
-		s.owe(d.Key, e, func() string { return d.Name })
+		s.owe(e, func() string { return d.Name })
 	}
 	return e.owed > 0
 }

@@ -25,7 +25,7 @@ func (t *Table) ApplyShare(key Key, now Clock, q *Request, share Share) (reply R
 	defer s.mu.Unlock()
 	l := q.Limit
 	e, at := s.entry(key, now, l), now.For(l)
-	e.fleet = share.Fleet
+	e.fleet = int32(share.Fleet)
 	if w := share.Word; w != nil && int64(w.Sent) > e.heard {
 		e.heard, e.blocked = int64(w.Sent), 0
 		u := w.Usage
@@ -48,7 +48,7 @@ func (t *Table) ApplyShare(key Key, now Clock, q *Request, share Share) (reply R
 		e.owed -= q.Cost - unpaid
 	}
 	if e.owed > 0 {
-		s.owe(key, e, share.Name)
+		s.owe(e, share.Name)
 	}
 	return reply, unpaid
 }
@@ -59,26 +59,23 @@ func (e *entry) forgive(now Micros) {
 	if e.owed > 0 {
 		now = e.advance(e.limit, now)
 		e.keep(e.limit, now)
-		e.owed = min(e.owed, ceilDiv(e.engine.used(), e.fleet))
+		e.owed = min(e.owed, ceilDiv(e.engine.used(), int64(e.fleet)))
 	}
 }
 
-func (s *shard) owe(key Key, e *entry, name func() string) {
+func (s *shard) owe(e *entry, name func() string) {
 	if e.name == "" {
 		e.name = name()
 	}
-	if s.owing == nil {
-		s.owing = map[Key]*entry{}
-	}
-	s.owing[key] = e
+	s.list(e)
 }
 
 // TakeDebt removes and returns the debt of one key. Its Cost may be zero.
 func (t *Table) TakeDebt(key Key, now Clock) Debt {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.owing[key]; e != nil {
-		return s.takeDebt(key, e, now)
+	if e := s.debtor(key); e != nil {
+		return s.takeDebt(e, now)
 	}
 	return Debt{}
 }
@@ -86,9 +83,9 @@ func (t *Table) TakeDebt(key Key, now Clock) Debt {
 // TakeDebts removes and returns up to most debts whose names are payable. It
 // also reports whether any others are left.
 func (t *Table) TakeDebts(now Clock, most int, payable func(name string) bool) (debts []Debt, more bool) {
-	t.eachOwing(most, func(s *shard, key Key, e *entry) {
+	t.eachOwing(most, func(s *shard, e *entry) {
 		if payable(e.name) {
-			if d := s.takeDebt(key, e, now); d.Cost > 0 {
+			if d := s.takeDebt(e, now); d.Cost > 0 {
 				debts = append(debts, d)
 			}
 		}
@@ -97,27 +94,21 @@ func (t *Table) TakeDebts(now Clock, most int, payable func(name string) bool) (
 }
 
 // eachOwing visits about most entries that owe, a different choice each time.
-func (t *Table) eachOwing(most int, visit func(*shard, Key, *entry), more *bool) {
+func (t *Table) eachOwing(most int, visit func(*shard, *entry), more *bool) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.mu.Lock()
-		visits := most/len(t.shards) + 1
-		for key, e := range s.owing {
-			visit(s, key, e)
-			if visits--; visits == 0 {
-				break
-			}
-		}
+		s.eachDebtor(most/len(t.shards)+1, func(e *entry) { visit(s, e) })
 		*more = *more || len(s.owing) > 0
 		s.mu.Unlock()
 	}
 }
 
-func (s *shard) takeDebt(key Key, e *entry, now Clock) Debt {
+func (s *shard) takeDebt(e *entry, now Clock) Debt {
 	e.forgive(now.For(e.limit))
-	d := Debt{Key: key, Name: e.name, Limit: e.limit, Cost: min(e.owed, e.limit.MaxCost())}
+	d := Debt{Key: e.key(), Name: e.name, Limit: e.limit, Cost: min(e.owed, e.limit.MaxCost())}
 	e.owed, e.name = 0, ""
-	delete(s.owing, key)
+	s.unlist(e)
 	return d
 }
 
@@ -125,7 +116,7 @@ func (s *shard) takeDebt(key Key, e *entry, now Clock) Debt {
 func (t *Table) Paid(key Key, n int64) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.owing[key]; e != nil {
+	if e := s.debtor(key); e != nil {
 		e.owed = max(e.owed-n, 0)
 	}
 }
@@ -134,7 +125,7 @@ func (t *Table) Paid(key Key, n int64) {
 func (t *Table) Clear(key Key, now Clock) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.entries[key]; e != nil {
+	if e := s.find(key); e != nil {
 		e.Apply(now.For(e.limit), &Request{Op: Reset, Limit: e.limit})
 		e.owed = 0
 	}

@@ -39,11 +39,11 @@ const (
 type shard struct {
 	mu       sync.Mutex
 	size     int
-	entries  map[Key]*entry
-	owing    map[Key]*entry
 	overflow overflow
+	index
 }
 
+// entry takes 144 bytes, which the bound on memory counts on.
 type entry struct {
 	Record
 	limit *Limit
@@ -53,9 +53,17 @@ type entry struct {
 	// of, and its name for the key.
 	owed, flying int64
 	name         string
-	fleet        int64
+	fleet        int32 // zero unless it is a share
 	reporting    bool
+
+	// These are the index's.
+	group       int32
+	listed      int32 // one more than its place among those that owe, or zero
+	hash, check uint64
+	next        *entry
 }
+
+func (e *entry) key() Key { return Key{Group: e.group, Hash: e.hash, Check: e.check} }
 
 // NewTable returns a table of up to size records.
 func NewTable(size int) *Table {
@@ -83,16 +91,12 @@ func (t *Table) Apply(key Key, now Clock, q *Request) Reply {
 
 // entry finds or makes the entry for key.
 func (s *shard) entry(key Key, now Clock, l *Limit) *entry {
-	e := s.entries[key]
+	e := s.find(key)
 	if e == nil {
-		if len(s.entries) >= s.size {
+		if s.count >= s.size {
 			s.evict(now)
 		}
-		if s.entries == nil {
-			s.entries = map[Key]*entry{}
-		}
-		e = new(entry)
-		s.entries[key] = e
+		e = s.add(key)
 		if u := s.overflow.get(key); u != (Usage{}) {
 			e.restore(l, now.For(l), u)
 		}
@@ -105,35 +109,33 @@ func (s *shard) entry(key Key, now Clock, l *Limit) *entry {
 // have no end that a summary could state, so a key that has some in use stays:
 // its holders bound the memory.
 func (s *shard) evict(now Clock) {
-	var victim Key
+	var victim *entry
 	least, tried := 3.0, 0
-	for key, e := range s.entries {
+	for e := range s.walk() {
 		load := 0.0
 		switch at := now.For(e.limit); {
 		case e.engine == nil || at >= e.expires:
 		case e.limit.Kind == Concurrency && e.engine.used() > 0:
 			load = least
-		case at < e.blocked:
+		case at < e.blocked || e.fleet == 0 && (e.owed > 0 || e.reporting): // an overdraft is soon reported
 			load = 2
 		default:
 			load = min(float64(e.usage().Used)/float64(max(e.limit.Burst, 1)), 1)
 		}
 		if load < least {
-			victim, least = key, load
+			victim, least = e, load
 		}
 		if tried++; tried == evictTrial || least == 0 {
 			break
 		}
 	}
-	e := s.entries[victim]
-	if e == nil {
+	if victim == nil {
 		return
 	}
 	if least > 0 {
-		s.overflow.fold(victim, now.For(e.limit), e.usage(), e.limit)
+		s.overflow.fold(victim.key(), now.For(victim.limit), victim.usage(), victim.limit)
 	}
-	delete(s.entries, victim)
-	delete(s.owing, victim)
+	s.remove(victim)
 }
 
 // Sweep frees what has expired, and reports whether anything is left.
@@ -141,16 +143,15 @@ func (t *Table) Sweep(now Clock) (occupied bool) {
 	for i := range t.shards {
 		s := &t.shards[i]
 		s.mu.Lock()
-		for key, e := range s.entries {
+		for e := range s.walk() {
 			if now.For(e.limit) >= e.expires && !e.reporting {
-				delete(s.entries, key)
-				delete(s.owing, key)
+				s.remove(e)
 			}
 		}
-		if len(s.entries) == 0 {
-			s.entries, s.owing = nil, nil // a map never shrinks
+		if s.count == 0 {
+			s.index = index{}
 		}
-		occupied = s.overflow.sweep(now) || s.entries != nil || occupied
+		occupied = s.overflow.sweep(now) || s.count > 0 || occupied
 		s.mu.Unlock()
 	}
 	return occupied
