@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -63,6 +64,9 @@ func TestLeaveShrinksTheFleet(t *testing.T) {
 		beat("b", 2)
 		must(t, store.Leave(t.Context(), server, "a"))
 		beat("b", 1)
+		if late, err := store.Beat(t.Context(), server, "a", local.Micros(time.Now().UnixMicro())); err != nil || late.Nodes != 1 || late.Restoring != 0 {
+			t.Errorf("a beat that was overtaken by its node's leaving got %+v, %v", late, err)
+		}
 	})
 }
 

@@ -195,6 +195,9 @@ func awaitFleet(t *testing.T, s *redistest.Server, size int) {
 			return false
 		}
 		beats := client.ZRangeWithScores(ctx, records[0], 0, -1).Val()
+		for len(beats) > 0 && beats[0].Member.(string)[0] == '!' { // not a node
+			beats = beats[1:]
+		}
 		if len(beats) == size && complete == 0 {
 			complete = beats[size-1].Score
 		}
