@@ -41,6 +41,19 @@ func (r rig) occupy(symptom string, command []any, free ...any) (mend func()) {
 	}
 }
 
+// saveBallast writes a snapshot that is slow to load. That may itself stall the server.
+func (r rig) saveBallast() {
+	r.Do("config", "set", "rdbcompression", "no")
+	r.Do("config", "set", "key-load-delay", 100_000)
+	if r.Old() { // it answers only once in 2 MB
+		r.Do("debug", "populate", 120, "ballast", 1<<20)
+	} else {
+		r.Do("config", "set", "loading-process-events-interval-bytes", 1024)
+		r.Do("debug", "populate", 500, "ballast", 1024)
+	}
+	r.Do("save")
+}
+
 func (r rig) change(command []any, undo ...any) (mend func()) {
 	r.Do(command...)
 	return func() { r.Do(undo...) }
@@ -81,17 +94,11 @@ var outages = []struct {
 		return r.change([]any{"config", "set", "min-replicas-to-write", 1}, "config", "set", "min-replicas-to-write", 0)
 	}},
 	{"loading", []string{"LOADING"}, func(r rig) func() {
-		r.Do("config", "set", "rdbcompression", "no")
-		r.Do("config", "set", "key-load-delay", 100_000)
-		if r.Old() { // it answers only once in 2 MB, and cannot be hurried
-			r.Do("debug", "populate", 120, "ballast", 1<<20)
-			r.Do("bgsave")
-			await(r.t, "the snapshot", func() bool { return strings.Contains(r.Do("info"), "rdb_bgsave_in_progress:0") })
-			return r.occupy("LOADING", []any{"debug", "reload", "nosave"})
+		reload := []any{"debug", "reload", "nosave"}
+		if r.Old() { // it cannot be hurried
+			return r.occupy("LOADING", reload)
 		}
-		r.Do("config", "set", "loading-process-events-interval-bytes", 1024)
-		r.Do("debug", "populate", 500, "ballast", 1024)
-		return r.occupy("LOADING", []any{"debug", "reload"}, "config", "set", "key-load-delay", 0)
+		return r.occupy("LOADING", reload, "config", "set", "key-load-delay", 0)
 	}},
 	{"busy", []string{"BUSY"}, func(r rig) func() {
 		r.Do("config", "set", "lua-time-limit", 200)
@@ -117,6 +124,9 @@ func TestOutageFallsBackLogsOnceAndEnds(t *testing.T) {
 			slow(t)
 			s := redistest.StartDebuggable(t, "--user", "app", "on", ">"+password, "~*", "+@all")
 			r := rig{s, newCable(s.Addr), t}
+			if o.name == "loading" {
+				r.saveBallast()
+			}
 			client := redis.NewClient(&redis.Options{Addr: s.Addr, Dialer: r.dial, Username: "app", Password: password})
 			n := newNode(t, client, allot.WithTimeout(time.Second))
 			api := n.rule("api", allot.TokenBucket(10, year))
