@@ -79,6 +79,7 @@ func TestSimulationCatchesMutations(t *testing.T) {
 	caught := regexp.MustCompile(`seed \d+, at \S+ (` + simOver + `|` + simUnbacked + `).*`)
 	for name, edits := range simMutations {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", simOverlay(t, edits), "-vet=off",
 				"-run", "^TestSimulation$", "-failfast", ".", "-sim.seeds", "3000").CombinedOutput()
 			if err == nil || !caught.Match(out) {

@@ -82,6 +82,9 @@ func (f *simFleet) chaos() {
 		together: maybe(0.8), wait: maybe(0.8), hasty: maybe(0.4), rush: maybe(0.04),
 	}
 	for time.Since(f.start) < simChaos {
+		if mix.together > 0 && d.chance(0.3) {
+			f.ambush()
+		}
 		f.spell(&mix)
 	}
 	f.setWeather(simWeather{})
@@ -129,6 +132,23 @@ func (f *simFleet) spell(mix *simMix) {
 			time.Sleep(d.upTo(100 * ms))
 			f.checkEscrow()
 		}
+	}
+}
+
+// ambush has an AllowAll denied by one rule, and floods the other while its tokens
+// are on their way back. A lull comes first, for keys to go cold and a bucket to fill.
+func (f *simFleet) ambush() {
+	d, weather := f.dice, f.weather
+	time.Sleep(d.upTo(3 * time.Second))
+	f.setWeather(simWeather{late: 1, delay: 40 * ms})
+	defer f.setWeather(weather)
+	flooded := d.IntN(2)
+	f.drain(1 - flooded)
+	f.launch(simPick(d, f.nodes...), simCall{rules: []int{0, 1}, cost: simPick[int64](d, simMaxCost, 50)})
+	time.Sleep(d.upTo(80 * ms))
+	for range 10 {
+		f.flood(flooded)
+		time.Sleep(d.upTo(20 * ms))
 	}
 }
 
