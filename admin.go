@@ -10,54 +10,6 @@ import (
 	leasesync "github.com/allot/allot/sync"
 )
 
-// Peek answers as [Rule.Allow] would, and takes nothing. For a [Distinct] or
-// [Concurrency] rule, it tells whether there is room for one more. It asks Redis,
-// and counts the tokens that other nodes have leased as used.
-func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
-	c := r.claim(key, 1)
-	if err := c.valid(ctx); err != nil {
-		return Decision{Rule: r}, err
-	}
-	lim := r.lim
-	now, q := lim.clock.Now(), local.Request{Op: local.Peek, Limit: &c.spec, Cost: 1}
-	switch {
-	case c.spec.Kind == local.Unlimited || c.maxCost == 0:
-		c.recall(now)
-		return c.decision, nil
-	case lim.link == nil:
-		reply := c.applyAlone(now, q)
-		c.granted(&reply, FromMemory, nobody)
-		return c.decision, nil
-	}
-
-	c.hot = r.findHot(c.plan, c.print, 1)
-	if c.server().open(c.plan, now) {
-		patience := lim.newPatience(ctx, now)
-		c.send(now, q)
-		if reply, err := c.receive(&patience); err == nil {
-			c.answer(c.withOwnLease(reply.Verdict()), FromRedis, nobody)
-			return c.decision, nil
-		}
-		if err := ctx.Err(); err != nil {
-			return Decision{Rule: r}, err
-		}
-	}
-	reply, _ := c.withoutRedis(lim.clock.Now(), q)
-	c.granted(&reply, FromFallback, nobody)
-	return c.decision, nil
-}
-
-// withOwnLease adds the tokens that this node could spend without asking.
-func (c *claim) withOwnLease(v local.Verdict) local.Verdict {
-	if c.hot == nil || v.Status != local.Open {
-		return v
-	}
-	if inHand := c.hot.Lease.InHand(c.rule.lim.clock.Now()); inHand > 0 {
-		v.Allowed, v.Retry, v.Left = true, 0, v.Left+inHand
-	}
-	return v
-}
-
 // Refund gives n tokens back to key, in the current period. It stops at zero usage.
 // To give back what one request took, [Limiter.Reserve] is safer.
 func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
@@ -128,27 +80,44 @@ func (c *claim) change(ctx context.Context, q local.Request) error {
 	}
 
 	patience := lim.newPatience(ctx, now)
-	holders := lim.background.Holders(c.name())
-	if q.Op == local.Refund || q.Op == local.Reset {
-		c.exchangeNews(holders, &patience) // Redis can only take off the usage that it knows of
-		c.awaitNews(&patience)
-	}
-	c.send(now, q)
-	_, err := c.receive(&patience)
-	c.doubt()
-	if err != nil {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
+	switch err := c.changeWithin(&patience, q); {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
 		return unavailable(err)
 	}
+}
+
+func (c *claim) changeWithin(p *patience, q local.Request) error {
+	reply, err := c.changeHere(p, q)
+	if err == nil && reply.Status == local.Moved {
+		return c.changeShards(p, q)
+	}
+	return err
+}
+
+// changeHere changes the claim's own record.
+func (c *claim) changeHere(p *patience, q local.Request) (*local.Reply, error) {
+	lim := c.rule.lim
+	holders := lim.background.Holders(c.name())
+	if q.Op == local.Refund || q.Op == local.Reset {
+		c.exchangeNews(holders, p) // Redis can only take off the usage that it knows of
+		c.awaitNews(p)
+	}
+	c.send(lim.clock.Now(), q)
+	reply, err := c.receive(p)
+	if c.doubt(); err != nil {
+		return nil, err
+	}
 	if q.Op == local.Block || q.Op == local.Reset {
-		c.exchangeNews(holders, &patience)
+		c.exchangeNews(holders, p)
 	}
 	if c.overdraft > 0 { // a late reply would bring back the old view of the key
-		c.awaitNews(&patience)
+		c.awaitNews(p)
 	}
-	return nil
+	return reply, nil
 }
 
 // applyAlone is apply for a request that is not a part of several.

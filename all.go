@@ -76,41 +76,73 @@ func (l *Limiter) claims(ctx context.Context, claims []claim, checks []Check) ([
 	return claims[:len(checks)], ctx.Err()
 }
 
-// decideAll takes the tokens of every claim so that they can be returned, and
-// then keeps them all or returns them all.
 func (l *Limiter) decideAll(ctx context.Context, claims []claim) (Decision, error) {
 	if l.link == nil {
 		l.together.Lock()
 		defer l.together.Unlock()
 	}
 	now := l.clock.Now()
-	cold := l.recallAll(claims, now)
 	patience := l.newPatience(ctx, now)
-	var err error
-	if cold > 0 && !denied(claims) {
-		err = askAll(claims, cold, &patience)
+	for {
+		if err := l.attempt(claims, now, &patience); err != nil {
+			return Decision{}, err
+		}
+		if !denied(claims) || !mayPassElsewhere(claims, &patience) {
+			break
+		}
+		for i := range claims {
+			claims[i].goHome()
+		}
+		now = l.clock.Now()
+	}
+	for i := range claims {
+		if err := claims[i].finish(ctx, now); err != nil {
+			return Decision{}, err
+		}
+	}
+	return verdictOf(claims), nil
+}
+
+// mayPassElsewhere reports whether every claim that was denied is worth another try.
+func mayPassElsewhere(claims []claim, p *patience) bool {
+	again := true
+	for i := range claims {
+		if c := &claims[i]; c.decision.Source != 0 && !c.decision.Allowed {
+			again = c.tryElsewhere(p) && again
+		}
+	}
+	return again
+}
+
+// attempt takes the tokens of every claim so that they can be returned, and then keeps
+// them all or returns them all.
+func (l *Limiter) attempt(claims []claim, now time.Duration, p *patience) (err error) {
+	for i := range claims {
+		if c := &claims[i]; c.mayBeSplit() && c.findShard(p) {
+			now = l.clock.Now()
+		}
+	}
+	if cold := l.recallAll(claims, now); cold > 0 && !denied(claims) {
+		err = askAll(claims, cold, now, p)
 	}
 	for i := range claims {
 		if c := &claims[i]; c.spec.Kind == local.ApproxDistinct && c.tentative && err == nil && !denied(claims) {
 			c.tentative = false
 			if !c.recall(now) {
 				c.ask(now)
-				err = c.conclude(&patience)
+				err = c.conclude(p)
 			}
 		}
 	}
 
 	if err != nil || denied(claims) {
-		undoAll(claims, now, &patience)
+		undoAll(claims, now, p)
 	} else {
 		for i := range claims {
 			claims[i].keep()
 		}
 	}
-	if err != nil {
-		return Decision{}, err
-	}
-	return verdictOf(claims), nil
+	return err
 }
 
 // recallAll answers the claims that memory can, and returns how many are left.
@@ -122,7 +154,7 @@ func (l *Limiter) recallAll(claims []claim, now time.Duration) (cold int) {
 			c.tentative = true // so that it is pinned, and stamped
 			v, signal, stamp := c.hot.TakePinned(now, c.cost)
 			if c.hot.heed(signal) {
-				c.stamp = stamp
+				c.stamp, c.counted = stamp, c.home == nil
 				c.answer(v, FromMemory, byLease)
 				continue
 			}
@@ -137,12 +169,12 @@ func (l *Limiter) recallAll(claims []claim, now time.Duration) (cold int) {
 }
 
 // askAll has Redis answer the cold claims, all at once.
-func askAll(claims []claim, cold int, p *patience) (err error) {
+func askAll(claims []claim, cold int, now time.Duration, p *patience) (err error) {
 	for i := range claims {
 		if c := &claims[i]; c.decision.Source == 0 {
 			// If the others have passed, the answer to the only cold one is final.
 			c.tentative = cold > 1 || peeked(claims)
-			c.ask(p.start)
+			c.ask(now)
 		}
 	}
 	for i := range claims {

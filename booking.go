@@ -45,7 +45,7 @@ func (n *line) admit(r *round, now time.Duration) {
 			w, waiters, cost = waiters[0], waiters[1:], waiters[0].cost
 		}
 		if w != nil && !w.over {
-			n.queued -= cost
+			n.queued, w.source = n.queued-cost, r.decision.Source
 		} else {
 			w = nil
 		}

@@ -27,6 +27,7 @@ type claim struct {
 	// another claim of the same request is denied.
 	tentative bool
 
+	route
 	hot    *hotKey
 	record string // Redis's name for the key, once it has been needed
 
@@ -36,6 +37,7 @@ type claim struct {
 	question *question
 
 	decision Decision
+	counted  bool // by the hot key that decided
 	grantor  grantor
 	stamp    local.Micros // tells the grantor which tokens these were
 	slot     *leasesync.Slot
@@ -75,10 +77,17 @@ func (c *claim) valid(ctx context.Context) error {
 }
 
 // id names the claim's record in a table.
-func (c *claim) id() local.Key {
+func (c *claim) id() local.Key { return c.idUnder(c.plan) }
+
+// homeID is id for the key as a whole, and not the shard that the claim may be at.
+func (c *claim) homeID() local.Key { return c.idUnder(c.homePlan()) }
+
+const kindMask = 1<<4 - 1
+
+func (c *claim) idUnder(p *plan) local.Key {
 	return local.Key{
-		Group: c.rule.index<<4 | int32(c.spec.Kind),
-		Hash:  c.rule.secret.Hash(c.print) ^ c.recordSalt, Check: c.rule.check.Hash(c.print) ^ c.recordSalt,
+		Group: c.rule.index<<4 | int32(p.spec.Kind),
+		Hash:  c.rule.secret.Hash(c.print) ^ p.recordSalt, Check: c.rule.check.Hash(c.print) ^ p.recordSalt,
 	}
 }
 
@@ -141,6 +150,9 @@ func (c *claim) answer(v local.Verdict, source Source, by grantor) {
 		v.Retry, v.Reset = min(v.Retry, slotRetry), min(v.Reset, slotRetry)
 	}
 	c.decision.set(c.rule, c.plan, v, source)
+	if c.moved = v.Status == local.Moved; c.home != nil {
+		c.speakForAll()
+	}
 	if v.Allowed {
 		c.grantor = by
 	}

@@ -67,7 +67,7 @@ func nameOf(names []string, i int) string {
 
 var reasons = [...]Reason{
 	local.Open: Exhausted, local.Blocked: Blocked, local.Ended: Ended,
-	local.Restoring: Unavailable, local.Stale: Unavailable, local.OffDate: Unavailable,
+	local.Restoring: Unavailable, local.Stale: Unavailable, local.OffDate: Unavailable, local.Moved: Unavailable,
 }
 
 // set puts a verdict under p in the caller's terms. It fills d in place, because

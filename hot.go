@@ -62,5 +62,44 @@ func (c *claim) observe(now time.Duration) {
 			lim.remembered()
 		}
 	}
+	if s := c.split; c.home != nil { // its decisions are counted as its key's
+		h.Counted = func(t leasesync.Tally) { s.calls.Add(t.Calls) }
+	} else {
+		h.Counted = (&meter{hot: h, rule: c.rule, id: id, key: hotkey.Shorten(c.key), since: now, cost: heat.Tokens / heat.Calls}).add
+	}
 	lim.background.Add(&h.Holder, func() bool { return lim.hot.Add(hash, node) })
+}
+
+// meter takes in what a hot key has counted, and has the key split if it costs too much.
+type meter struct {
+	hot  *hotKey
+	rule *Rule
+	id   local.Key
+	key  string
+	cost int64 // of a typical request
+
+	calls int64
+	since time.Duration
+}
+
+func (m *meter) add(t leasesync.Tally) {
+	lim := m.rule.lim
+	now := lim.clock.Now()
+	m.rule.count(m.id, m.key, now, FromMemory, 0, t.Allowed)
+	m.rule.count(m.id, m.key, now, FromMemory, reasons[t.Status], t.Denied)
+
+	if m.calls += t.Calls; now-m.since < time.Second/2 {
+		return
+	}
+	// The other nodes are taken to be as busy as this one.
+	rate := float64(m.calls*lim.link.fleet.Size()) / (now - m.since).Seconds()
+	m.calls, m.since = 0, now
+	if p := m.hot.plan; rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 && !lim.link.troubled() {
+		c := claim{rule: m.rule, plan: p, print: m.hot.print, cost: m.cost, hot: m.hot}
+		if c.shardCount() > 1 {
+			if s := lim.splits.open(&c); s.mayTry(now) {
+				s.start(p, m.cost, divide)
+			}
+		}
+	}
 }

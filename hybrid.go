@@ -70,13 +70,48 @@ func (c *claim) decide(ctx context.Context) error {
 		defer lim.together.RUnlock()
 	}
 	now := lim.clock.Now()
-	if c.recall(now) {
-		lim.answered()
-		return nil
-	}
 	patience := lim.newPatience(ctx, now)
-	c.ask(now)
-	return c.conclude(&patience)
+	for {
+		if c.mayBeSplit() && c.findShard(&patience) || c.tries+c.detours > 0 {
+			now = lim.clock.Now()
+			c.tryLease(now)
+		}
+		switch {
+		case c.decision.Source != 0:
+		case c.recall(now):
+			lim.answered()
+		default:
+			c.ask(now)
+			if err := c.conclude(&patience); err != nil {
+				return err
+			}
+		}
+		if c.decision.Allowed || !c.tryElsewhere(&patience) {
+			return c.finish(ctx, now)
+		}
+		c.goHome()
+	}
+}
+
+// finish counts a claim's last answer.
+func (c *claim) finish(ctx context.Context, now time.Duration) error {
+	if c.moved { // the caller left while it was being followed
+		c.decision = Decision{Rule: c.rule}
+		return ctx.Err()
+	}
+	c.count(now)
+	return nil
+}
+
+// tryLease answers c from a hot key, if it has one that can.
+func (c *claim) tryLease(now time.Duration) {
+	if c.hot = c.rule.findHot(c.plan, c.print, c.cost); c.hot == nil {
+		return
+	}
+	if v, signal := c.hot.Lease.Take(now, c.cost); c.hot.heed(signal) {
+		c.counted = c.home == nil
+		c.answer(v, FromMemory, byLease)
+	}
 }
 
 // recall answers c without waiting, if it can. The lease of c.hot has been tried.
@@ -102,7 +137,7 @@ func (c *claim) recall(now time.Duration) bool {
 			return true
 		}
 	}
-	if lim.link.troubled() && !c.server().open(c.plan, now) {
+	if c.stranded || lim.link.troubled() && !c.server().open(c.plan, now) {
 		c.fallBack(now)
 		return true
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"reflect"
 	"strconv"
 	"sync"
@@ -45,6 +46,9 @@ type Limiter struct {
 	answers atomic.Uint64 // from memory, other than by hot keys
 	spared  atomic.Int64  // yields that may be skipped
 	lines   lines
+	top     *hotkey.Top[topGroup]
+	splits  splits
+	lot     uint64 // picks the node's own shard of any key
 	janitor janitor
 
 	mu      sync.Mutex
@@ -89,6 +93,7 @@ func (c *config) maxHot() int { return (c.maxKeys + 3) / 4 }
 func newLimiter(c config, maxHot int) *Limiter {
 	return &Limiter{
 		config: c, clock: newClock(), hot: hotkey.NewSet[hotKey](maxHot), table: local.NewTable(c.maxKeys),
+		top: new(hotkey.Top[topGroup]), lot: maphash.String(saltSeed, rand.Text()),
 		node: rand.Text()[:13], names: map[string]struct{}{}, closing: make(chan struct{}),
 	}
 }

@@ -13,7 +13,7 @@ type lines struct {
 }
 
 func (s *lines) find(c *claim) *line {
-	id := c.id()
+	id := c.homeID()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open[id]
@@ -21,7 +21,7 @@ func (s *lines) find(c *claim) *line {
 
 // join puts w in the line for a claim's key, which it opens if need be.
 func (s *lines) join(c *claim, w *waiter) *line {
-	id := c.id()
+	id := c.homeID()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	n := s.open[id]

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 )
 
@@ -143,6 +144,7 @@ type ruleConfig struct {
 	outage    OutagePolicy // zero for the kind's default
 	noLease   bool
 	overdraft int64
+	shards    int
 }
 
 // OnOutage sets how the rule decides when Redis is away. A [Quota] refuses
@@ -180,6 +182,20 @@ func Overdraft(n int64) RuleOption {
 	}
 }
 
+// Shards splits each key of a [TokenBucket] or [FixedWindow] into n shards, on different
+// primaries, from its first request. It is for a rule with a few keys that are known to
+// be very hot; by default a key is split when it costs the fleet 5,000 Redis calls a
+// second. A limit too small to give each shard 32 requests gets fewer shards, or none.
+func Shards(n int) RuleOption {
+	return func(c *ruleConfig) error {
+		if n < 2 || n > hotkey.MaxShards {
+			return fmt.Errorf("Shards(%d): the number must be from 2 to %d", n, hotkey.MaxShards)
+		}
+		c.shards = n
+		return nil
+	}
+}
+
 func (c *ruleConfig) apply(opts []RuleOption) error {
 	for _, opt := range opts {
 		if opt == nil {
@@ -189,8 +205,8 @@ func (c *ruleConfig) apply(opts []RuleOption) error {
 			return err
 		}
 	}
-	if c.noLease && c.overdraft > 0 {
-		return errors.New("NoLease and Overdraft contradict each other")
+	if c.overdraft > 0 && (c.noLease || c.shards > 0) {
+		return errors.New("NoLease and Shards contradict Overdraft")
 	}
 	return nil
 }
@@ -200,6 +216,8 @@ func (c *ruleConfig) suit(kind local.Kind) error {
 	switch {
 	case kind == local.Quota && c.outage == LocalShare:
 		return fmt.Errorf("%w: a Quota cannot use LocalShare, which could oversell it", ErrKind)
+	case c.shards > 0 && kind != local.TokenBucket && kind != local.FixedWindow && kind != local.Unlimited:
+		return fmt.Errorf("%w: only a TokenBucket or FixedWindow has Shards", ErrKind)
 	case c.overdraft > 0 && (kind == local.Quota || kind.IsSet()):
 		return fmt.Errorf("%w: %s cannot repay an Overdraft", ErrKind, kindNames[kind])
 	}

@@ -106,9 +106,12 @@ func (c *claim) receive(p *patience) (*local.Reply, error) {
 	}
 
 	lim, now := c.rule.lim, c.rule.lim.clock.Now()
+	if c.home != nil && c.hot == nil {
+		c.split.calls.Add(1)
+	}
 	word := local.NewWord(&q.Request, &q.Reply, local.Exchange{Sent: q.sent, Received: now, Steady: lim.clock.Steady(now)})
 	switch {
-	case q.Request.Op == local.Renew: // the end of a hold
+	case q.Request.Op == local.Renew || q.Request.Op >= local.Divide: // the end of a hold, or a step of a split
 	case c.hot != nil:
 		c.hot.Remember(&word)
 	case q.Request.Op == local.Peek && c.spec.Kind == local.Distinct:

@@ -132,7 +132,11 @@ func (n *line) nextRound(m *memory, now time.Duration) (*round, time.Duration) {
 	r.request = local.Request{Op: local.Take, Limit: &c.spec, Patience: max(local.Micros(patience/time.Microsecond), 0)}
 	r.request.Patience = min(r.request.Patience, local.Century)
 	if c.spec.Kind == local.LeakyBucket || patience <= bookAhead {
-		r.gather(n.queue[1:], now+patience, m.lump)
+		lump := m.lump
+		if c.mayBeSplit() && n.counters.lim.splits.count(n.id) > 0 { // a lump could be too large for a shard
+			lump = 1
+		}
+		r.gather(n.queue[1:], now+patience, lump)
 	}
 	if r.request.Cost, r.request.Count = c.cost, 1; !r.lumped {
 		r.request.Count = int64(len(r.waiters))
@@ -172,16 +176,38 @@ func (c *claim) take(now time.Duration, q local.Request) local.Reply {
 		c.granted(&reply, FromMemory, byTable)
 		return reply
 	}
+	patience := lim.newPatience(context.Background(), now)
+	for {
+		if c.mayBeSplit() {
+			c.findShard(&patience)
+		}
+		q.Limit = &c.spec
+		reply := c.takeHere(&patience, q)
+		if c.moved && !c.followMove(&patience) {
+			return c.takeWithoutRedis(q)
+		}
+		if reply.Granted > 0 || !c.moved && !c.tryElsewhere(&patience) {
+			return reply
+		}
+		c.goHome()
+	}
+}
+
+func (c *claim) takeHere(p *patience, q local.Request) local.Reply {
+	now := c.rule.lim.clock.Now()
 	c.hot = c.rule.findHot(c.plan, c.print, c.cost)
 	if c.server().open(c.plan, now) {
-		patience := lim.newPatience(context.Background(), now)
 		c.send(now, q)
-		if reply, err := c.receive(&patience); err == nil {
+		if reply, err := c.receive(p); err == nil {
 			c.granted(reply, FromRedis, byRedis)
 			return *reply
 		}
 	}
-	reply, by := c.withoutRedis(lim.clock.Now(), q)
+	return c.takeWithoutRedis(q)
+}
+
+func (c *claim) takeWithoutRedis(q local.Request) local.Reply {
+	reply, by := c.withoutRedis(c.rule.lim.clock.Now(), q)
 	c.granted(&reply, FromFallback, by)
 	return reply
 }

@@ -29,6 +29,7 @@ type counters struct {
 	lim           *Limiter
 	name          string
 	kind          local.Kind
+	outcomes      outcomes
 	index         int32
 	secret, check hotkey.Secret // for two independent hashes of a key
 }
@@ -39,10 +40,11 @@ type plan struct {
 	ruleConfig
 	err error // why the limit cannot be used
 
-	policy   OutagePolicy
-	capacity int64 // the most that can be left
-	maxCost  int64
-	hotCost  uint64 // the largest cost that a hot key can answer
+	policy     OutagePolicy
+	capacity   int64 // the most that can be left
+	maxCost    int64
+	splittable bool
+	hotCost    uint64 // the largest cost that a hot key can answer
 	// These are mixed into a key's hash: the first tells apart records, and the
 	// second also the limits that one record is used under.
 	recordSalt, limitSalt uint64
@@ -109,6 +111,7 @@ func (c *counters) newPlan(limit Limit, config ruleConfig, opts []RuleOption) *p
 	if c.lim.link != nil && !s.Kind.IsSet() && s.Kind != local.Unlimited {
 		p.hotCost = uint64(p.maxCost)
 	}
+	p.splittable = c.lim.link != nil && (s.Kind == local.TokenBucket || s.Kind == local.FixedWindow)
 	p.recordSalt = maphash.Comparable(saltSeed, [2]int64{int64(s.Kind), int64(s.Span())})
 	p.limitSalt = maphash.Comparable(saltSeed, *s)
 	return p

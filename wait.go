@@ -1,7 +1,9 @@
 package allot
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -30,6 +32,7 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 		return r.wrongKind(c.plan, "Wait")
 	case c.spec.Kind == local.Unlimited || n > c.maxCost:
 		c.recall(now)
+		c.count(now)
 		return c.refusal()
 	}
 	left := Never - now
@@ -38,11 +41,12 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 	}
 	if line := lim.lines.find(&c); lim.link != nil && (line == nil || !line.short.Load()) { // those who lack tokens come first
 		if v, ok := c.recallForWait(now); ok {
-			c.answer(v, FromMemory, nobody)
-			if v.Allowed || v.Retry == Never {
+			switch c.answer(v, FromMemory, nobody); {
+			case v.Allowed || v.Retry == Never:
+				c.count(now)
 				return c.refusal()
-			}
-			if v.Retry > left {
+			case v.Retry > left:
+				c.count(now)
 				return r.tooLate(v.Retry)
 			}
 		}
@@ -52,6 +56,7 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 	line := lim.lines.join(&c, w)
 	select {
 	case err := <-w.done:
+		c.countWait(w, err)
 		return err
 	case <-ctx.Done():
 		return line.leave(w, ctx.Err())
@@ -64,10 +69,22 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 func (c *claim) recallForWait(now time.Duration) (local.Verdict, bool) {
 	if hot := c.rule.findHot(c.plan, c.print, c.cost); hot != nil {
 		v, signal := hot.Lease.Take(now, c.cost)
-		return v, hot.heed(signal)
+		c.counted = hot.heed(signal)
+		return v, c.counted
 	}
 	c.observe(now)
 	return c.rule.lim.memo.deny(c, now)
+}
+
+// countWait counts a wait that its line has ended.
+func (c *claim) countWait(w *waiter, err error) {
+	c.decision, c.counted = Decision{Source: cmp.Or(w.source, FromMemory)}, false
+	if denied, ok := errors.AsType[*DeniedError](err); ok {
+		c.decision = denied.Decision
+	} else if err != nil {
+		c.decision.Reason = Exhausted
+	}
+	c.count(c.rule.lim.clock.Now())
 }
 
 // refusal is the error for a claim that waiting will not help, or nil if it was allowed.
@@ -84,8 +101,9 @@ type waiter struct {
 	cost     int64
 	deadline time.Duration
 	done     chan error
-	over     bool // whether it has been answered, or has left
-	booked   bool // whether it has a booking
+	over     bool   // whether it has been answered, or has left
+	source   Source // of its tokens
+	booked   bool   // whether it has a booking
 }
 
 func (w *waiter) finish(err error) {

@@ -24,7 +24,8 @@ const (
 // demand and to deny from memory.
 type Lease struct {
 	hand   atomic.Uint64 // a tally of calls served and tokens in hand
-	missed atomic.Uint64 // a tally of calls not served and their cost
+	denied atomic.Uint64 // a tally of calls denied and their cost
+	missed atomic.Uint64 // the same of calls not answered
 	terms  atomic.Pointer[terms]
 
 	limit    *Limit
@@ -42,7 +43,9 @@ type Lease struct {
 	demand     demand
 	measuredAt time.Duration
 	lastHand   uint64 // the hand at that time, plus all changes but Take's
-	lastMissed uint64
+	lastMissed uint64 // with the denied
+
+	servedCounted, deniedCounted uint64
 }
 
 // terms is what Take needs of the latest reply.
@@ -51,6 +54,7 @@ type terms struct {
 	renewAt  time.Duration
 	low      int64         // renew when fewer are in hand
 	refill   time.Duration // the least time until a full limit, once a token is spent
+	crowded  bool          // the node has a small part of a ration
 	empty    bool          // nothing is in escrow
 	idle     bool          // nor is anything to be had: only a waiting caller makes a renewal worth its call
 	Word
@@ -87,17 +91,38 @@ func (s *Lease) Take(now time.Duration, cost int64) (v Verdict, signal Signal) {
 		if inHand < t.low {
 			signal |= Due
 		}
+	} else if v, ok = t.Deny(now, cost, inHand); ok {
+		tally, signal = s.deny(cost), signal|Answered
 	} else {
 		tally = s.missed.Add(oneCall + uint64(cost))
-		if v, ok = t.Deny(now, cost, inHand); ok {
-			signal |= Answered
-		}
 	}
 	if tally>>tokenBits%yieldEvery == 0 {
 		signal |= Yield
 	}
 	return v, signal
 }
+
+// deny counts a denial. Its cost goes with the misses', where a carry into the count of
+// calls does no harm, unless it is too small to cause one between two reviews.
+func (s *Lease) deny(cost int64) uint64 {
+	if cost >= 1<<(tokenBits-24) {
+		s.missed.Add(uint64(cost))
+		cost = 0
+	}
+	return s.denied.Add(oneCall + uint64(cost))
+}
+
+// Count returns how many calls Take has allowed and denied since the last Count, and the
+// status that it denies with.
+func (s *Lease) Count() (allowed, denied int64, status Status) {
+	served, refused := s.hand.Load(), s.denied.Load()
+	allowed, denied = int64((served>>tokenBits-s.servedCounted)&callMask), int64((refused-s.deniedCounted)>>tokenBits)
+	s.servedCounted, s.deniedCounted = served>>tokenBits, refused
+	return allowed, denied, s.terms.Load().status
+}
+
+// Crowded reports whether the key's tokens are rationed among many nodes.
+func (s *Lease) Crowded() bool { return s.terms.Load().crowded }
 
 // spend takes cost out of the hand if it is there, and returns what is then in it.
 func (s *Lease) spend(t *terms, now time.Duration, cost int64, call uint64) (inHand int64, tally uint64, ok bool) {

@@ -35,6 +35,7 @@ type Limit struct {
 	Queue int64  // tokens that may be booked ahead in a bucket
 	Until Micros // the end of a Quota
 	Zone  *time.Location
+	Epoch Micros // for a shard, the split that it is a part of
 }
 
 // The values of Per in a Calendar limit.

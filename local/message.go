@@ -27,6 +27,16 @@ const (
 	Block
 	// Reset clears usage and any block.
 	Reset
+
+	// Divide splits a home record into the shards that Member lists, or keeps it split,
+	// for Patience. It and the next three are explained in split.go.
+	Divide
+	// Begin opens a shard with Cost used as of Stamp, Count in escrow, and a block of Patience.
+	Begin
+	// End closes a shard, which it first opens if nobody has.
+	End
+	// Merge ends the split whose epoch is Lease.Seq, with Cost used and Count in escrow.
+	Merge
 )
 
 // Request is one message to a record. Limits travel with it, because records
@@ -74,6 +84,7 @@ const (
 	Restoring        // a quota that lost data and is hearing from the nodes
 	Stale            // a renewal that a later one has overtaken; it did nothing
 	OffDate          // a calendar window that does not hold Now; it did nothing
+	Moved            // a home that is split, or a shard that is not open; Retry is the span of any block
 )
 
 // Reply is a record's answer.
@@ -94,6 +105,8 @@ type Reply struct {
 	Kept  int64  // of Held, the tokens still in escrow
 	TTL   Micros // how long the lease lasts
 	Share int64  // if tokens are rationed, the sender's share of them, in millionths
+
+	Layout Layout // of a home that is split
 }
 
 // Usage is a summary of a record that errs on the strict side: at most Used
@@ -110,7 +123,7 @@ func (r *Reply) Usage(l *Limit, now Micros) Usage {
 		now = r.Now
 	}
 	u := Usage{Used: l.Burst - r.Left, Until: now + r.Reset}
-	if r.Status == Blocked {
+	if r.Status == Blocked || r.Status == Moved {
 		u.Blocked = now + r.Retry
 	}
 	return u

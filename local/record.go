@@ -7,6 +7,7 @@ import "math"
 type Record struct {
 	engine  engine
 	escrow  *escrow // nil without leases
+	split   *split  // nil unless it has had a part in one
 	at      Micros  // the latest time seen: the clock never runs back within a key
 	blocked Micros
 	expires Micros // from then on it is as good as new
@@ -33,7 +34,9 @@ func (r *Record) applyShare(now Micros, q *Request, fleet int64) Reply {
 	case Charge, Repay:
 		r.engine.charge(l, now, named)
 	case Refund:
-		r.engine.credit(l, now, named)
+		if !r.split.moved(l) {
+			r.engine.credit(l, now, named)
+		}
 	case Unbook:
 		r.unbook(l, now, named)
 	case Block:
@@ -41,6 +44,8 @@ func (r *Record) applyShare(now Micros, q *Request, fleet int64) Reply {
 	case Reset:
 		r.engine.clear()
 		r.blocked = 0
+	case Divide, Begin, End, Merge:
+		r.resplit(q, now)
 	default:
 	}
 
@@ -62,6 +67,9 @@ func (r *Record) advance(l *Limit, now Micros) Micros {
 		*r = Record{engine: newEngine(l.Kind), at: now}
 	}
 	now = max(now, r.at)
+	if r.split != nil && !r.split.live && now >= r.split.until {
+		r.split = nil
+	}
 	if now >= r.windowEnd(l) {
 		r.escrow.void()
 	}
@@ -87,6 +95,8 @@ func (r *Record) status(l *Limit, now Micros) (Status, Micros) {
 	switch c, _ := r.engine.(*counter); {
 	case l.Kind == Quota && now >= l.Until:
 		return Ended, Century
+	case r.split.moved(l):
+		return Moved, max(r.blocked-now, 0)
 	case now < r.blocked:
 		return Blocked, r.blocked - now
 	case c != nil && now < c.restoring:
@@ -174,6 +184,9 @@ func (r *Record) describe(l *Limit, now Micros, reply *Reply) {
 	if c, ok := r.engine.(*counter); ok && l.Kind == Quota {
 		reply.Marks = c.Marks
 	}
+	if s := r.split; s != nil && s.tags != "" {
+		reply.Layout = Layout{Epoch: s.epoch, Tags: s.tags, Wanted: max(s.until-now, 0)}
+	}
 	r.keep(l, now)
 }
 
@@ -183,7 +196,7 @@ func (r *Record) keep(l *Limit, now Micros) {
 	if r.escrow.active() {
 		life += LeaseLife
 	}
-	r.expires = max(now+life, r.blocked) + Millisecond
+	r.expires = max(now+life, r.blocked, r.split.keep(now, life)) + Millisecond
 }
 
 // usage summarizes the record as of its latest request.

@@ -41,7 +41,7 @@ func (s *Lease) Review(now time.Duration) Plan {
 }
 
 func (s *Lease) measure(now time.Duration) {
-	hand, missed := s.hand.Load(), s.missed.Load()
+	hand, missed := s.hand.Load(), s.missed.Load()+s.denied.Load()
 	calls := (hand>>tokenBits - s.lastHand>>tokenBits + (missed-s.lastMissed)>>tokenBits) & callMask
 	tokens := (s.lastHand-hand)&maxInHand + (missed-s.lastMissed)&maxInHand
 	if now > s.measuredAt || calls > 0 {
@@ -152,7 +152,7 @@ func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 		t.reset = t.retry
 	}
 	if reply.Share > 0 {
-		horizon = s.demand.tick(s.limit, reply.Share)
+		horizon, t.crowded = s.demand.tick(s.limit, reply.Share), reply.Share < 1e6/8
 	}
 	t.renewAt = at.Received + horizon
 

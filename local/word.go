@@ -80,6 +80,9 @@ func NewWord(q *Request, reply *Reply, at Exchange) Word {
 		retry:    after(at.Received, reply.Retry.Duration()),
 		reset:    after(at.Received, reply.Reset.Duration()),
 	}
+	if reply.Status == Moved { // that is for the caller to find out
+		w.trust = 0
+	}
 	if reply.Status != Open {
 		w.left, w.reset = 0, max(w.reset, w.retry)
 		return w
@@ -104,6 +107,9 @@ func NewWord(q *Request, reply *Reply, at Exchange) Word {
 	}
 	return w
 }
+
+// Status is that of the record.
+func (w *Word) Status() Status { return w.status }
 
 // Deny answers a request of the given cost if it is known not to pass yet, with
 // inHand tokens leased.

@@ -47,6 +47,11 @@ func (s Space) Key(rule string, l *local.Limit, key string) string {
 	return string(s) + tag + ":" + rule + ":" + key
 }
 
+// ShardKey names a shard of a record, on the server that holds a hash tag.
+func ShardKey(home string, shard int, tag string) string {
+	return home + "{" + tag + "}" + strconv.Itoa(shard)
+}
+
 func membersKey(key string) string { return key + "+" }
 
 // own names the i-th key that the library keeps for itself, for some purpose.

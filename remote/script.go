@@ -4,6 +4,7 @@ import (
 	"context"
 	"embed"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -35,10 +36,12 @@ func newScript(names ...string) *script {
 	return &script{source.String(), redis.NewScript(source.String()).Hash()}
 }
 
-func recordScript(engine string) *script { return newScript("common", engine, "escrow", "record") }
+func recordScript(engine string) *script {
+	return newScript("common", engine, "escrow", "split", "record")
+}
 
 var (
-	bucketScript  = newScript("shortcut", "common", "bucket", "escrow", "record")
+	bucketScript  = newScript("shortcut", "common", "bucket", "escrow", "split", "record")
 	counterScript = recordScript("counter")
 	logScript     = recordScript("log")
 	setScript     = recordScript("set")
@@ -94,7 +97,12 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 	} else {
 		args = append(s.call(withSource, 1), key)
 	}
-	args = append(args, int64(q.Op), l.N, int64(l.Per), l.Burst, q.Cost)
+	if l.Epoch == 0 {
+		args = append(args, int64(q.Op))
+	} else {
+		args = append(args, fmt.Sprintf("%d %d", q.Op, l.Epoch))
+	}
+	args = append(args, l.N, int64(l.Per), l.Burst, q.Cost)
 	required := len(args)
 
 	switch {
@@ -117,6 +125,12 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 		args = append(args, r.ID)
 	case local.Renew:
 		args = append(args, r.ID, r.Seq, r.Held, r.Back, r.Unit, r.Need, r.Want, r.Demand)
+	case local.Divide:
+		args = append(args, int64(q.Patience), q.Member)
+	case local.Begin, local.End:
+		args = append(args, int64(q.Stamp), q.Count, int64(q.Patience))
+	case local.Merge:
+		args = append(args, int64(q.Stamp), q.Count, r.Seq)
 	case local.Block:
 		args = append(args, int64(q.Patience))
 	default:
@@ -131,15 +145,19 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 const zero int64 = 0
 
 func decode(values []int64) (local.Reply, error) {
-	var v [15]int64
-	if len(values) == 0 || len(values) > len(v) {
+	var v [17]int64
+	if len(values) == 0 {
 		return local.Reply{}, fmt.Errorf("a script replied with %d numbers", len(values))
 	}
-	copy(v[:], values)
+	var tags []string
+	for _, tag := range values[copy(v[:], values):] {
+		tags = append(tags, strconv.FormatInt(tag-1, 10))
+	}
 	return local.Reply{
 		Now: local.Micros(v[0]), Granted: v[1], Left: v[2], Reset: local.Micros(v[3]), Retry: local.Micros(v[4]),
 		Status: local.Status(v[5]), Out: v[6], Wait: local.Micros(v[7]), Stamp: local.Micros(v[8]),
 		Marks: local.Marks{Sold: v[9], Returned: v[10], Since: local.Micros(v[14])},
 		Kept:  v[11], TTL: local.Micros(v[12]), Share: v[13],
+		Layout: local.Layout{Epoch: local.Micros(v[15]), Wanted: local.Micros(v[16]), Tags: strings.Join(tags, ",")},
 	}, nil
 }

@@ -26,6 +26,8 @@ type history struct {
 	seq    int64
 	held   map[string]int64
 	marks  local.Marks
+	shard  bool
+	epoch  local.Micros
 }
 
 func newHistory(t *testing.T, d dice, kind local.Kind) *history {
@@ -42,6 +44,13 @@ func newHistory(t *testing.T, d dice, kind local.Kind) *history {
 		h.ops = append(h.ops, local.Hold, local.Renew, local.Repay, local.Unbook)
 		if d.oneIn(2) {
 			h.ops = append(h.ops, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew)
+		}
+	}
+	if (kind == local.TokenBucket || kind == local.FixedWindow) && d.oneIn(2) {
+		if h.shard = d.oneIn(2); h.shard {
+			h.ops = append(h.ops, local.Begin, local.Begin, local.Begin, local.End)
+		} else {
+			h.ops = append(h.ops, local.Divide, local.Merge, local.Merge)
 		}
 	}
 	return h
@@ -99,6 +108,11 @@ func (h *history) request() *local.Request {
 	if h.oneIn(15) {
 		h.changeLimit()
 	}
+	if h.shard && (h.limit.Epoch == 0 || h.oneIn(10)) {
+		h.epoch += local.Micros(h.IntN(2))
+		h.limit = new(*h.limit)
+		h.limit.Epoch = epoch + h.epoch - local.Micros(h.IntN(2))
+	}
 	l := h.limit
 	q := &local.Request{Op: pick(h.dice, h.ops...), Limit: l, Cost: h.upTo(l.MaxCost())}
 	if h.oneIn(25) {
@@ -116,6 +130,11 @@ func (h *history) request() *local.Request {
 		q.Lease.ID = pick(h.dice, "a", "h", "i")
 	case local.Renew:
 		q.Cost, q.Lease = 0, h.renewal()
+	case local.Divide:
+		q.Patience, q.Member = h.span(10*second), pick(h.dice, "0,0", "3,0,1", "1,2047")
+	case local.Begin, local.End, local.Merge:
+		q.Count, q.Stamp = pick(h.dice, 0, h.upTo(l.Burst)), pick(h.dice, h.stamps...)
+		q.Patience, q.Lease.Seq = pick(h.dice, 0, 0, h.span(h.pace)), int64(h.epoch)-pick[int64](h.dice, 0, 0, 1)
 	case local.Block:
 		q.Cost, q.Patience = 0, h.span(pick(h.dice, h.pace, h.pace, local.Century))
 	default:
@@ -146,6 +165,7 @@ func (h *history) renewal() local.Renewal {
 
 func (h *history) learn(q *local.Request, reply *local.Reply) {
 	h.stamps = append(h.stamps[max(len(h.stamps)-5, 0):], reply.Now+reply.Wait, reply.Stamp)
+	h.epoch = max(h.epoch, reply.Layout.Epoch)
 	h.held[q.Lease.ID], h.marks = reply.Kept+reply.Granted, reply.Marks
 }
 

@@ -17,6 +17,9 @@ type Holder struct {
 	Name  string // of the record
 	// Dropped is called once, when the key is no longer hot.
 	Dropped func()
+	// Counted is told now and then what the lease has answered, and how many calls the key
+	// has cost. It must not block.
+	Counted func(Tally)
 
 	r      *Reconciler
 	nudged atomic.Bool
@@ -28,6 +31,31 @@ type Holder struct {
 	pins    int
 	doubted time.Duration // replies to requests sent by then may be out of date
 	retired bool
+	calls   int64 // to Redis, since the last count
+}
+
+// Tally is what a hot key has done since the last one.
+type Tally struct {
+	Allowed, Denied int64
+	Status          local.Status // of those denied
+	Calls           int64
+}
+
+// count must precede a change of the status that the lease denies with.
+func (h *Holder) count() {
+	t := Tally{Calls: h.calls}
+	t.Allowed, t.Denied, t.Status = h.Lease.Count()
+	h.calls = 0
+	h.Counted(t)
+}
+
+// Count has every holder count what it has answered so far.
+func (r *Reconciler) Count() {
+	for _, h := range r.allHolders() {
+		h.mu.Lock()
+		h.count()
+		h.mu.Unlock()
+	}
 }
 
 // Add starts to look after h, whose lease has been readied, if publish makes it
@@ -110,6 +138,7 @@ func (h *Holder) review(now time.Duration) {
 	if h.retired || h.underWay(now) {
 		return // the reply clears nudged
 	}
+	h.count()
 	plan := h.Lease.Review(now)
 	switch {
 	case plan == local.Release && h.pins == 0 && len(h.queue) == 0:
@@ -133,6 +162,7 @@ func (h *Holder) retire() {
 func (h *Holder) drop(now time.Duration) {
 	h.retired = true
 	h.Dropped()
+	h.count()
 	h.r.remove(h)
 	if h.flight == nil {
 		h.handBack(now)
@@ -175,7 +205,10 @@ func (h *Holder) Unpin(cost int64, spent bool) {
 func (h *Holder) Remember(w *local.Word) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if w.Sent > h.doubted {
+	if h.calls++; w.Sent > h.doubted {
+		if w.Status() != h.Lease.Word().Status() {
+			h.count()
+		}
 		h.Lease.Remember(w)
 	}
 }

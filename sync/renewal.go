@@ -111,6 +111,7 @@ func (h *Holder) renew(now time.Duration) {
 	f := &flight{seq: q.Lease.Seq, sent: now, waiters: waiters}
 	if h.r.send(h.Name, &q, func(reply *local.Reply, err error) { h.finish(f, reply, err) }) {
 		h.flight = f
+		h.calls++
 	} else {
 		h.Lease.Abandon()
 		fail(waiters, ErrUnsent)
@@ -156,6 +157,7 @@ func (h *Holder) finish(f *flight, reply *local.Reply, err error) {
 
 // serve applies a renewal's reply, and answers those who waited for it.
 func (h *Holder) serve(f *flight, reply *local.Reply, now time.Duration) error {
+	h.count()
 	verdicts, ok := h.Lease.Finish(f.seq, reply, now, h.r.Clock.Steady(now), costs(f.waiters))
 	if !ok {
 		return errOvertaken

@@ -1,9 +1,9 @@
 -- The start of every record script. A script is this file, one engine,
--- escrow.lua and record.lua, and is the twin of local.Record.
+-- escrow.lua, split.lua and record.lua, and is the twin of local.Record.
 --
 -- KEYS[1]  the record, a hash
 -- KEYS[2]  its members, in set.lua and sketch.lua
--- ARGV     op, n, per, burst, cost; the engine's arguments; the op's, from
+-- ARGV     op, or "op epoch" at a shard; n, per, burst, cost; the engine's arguments; the op's, from
 --          ARGV[engine.args + 6] on. Arguments left off the end are zero.
 --
 -- Times are microseconds on Redis's clock. Every number is a whole one below
@@ -11,13 +11,16 @@
 -- only 14 digits.
 
 local TAKE, PEEK, HOLD, RENEW, CHARGE, REPAY, REFUND, UNBOOK, BLOCK, RESET = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
-local OPEN, BLOCKED, ENDED, RESTORING, STALE, OFF_DATE = 0, 1, 2, 3, 4, 5
+local DIVIDE, BEGIN, END, MERGE = 11, 12, 13, 14
+local OPEN, BLOCKED, ENDED, RESTORING, STALE, OFF_DATE, MOVED = 0, 1, 2, 3, 4, 5, 6
 local CENTURY, LEASE_LIFE, MAX_USAGE = 3153600000000000, 1000000, 1e15
 
 local min, max, floor, format, match = math.min, math.max, math.floor, string.format, string.match
 
 local key = KEYS[1]
-local op, n, per, burst, cost = ARGV[1] + 0, ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] + 0
+local op, epoch = match(ARGV[1], '^(%d+) ?(%d*)$')
+local n, per, burst, cost = ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] + 0
+op, epoch = op + 0, tonumber(epoch) or 0
 
 -- readable passes on what a pattern matched, and fails if it matched nothing.
 local function readable(first, ...)

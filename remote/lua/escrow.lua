@@ -44,6 +44,13 @@ local function remove_holder(field, h)
   changed[field] = false
 end
 
+local function hold(field, tokens, now)
+  local h = find_holder(field)
+  if h then remove_holder(field, h) end
+  put_holder(field, {seq = 0, tokens = tokens + (h and h.tokens or 0), demand = 0,
+    expires = now + LEASE_LIFE, supply = 0, credit = 0})
+end
+
 -- expire ends the leases whose time is up. It returns their tokens, and the
 -- last instant at which any of them could have been spent. With void, the
 -- window is over: its tokens leave escrow uncounted, and their holders stay.

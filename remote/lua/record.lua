@@ -8,7 +8,8 @@
 -- Stored   field u: "time usage", the latest time seen and the engine's state
 --          field b: the end of a block
 -- Reply    now, granted, left, reset, retry, status, out, wait, stamp, sold,
---          returned, kept, ttl, share, since. Zeros are left off the end.
+--          returned, kept, ttl, share, since; if it is split, the epoch, how long
+--          that is wanted, and each tag plus 1. Zeros are left off the end.
 --
 -- Invariant: nothing is granted beyond burst - used - out, time never runs back
 -- within the key, and the key outlives all that it records.
@@ -21,10 +22,11 @@ local function window_end() return engine.window_end and engine.window_end() or 
 
 local time = redis.call('TIME')
 local clock = time[1] * 1000000 + time[2]
-local at, blocked = clock, 0
+local at, blocked, split = clock, 0, nil
 
 local function load()
-  local stored = redis.call('HMGET', key, 'u', 'b', 'e')
+  local stored = redis.call('HMGET', key, 'u', 'b', 'e', 's')
+  if stored[4] then split = read_split(stored[4]) end
   if stored[2] then blocked = readable(match(stored[2], '^%d+$')) + 0 end
   if stored[3] then
     local a, b, c, d, e = readable(match(stored[3], '^(%d+) (%d+) (%d+) (%d+) (%d+)$'))
@@ -42,7 +44,7 @@ if op ~= RESET then
 else -- also the way to be rid of a key that cannot be read
   if not (pcall(load) and (holders == 0 or pcall(read_holders))) then
     redis.call('DEL', key)
-    holders, out, demand = 0, 0, 0
+    holders, out, demand, split = 0, 0, 0, nil
   end
   engine.clear()
 end
@@ -62,10 +64,18 @@ if holders == 0 then given = 0 end
 engine.advance(at, now)
 if engine.merge then engine.merge(now) end
 
+local was_split = split
+if split and not split.live and now >= split.ends then split = nil end
+
+local function moved()
+  if epoch == 0 then return split and split.live end
+  return not (split and split.live and split.epoch == epoch)
+end
+
 if op == CHARGE or op == REPAY then
   engine.charge(now, cost, arg(1), op == REPAY)
 elseif op == REFUND then
-  engine.credit(now, cost, arg(1))
+  if not moved() then engine.credit(now, cost, arg(1)) end
 elseif op == UNBOOK then
   if engine.refill and arg(1) > now and engine.used() + out - engine.refill(arg(1) - now) <= max(burst, cost) then
     engine.credit(now, cost)
@@ -75,11 +85,17 @@ elseif op == BLOCK then
 elseif op == RESET then
   engine.clear()
   blocked = 0
+elseif op >= DIVIDE then
+  local handed
+  split, handed = resplit(split, now)
+  blocked = max(blocked, handed)
 end
 
 local status, retry = OPEN, 0
 if engine.ended and engine.ended(now) then
   status, retry = ENDED, CENTURY
+elseif moved() then
+  status, retry = MOVED, max(blocked - now, 0)
 elseif now < blocked then
   status, retry = BLOCKED, blocked - now
 elseif engine.restoring and now < engine.restoring() then
@@ -105,11 +121,7 @@ local function take()
   elseif left + ahead >= room then
     granted = min(count, 1 + div(left + ahead - room, cost))
     if op == HOLD then
-      local field = 'l:' .. ARGV[engine.args + 6]
-      local h = find_holder(field)
-      if h then remove_holder(field, h) end
-      put_holder(field, {seq = 0, tokens = cost + (h and h.tokens or 0), demand = 0,
-        expires = now + LEASE_LIFE, supply = 0, credit = 0})
+      hold('l:' .. ARGV[engine.args + 6], cost, now)
     else
       engine.charge(now, granted * cost, 0)
     end
@@ -156,7 +168,7 @@ local reset = wait(now, used)
 if op ~= PEEK then
   -- This write comes first so that a server out of memory refuses the whole script.
   redis.call('HSET', key, 'u', format('%.0f ', now) .. engine.dump())
-  if op == BLOCK then
+  if op >= BLOCK and blocked > now then
     redis.call('HSET', key, 'b', format('%.0f', blocked))
   elseif was_blocked and blocked <= now then
     redis.call('HDEL', key, 'b')
@@ -178,7 +190,14 @@ if op ~= PEEK then
   elseif changed then
     redis.call('HDEL', key, 'e')
   end
-  local millis = format('%.0f', ceil_div(max(now + life, blocked) - clock, 1000) + 1)
+  local ends = max(now + life, blocked)
+  if split then
+    if op >= DIVIDE then redis.call('HSET', key, 's', dump_split(split)) end
+    ends = max(ends, not split.live and split.ends or now + life + (split.tags == '' and SHARD_MEMORY or HOME_MEMORY))
+  elseif was_split then
+    redis.call('HDEL', key, 's')
+  end
+  local millis = format('%.0f', ceil_div(ends - clock, 1000) + 1)
   redis.call('PEXPIRE', key, millis)
   if engine.members then redis.call('PEXPIRE', engine.members, millis) end
 end
@@ -186,6 +205,10 @@ end
 local sold, returned, since = 0, 0, 0
 if engine.marks then sold, returned, since = engine.marks() end
 local reply = {now, granted, burst - used, reset, retry, status, out - own, booked, stamp, sold, returned, kept, ttl, share, since}
+if split and split.live and split.tags ~= '' then
+  reply[16], reply[17] = split.epoch, max(split.ends - now, 0)
+  for tag in string.gmatch(split.tags, '%d+') do reply[#reply + 1] = tag + 1 end
+end
 for i = #reply, 2, -1 do
   if reply[i] ~= 0 then break end
   reply[i] = nil

@@ -1,0 +1,117 @@
+package allot_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testbed"
+)
+
+func shardKeys(b *testbed.Bed) int { return len(b.Client().Keys(ctx, "allot:1:[tw]*}*").Val()) }
+
+func eachShardedKind(t *testing.T, n int64, test func(*testing.T, *testbed.Bed, allot.Limit)) {
+	for _, kind := range []string{"bucket", "window"} {
+		t.Run(kind, func(t *testing.T) {
+			testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) { test(t, b, tokenKinds(n)[kind]) })
+		})
+	}
+}
+
+func TestASplitKeyIsOneLimit(t *testing.T) {
+	eachShardedKind(t, 300, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		unaware := b.Node().MustRule("r", limit, allot.NoLease())
+		split := b.Node().MustRule("r", limit, allot.NoLease(), allot.Shards(3))
+		take(t, unaware, "k", 30)
+		d := take(t, split, "k", 3)
+		equal(t, "limit", d.Limit, 300)
+		between(t, "remaining", d.Remaining, 260, 270)
+		equal(t, "shards", shardKeys(b), 3)
+		equal(t, "left", left(t, unaware, "k"), 267)
+		equal(t, "passed", passes(t, 400, "k", split, unaware), 267)
+		equal(t, "reason", take(t, split, "k", 1).Reason, allot.Exhausted)
+	})
+}
+
+func TestChangingASplitKey(t *testing.T) {
+	eachShardedKind(t, 3000, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Node()
+		r := node.MustRule("r", limit, allot.NoLease(), allot.Shards(3))
+		passes(t, 90, "k", r)
+		must(t, r.Refund(ctx, "k", 10))
+		equal(t, "left after a refund", left(t, r, "k"), 2920)
+
+		gate := allot.Check{Rule: node.MustRule("gate", allot.TokenBucket(1, long))}
+		reservation := reserve(t, node, allot.Check{Rule: r, Key: "k", N: 5}, gate)
+		equal(t, "allowed past a shut gate", allowAll(t, node, allot.Check{Rule: r, Key: "k", N: 5}, gate).Allowed, false)
+		must(t, reservation.Settle(ctx, r, 2))
+		must(t, r.Wait(ctx, "k"))
+		equal(t, "left after AllowAll, Settle and Wait", left(t, r, "k"), 2917)
+
+		kind := map[allot.Kind]string{allot.KindTokenBucket: "bucket", allot.KindFixedWindow: "window"}[limit.Kind()]
+		equal(t, "left under a larger limit", left(t, r.With(tokenKinds(6000)[kind]), "k"), 5917)
+
+		must(t, b.Node().MustRule("r", limit).Block(ctx, "k", time.Hour))
+		equal(t, "passed when blocked", passes(t, 30, "k", r), 0)
+		must(t, r.Reset(ctx, "k"))
+		equal(t, "left after a reset", left(t, r, "k"), 3000)
+		equal(t, "passed", passes(t, 30, "k", r), 30)
+		equal(t, "shards among the hot keys", node.HotKeys()[0].Shards, 3)
+	})
+}
+
+func TestALargeCostMergesAKey(t *testing.T) {
+	eachShardedKind(t, 3000, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Node()
+		r := node.MustRule("r", limit, allot.NoLease(), allot.Shards(3))
+		reservation := reserve(t, node, allot.Check{Rule: r, Key: "k", N: 10})
+		passes(t, 40, "k", r)
+		equal(t, "remaining", take(t, r, "k", 2000).Remaining, 950)
+		must(t, reservation.Cancel(ctx))
+		equal(t, "remaining, unsplit", take(t, r, "k", 1).Remaining, 959)
+	})
+}
+
+func TestSmallLimitsAreNeverSplit(t *testing.T) {
+	eachShardedKind(t, 60, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		equal(t, "passed", passes(t, 100, "k", b.Node().MustRule("r", limit, allot.Shards(3))), 60)
+		equal(t, "shards", shardKeys(b), 0)
+	})
+}
+
+// One node wants the key split for a while, twice, and another only follows.
+func TestNeverOverThroughSplitsAndMerges(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limit allot.Limit
+		judge audit.Limit
+	}{
+		"bucket": {allot.TokenBucket(200, time.Second).WithBurst(600), audit.Bucket(200, time.Second, 600)},
+		"window": {allot.FixedWindow(1000, 5*time.Second), audit.FixedWindow(1000, 5*time.Second)},
+	} {
+		for _, load := range []float64{90, 300} {
+			t.Run(fmt.Sprint(name, load), func(t *testing.T) {
+				testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+					nodes := b.Fleet(2)
+					plain := testbed.Rules(nodes, "r", tc.limit)
+					split := []*allot.Rule{plain[0].With(tc.limit, allot.Shards(3)), plain[1]}
+					nodes[0].Delay(ms)
+					nodes[1].Delay(3 * ms)
+					var tr traffic
+					for range 2 {
+						tr.offerAll(t, plain, load, 2*time.Second)
+						tr.offerAll(t, split, 300, 3*time.Second)
+						equal(t, "shards", nodes[1].HotKeys()[0].Shards, 3)
+						tr.offerAll(t, plain, load, 11*time.Second)
+						tr.offerAll(t, plain, 300, 10*time.Second)
+						equal(t, "shards afterwards", nodes[1].HotKeys()[0].Shards, 0)
+					}
+					equal(t, "excess", tc.judge.Excess(tr.admissions), 0)
+					equal(t, "fallbacks", tr.sources[allot.FromFallback], 0)
+					between(t, "admitted", len(tr.admissions), 52*200*95/100, 55*200)
+				})
+			})
+		}
+	}
+}

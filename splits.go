@@ -1,0 +1,127 @@
+package allot
+
+import (
+	"hash/maphash"
+	"maps"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+// maxSplits is the most split keys that a node keeps track of. It finds a forgotten one
+// again at the price of two round trips.
+const maxSplits = 1024
+
+// splits is the keys that a node knows to be split, or to have been lately.
+type splits struct {
+	size  atomic.Int32
+	known atomic.Pointer[map[local.Key]*split] // copied on each change
+	mu    sync.Mutex
+}
+
+func (s *splits) find(id local.Key) *split {
+	if known := s.known.Load(); known != nil {
+		return (*known)[id]
+	}
+	return nil
+}
+
+// count is the number of shards of a key, or zero.
+func (s *splits) count(id local.Key) int {
+	if found := s.find(id); found != nil {
+		if l := found.layout.Load(); l != nil {
+			return len(l.names)
+		}
+	}
+	return 0
+}
+
+// open finds or adds the entry for a claim's key.
+func (s *splits) open(c *claim) *split {
+	id := c.homeID()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found := s.find(id); found != nil {
+		return found
+	}
+	added := &split{id: id, rule: c.rule, print: c.print}
+	if c.home != nil {
+		added.name = c.split.name
+	} else {
+		added.name = c.name()
+	}
+	added.used.Store(int64(c.rule.lim.clock.Now()))
+	s.change(func(known map[local.Key]*split) {
+		for other := range known {
+			if len(known) < maxSplits {
+				break
+			}
+			delete(known, other)
+		}
+		known[id] = added
+	})
+	go added.tend(c.homePlan())
+	return added
+}
+
+func (s *splits) forget(gone *split) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.find(gone.id) == gone {
+		s.change(func(known map[local.Key]*split) { delete(known, gone.id) })
+	}
+}
+
+func (s *splits) change(edit func(map[local.Key]*split)) {
+	known := map[local.Key]*split{}
+	if old := s.known.Load(); old != nil {
+		known = maps.Clone(*old)
+	}
+	edit(known)
+	s.known.Store(&known)
+	s.size.Store(int32(len(known)))
+}
+
+// layout is the shards of one split of a key.
+type layout struct {
+	epoch local.Micros
+	names []string
+	plans atomic.Pointer[shardPlans] // for the limit that was last used
+}
+
+type shardPlans struct {
+	home  *plan
+	plans []plan
+}
+
+func newLayout(home string, l local.Layout) *layout {
+	tags := strings.SplitN(l.Tags, ",", hotkey.MaxShards)
+	names := make([]string, len(tags))
+	for i, tag := range tags {
+		names[i] = remote.ShardKey(home, i, tag)
+	}
+	return &layout{epoch: l.Epoch, names: names}
+}
+
+// plan returns a shard's fraction of a plan.
+func (l *layout) plan(home *plan, shard int) *plan {
+	cached := l.plans.Load()
+	if cached == nil || !cached.home.same(home) {
+		cached = &shardPlans{home, make([]plan, len(l.names))}
+		for i := range cached.plans {
+			p := &cached.plans[i]
+			*p = *home
+			p.spec, p.splittable = home.spec.Shard(int64(len(l.names)), l.epoch), false
+			p.maxCost = p.spec.MaxCost()
+			p.capacity, p.hotCost = p.maxCost, uint64(p.maxCost)
+			salt := maphash.Comparable(saltSeed, [2]int64{int64(l.epoch), int64(i)})
+			p.recordSalt, p.limitSalt = p.recordSalt^salt, p.limitSalt^salt
+		}
+		l.plans.Store(cached)
+	}
+	return &cached.plans[shard]
+}
