@@ -127,13 +127,16 @@ func (c *claim) apply(now time.Duration, q local.Request) local.Reply {
 	return lim.table.Apply(c.id(), lim.clock.Read(now), &q)
 }
 
-// tableLimit is the claim's limit for use in memory, where a slot needs no renewal.
+// tableLimit is the claim's limit for use in memory, where a slot needs no renewal and
+// a shard no opening.
 func (c *claim) tableLimit() *local.Limit {
-	if c.spec.Kind != local.Concurrency {
+	if c.spec.Kind != local.Concurrency && c.spec.Epoch == 0 {
 		return &c.spec
 	}
 	l := c.spec
-	l.Per = local.Century
+	if l.Epoch = 0; l.Kind == local.Concurrency {
+		l.Per = local.Century
+	}
 	return &l
 }
 

@@ -112,6 +112,9 @@ func (c *claim) shardCount() int {
 // tryElsewhere reports whether a claim that was denied should be made again, on another
 // shard or because the key has been split or merged.
 func (c *claim) tryElsewhere(p *patience) bool {
+	if c.stranded {
+		return false
+	}
 	if c.moved {
 		c.stranded = !c.followMove(p)
 		return p.ctx.Err() == nil
