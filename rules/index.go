@@ -84,7 +84,10 @@ func (x *index) find(ids []int32, v *view) []int32 {
 	}
 	ids = append(ids, x.exact[value]...)
 	if x.patterns != nil {
-		ids = x.patterns.find(ids, strings.TrimSuffix(value, "/"))
+		if value == "/" { // it has no segment
+			value = ""
+		}
+		ids = x.patterns.find(ids, value)
 	}
 	for _, length := range x.lengths {
 		if network, err := v.ip.Prefix(length); err == nil {

@@ -15,10 +15,10 @@ import (
 
 func TestMatch(t *testing.T) {
 	for _, tc := range []struct{ match, yes, no string }{
-		{"path: /a/login", "/a/login /a//login /a/login/ /a/./login /b/../a/login /a/%6cogin /a%2Flogin /a/login?x=/", "/a/Login /a/login/x /a /a/%256cogin"},
+		{"path: /a/login", "/a/login /a//login /a/login/ /a/./login /b/../a/login /a/%6cogin /a%2Flogin /a/login?x=/ /a/%2e%2e/../login", "/a/Login /a/login/x /a /a/%256cogin"},
 		{"path: /", "/ // /a/..", "/a"},
 		{"path: /api/**", "/api /api/ /api/a/b /api/../x /api%2F../x", "/apix /"},
-		{"path: /api/*", "/api/a /api/a/b", "/api /api/"},
+		{"path: /api/*", "/api/a /api/a/b /api//", "/api /api/"},
 		{"path: '/u/{id}/posts'", "/u/1/posts /u/a%2Fb/posts /u/../posts", "/u/posts /u/1/2/posts"},
 		{"path: ['/u/:id', '/v/*/x', '/w/{rest...}']", "/u/1 /v/1/x /w /w/1/2", "/u/1/2 /v/x"},
 		{"path: '/v1/jobs:cancel'", "/v1/jobs:cancel /v1/jobs%3Acancel", "/v1/jobs"},

@@ -180,7 +180,11 @@ func readings(paths []string, raw string) []string {
 		whole[i] = strings.ReplaceAll(segments[i], "/", "%2F")
 	}
 	decoded, undivided := "/"+strings.Join(segments, "/"), "/"+strings.Join(whole, "/")
-	for _, p := range [...]string{path.Clean(decoded), path.Clean(undivided), decoded, undivided} {
+	cleanedFirst := strings.Split(path.Clean("/"+raw), "/") // %2e%2e is then a name like any other
+	for i, s := range cleanedFirst {
+		cleanedFirst[i] = strings.ReplaceAll(unescape(s), "/", "%2F")
+	}
+	for _, p := range [...]string{path.Clean(decoded), path.Clean(undivided), strings.Join(cleanedFirst, "/"), decoded, undivided} {
 		if len(p) > 1 {
 			p = strings.TrimSuffix(p, "/")
 		}
