@@ -272,7 +272,7 @@ func TestEveryKeyHasAVersionAndATTL(t *testing.T) {
 		heat(t, node.MustRule("window", allot.FixedWindow(1000, 1000*time.Hour)))
 		must(t, node.Ping(ctx))
 		keys := rdb.Keys(ctx, "*").Val()
-		equal(t, "keys", len(keys), 3)
+		between(t, "keys", len(keys), 3, 5) // the node may have published its summary and limits
 		for _, key := range keys {
 			if ttl := rdb.PTTL(ctx, key).Val(); ttl <= 0 || !strings.HasPrefix(key, "shop:eu:1:") {
 				t.Errorf("%q has the TTL %v", key, ttl)

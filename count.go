@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/local"
+	leasesync "github.com/allot/allot/sync"
 )
 
 // outcomes counts a rule's decisions, by source and by reason; no reason means allowed.
@@ -16,6 +17,14 @@ type outcomes [FromFallback + 1][Unavailable + 1]atomic.Int64
 func (c *claim) count(now time.Duration) {
 	if d := &c.decision; d.Source != 0 && !c.counted {
 		c.rule.count(c.homeID(), c.key, now, d.Source, d.Reason, 1)
+	}
+}
+
+func (c *counters) countTokens(t *leasesync.Tally) {
+	if t.Leased|t.Returned|t.Wasted != 0 {
+		c.leased.Add(t.Leased)
+		c.returned.Add(t.Returned)
+		c.wasted.Add(t.Wasted)
 	}
 }
 

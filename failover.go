@@ -99,8 +99,11 @@ func (n *session) exec(calls []*remote.Call) {
 	watchdog.Stop()
 	close(done)
 	var failure error
-	answered := false
+	answered, failed := false, 0
 	for _, c := range calls {
+		if c.Err != nil && !c.Again() {
+			failed++
+		}
 		switch {
 		case c.Err == nil:
 			answered = true
@@ -116,6 +119,7 @@ func (n *session) exec(calls []*remote.Call) {
 			failure = c.Err
 		}
 	}
+	k.measured(len(calls), failed, k.clock.Now()-patience.start)
 	if answered {
 		n.server.heard.Store(int64(k.clock.Now()))
 	}

@@ -63,7 +63,10 @@ func (c *claim) observe(now time.Duration) {
 		}
 	}
 	if s := c.split; c.home != nil { // its decisions are counted as its key's
-		h.Counted = func(t leasesync.Tally) { s.calls.Add(t.Calls) }
+		h.Counted = func(t leasesync.Tally) {
+			s.calls.Add(t.Calls)
+			h.counters.countTokens(&t)
+		}
 	} else {
 		h.Counted = (&meter{hot: h, rule: c.rule, id: id, key: hotkey.Shorten(c.key), since: now, cost: heat.Tokens / heat.Calls}).add
 	}
@@ -85,6 +88,7 @@ type meter struct {
 func (m *meter) add(t leasesync.Tally) {
 	lim := m.rule.lim
 	now := lim.clock.Now()
+	m.rule.countTokens(&t)
 	m.rule.count(m.id, m.key, now, FromMemory, 0, t.Allowed)
 	m.rule.count(m.id, m.key, now, FromMemory, reasons[t.Status], t.Denied)
 

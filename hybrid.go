@@ -180,6 +180,7 @@ func (c *claim) ask(now time.Duration) {
 func (c *claim) conclude(p *patience) error {
 	var err error
 	if w := c.waiter; w != nil {
+		p.rule = c.rule.name
 		if err = p.await(w.Done, c.session); err == nil || !c.hot.Leave(w) {
 			err = w.Err
 		}

@@ -50,9 +50,11 @@ type Limiter struct {
 	splits  splits
 	lot     uint64 // picks the node's own shard of any key
 	janitor janitor
+	metrics atomic.Pointer[metrics]
 
 	mu      sync.Mutex
 	names   map[string]struct{} // of the rules
+	rules   []*Rule
 	closed  atomic.Bool
 	closing chan struct{}
 	once    sync.Once
@@ -72,8 +74,15 @@ func New(client redis.UniversalClient, opts ...Option) (*Limiter, error) {
 		return nil, err
 	}
 	l := newLimiter(c, c.maxHot())
-	if err := l.join(remote.NewStore(client, remote.NewSpace(c.prefix)), newJitter()); err != nil {
+	store := remote.NewStore(client, remote.NewSpace(c.prefix))
+	if err := l.join(store, newJitter()); err != nil {
 		return nil, err
+	}
+	if err := l.export(); err != nil {
+		return nil, err
+	}
+	if !c.transient {
+		go l.publish(store)
 	}
 	return l, nil
 }
@@ -85,7 +94,11 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newLimiter(c, 0), nil
+	l := newLimiter(c, 0)
+	if err := l.export(); err != nil {
+		return nil, err
+	}
+	return l, nil
 }
 
 func (c *config) maxHot() int { return (c.maxKeys + 3) / 4 }
@@ -182,6 +195,9 @@ func (l *Limiter) Close() error {
 	l.once.Do(func() {
 		l.closed.Store(true)
 		close(l.closing)
+		if m := l.metrics.Load(); m != nil {
+			_ = m.registration.Unregister() // it cannot be tried again
+		}
 		if l.link != nil {
 			ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
 			defer cancel()

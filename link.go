@@ -43,6 +43,8 @@ type link struct {
 	restoring  atomic.Bool                        // whether any has ever lost data
 	complained atomic.Int64                       // when a bad record was last logged
 
+	traffic redisTraffic
+
 	stop     chan struct{}
 	watchers sync.WaitGroup
 

@@ -111,6 +111,13 @@ func (m *memo) deny(c *claim, now time.Duration) (local.Verdict, bool) {
 	return n.Deny(now, c.cost, 0)
 }
 
+// len is about how many notes there are.
+func (m *memo) len() int {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return int(m.cache.MaxCost() - m.cache.RemainingCost())
+}
+
 func (m *memo) stripe(id local.Key) *atomic.Int64 { return &m.changed[id.Hash%uint64(len(m.changed))] }
 
 // doubt stops the denials that are based on what Redis said of a key until now.

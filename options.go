@@ -8,6 +8,9 @@ import (
 	"time"
 	"unicode"
 
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/metric"
+
 	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 )
@@ -22,10 +25,12 @@ type config struct {
 	maxKeys   int
 	log       *slog.Logger
 	transient bool
+
+	meterProvider metric.MeterProvider
 }
 
 func newConfig(opts []Option) (config, error) {
-	c := config{prefix: "allot", fleetSize: 10, maxKeys: 100_000, log: slog.Default()}
+	c := config{prefix: "allot", fleetSize: 10, maxKeys: 100_000, log: slog.Default(), meterProvider: otel.GetMeterProvider()}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, errors.New("allot: an option is nil")
@@ -109,6 +114,19 @@ func WithLogger(log *slog.Logger) Option {
 			return errors.New("WithLogger: the logger is nil")
 		}
 		c.log = log
+		return nil
+	}
+}
+
+// WithMeterProvider sets where metrics go; the default is OpenTelemetry's global
+// provider. They are read when it collects, and cost a decision nothing. The provider
+// keeps the limiter in memory until [Limiter.Close].
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return func(c *config) error {
+		if provider == nil {
+			return errors.New("WithMeterProvider: the provider is nil")
+		}
+		c.meterProvider = provider
 		return nil
 	}
 }

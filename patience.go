@@ -17,6 +17,7 @@ const (
 // it waits for.
 type patience struct {
 	ctx       context.Context
+	rule      string // that is being waited for
 	clock     *clock
 	timeout   time.Duration
 	start     time.Duration
@@ -31,7 +32,10 @@ func (l *Limiter) newPatience(ctx context.Context, now time.Duration) patience {
 
 // await waits until done is closed by a reply from s, or says why it stopped. If s
 // has answered nobody for the whole timeout, it is away from then on.
-func (p *patience) await(done <-chan struct{}, s *session) error {
+func (p *patience) await(done <-chan struct{}, s *session) (err error) {
+	if end := traceWait(p.ctx, p.rule); end != nil {
+		defer func() { end(err) }()
+	}
 	if closed(done) {
 		return nil
 	}
@@ -58,7 +62,7 @@ func (p *patience) await(done <-chan struct{}, s *session) error {
 			return nil
 		}
 	}
-	err := fmt.Errorf("no reply in %v", p.timeout)
+	err = fmt.Errorf("no reply in %v", p.timeout)
 	if s != nil {
 		s.timedOut(p.start, err)
 	}

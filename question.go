@@ -92,6 +92,7 @@ func endHold(l *local.Limit, id string, back int64) local.Request {
 // the node, the error is leasesync.ErrUnsent.
 func (c *claim) receive(p *patience) (*local.Reply, error) {
 	q := c.question
+	p.rule = c.rule.name
 	if err := p.await(q.done, c.session); err != nil && !q.over.Swap(true) {
 		if changes := q.Request.Op > local.Hold; changes && p.ctx.Err() != nil {
 			return nil, err // it goes ahead without its caller

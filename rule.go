@@ -26,12 +26,13 @@ type Rule struct {
 
 // counters is what a rule shares with those made from it by With.
 type counters struct {
-	lim           *Limiter
-	name          string
-	kind          local.Kind
-	outcomes      outcomes
-	index         int32
-	secret, check hotkey.Secret // for two independent hashes of a key
+	lim                      *Limiter
+	name                     string
+	kind                     local.Kind
+	leased, returned, wasted atomic.Int64
+	outcomes                 outcomes
+	index                    int32
+	secret, check            hotkey.Secret // for two independent hashes of a key
 }
 
 // plan is a limit with all that follows from it. It never changes.
@@ -73,7 +74,7 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 		return nil, fmt.Errorf("allot: there is already a rule named %q", name)
 	}
 	c.index = int32(len(l.names))
-	l.names[name] = struct{}{}
+	l.names[name], l.rules = struct{}{}, append(l.rules, r)
 	return r, nil
 }
 

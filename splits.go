@@ -40,6 +40,16 @@ func (s *splits) count(id local.Key) int {
 	return 0
 }
 
+// live is the number of keys that are split now.
+func (s *splits) live() (n int) {
+	if known := s.known.Load(); known != nil {
+		for id := range *known {
+			n += min(s.count(id), 1)
+		}
+	}
+	return n
+}
+
 // open finds or adds the entry for a claim's key.
 func (s *splits) open(c *claim) *split {
 	id := c.homeID()

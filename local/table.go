@@ -138,6 +138,17 @@ func (s *shard) evict(now Clock) {
 	s.remove(victim)
 }
 
+// Len is the number of records.
+func (t *Table) Len() (n int) {
+	for i := range t.shards {
+		s := &t.shards[i]
+		s.mu.Lock()
+		n += s.count
+		s.mu.Unlock()
+	}
+	return n
+}
+
 // Sweep frees what has expired, and reports whether anything is left.
 func (t *Table) Sweep(now Clock) (occupied bool) {
 	for i := range t.shards {

@@ -20,6 +20,8 @@ import (
 	"time"
 	"unicode"
 
+	"go.opentelemetry.io/otel/metric/noop"
+
 	"github.com/allot/allot"
 )
 
@@ -109,7 +111,7 @@ func (c *Config) check() error {
 	if len(c.Rules) > maxRules {
 		return fmt.Errorf("rules: %d rules are more than %d", len(c.Rules), maxRules)
 	}
-	trial, err := allot.NewLocal()
+	trial, err := allot.NewLocal(allot.WithMeterProvider(noop.NewMeterProvider()))
 	if err != nil {
 		return err
 	}

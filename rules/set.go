@@ -63,6 +63,9 @@ func (s *Set) Load(c *Config) error {
 		return err
 	}
 	s.current.Store(p)
+	for _, r := range p.rules {
+		_ = s.counters[r.name].SetLimit(r.limit.Limit()) // for Stats; it has been checked
+	}
 	return nil
 }
 

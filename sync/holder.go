@@ -31,31 +31,8 @@ type Holder struct {
 	pins    int
 	doubted time.Duration // replies to requests sent by then may be out of date
 	retired bool
-	calls   int64 // to Redis, since the last count
-}
-
-// Tally is what a hot key has done since the last one.
-type Tally struct {
-	Allowed, Denied int64
-	Status          local.Status // of those denied
-	Calls           int64
-}
-
-// count must precede a change of the status that the lease denies with.
-func (h *Holder) count() {
-	t := Tally{Calls: h.calls}
-	t.Allowed, t.Denied, t.Status = h.Lease.Count()
-	h.calls = 0
-	h.Counted(t)
-}
-
-// Count has every holder count what it has answered so far.
-func (r *Reconciler) Count() {
-	for _, h := range r.allHolders() {
-		h.mu.Lock()
-		h.count()
-		h.mu.Unlock()
-	}
+	tally   Tally         // since the last count
+	renewed time.Duration // when the last renewal that was answered left
 }
 
 // Add starts to look after h, whose lease has been readied, if publish makes it
@@ -162,7 +139,7 @@ func (h *Holder) retire() {
 func (h *Holder) drop(now time.Duration) {
 	h.retired = true
 	h.Dropped()
-	h.count()
+	defer h.count()
 	h.r.remove(h)
 	if h.flight == nil {
 		h.handBack(now)
@@ -173,7 +150,7 @@ func (h *Holder) handBack(now time.Duration) {
 	fail(h.queue, ErrUnsent)
 	if h.queue = nil; h.Lease.Leasing() {
 		q := h.Lease.Begin(now, nil, true)
-		h.r.send(h.Name, &q, func(*local.Reply, error) {})
+		h.offered(q.Lease.Back, now, h.r.send(h.Name, &q, func(*local.Reply, error) {}))
 	}
 }
 
@@ -205,7 +182,7 @@ func (h *Holder) Unpin(cost int64, spent bool) {
 func (h *Holder) Remember(w *local.Word) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.calls++; w.Sent > h.doubted {
+	if h.tally.Calls++; w.Sent > h.doubted {
 		if w.Status() != h.Lease.Word().Status() {
 			h.count()
 		}

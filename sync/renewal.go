@@ -26,7 +26,7 @@ type Waiter struct {
 
 // flight is a renewal under way.
 type flight struct {
-	seq     int64
+	ask     local.Renewal
 	sent    time.Duration
 	waiters []*Waiter
 }
@@ -108,10 +108,10 @@ func (h *Holder) renew(now time.Duration) {
 		return
 	}
 	q := h.Lease.Begin(now, slices.DeleteFunc(costs(waiters), func(cost int64) bool { return cost == 0 }), false)
-	f := &flight{seq: q.Lease.Seq, sent: now, waiters: waiters}
+	f := &flight{ask: q.Lease, sent: now, waiters: waiters}
 	if h.r.send(h.Name, &q, func(reply *local.Reply, err error) { h.finish(f, reply, err) }) {
 		h.flight = f
-		h.calls++
+		h.tally.Calls++
 	} else {
 		h.Lease.Abandon()
 		fail(waiters, ErrUnsent)
@@ -140,7 +140,12 @@ func (h *Holder) finish(f *flight, reply *local.Reply, err error) {
 	if err == nil {
 		err = h.serve(f, reply, now)
 	}
-	if err != nil {
+	h.offered(f.ask.Back, f.sent, err == nil)
+	if err == nil {
+		h.renewed = f.sent
+		h.tally.Leased += reply.Granted
+		h.tally.Wasted += f.ask.Held - reply.Kept
+	} else {
 		h.Lease.Abandon()
 		fail(f.waiters, err)
 	}
@@ -149,6 +154,7 @@ func (h *Holder) finish(f *flight, reply *local.Reply, err error) {
 	switch {
 	case h.retired:
 		h.handBack(now)
+		h.count()
 	case len(h.queue) > 0:
 		h.renew(now)
 	}
@@ -158,7 +164,7 @@ func (h *Holder) finish(f *flight, reply *local.Reply, err error) {
 // serve applies a renewal's reply, and answers those who waited for it.
 func (h *Holder) serve(f *flight, reply *local.Reply, now time.Duration) error {
 	h.count()
-	verdicts, ok := h.Lease.Finish(f.seq, reply, now, h.r.Clock.Steady(now), costs(f.waiters))
+	verdicts, ok := h.Lease.Finish(f.ask.Seq, reply, now, h.r.Clock.Steady(now), costs(f.waiters))
 	if !ok {
 		return errOvertaken
 	}

@@ -1,0 +1,52 @@
+// Package summary is what nodes publish about themselves in Redis, as JSON, for the
+// command to show. Fields may be added; none may change its meaning.
+package summary
+
+// The most rules and keys in a Node.
+const (
+	MaxRules = 50
+	MaxKeys  = 10
+)
+
+// Node is one node over the last second or so. Rates are per second.
+type Node struct {
+	Host        string  `json:"host"`
+	PID         int     `json:"pid"`
+	ServersAway int     `json:"servers_away"`
+	RedisCalls  float64 `json:"redis_calls"`
+	RedisMicros float64 `json:"redis_us"` // the mean round trip; zero if there was none
+	TrackedKeys int     `json:"tracked_keys"`
+	Allowed     float64 `json:"allowed"`
+	Denied      float64 `json:"denied"`
+	Rules       []Rule  `json:"rules"` // the busiest
+	Keys        []Key   `json:"keys"`  // the hottest
+}
+
+// Rule is a rule's decisions.
+type Rule struct {
+	Name     string  `json:"name"`
+	Limit    string  `json:"limit"`
+	Allowed  float64 `json:"allowed"`
+	Denied   float64 `json:"denied"`
+	Fallback float64 `json:"fallback"` // of both
+}
+
+// Key is a hot key's requests.
+type Key struct {
+	Rule    string  `json:"rule"`
+	Key     string  `json:"key"`
+	Offered float64 `json:"offered"`
+	Denied  float64 `json:"denied"`
+	Shards  int     `json:"shards,omitempty"`
+}
+
+// Limit is enough of a rule's limit to find and read its records.
+type Limit struct {
+	Kind        string `json:"kind"` // as allot.Kind prints it
+	N           int64  `json:"n"`
+	PerMicros   int64  `json:"per_us,omitempty"` // for a calendar, 1, 7 or 30 days
+	Burst       int64  `json:"burst"`
+	UntilMicros int64  `json:"until_us,omitempty"` // since the Unix epoch
+	Zone        string `json:"zone,omitempty"`
+	Approximate bool   `json:"approximate,omitempty"`
+}

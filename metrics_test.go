@@ -1,0 +1,161 @@
+package allot_test
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/summary"
+	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/remote"
+)
+
+// collect returns each series by its name and the values of its attributes.
+func collect(t *testing.T, reader sdkmetric.Reader) map[string]float64 {
+	var all metricdata.ResourceMetrics
+	must(t, reader.Collect(ctx, &all))
+	series := map[string]float64{}
+	add := func(name string, attributes attribute.Set, value float64) {
+		for _, a := range attributes.ToSlice() {
+			if a.Key != "allot.fleet" {
+				name += " " + a.Value.AsString()
+			}
+		}
+		series[name] = value
+	}
+	for _, scope := range all.ScopeMetrics {
+		for _, m := range scope.Metrics {
+			switch data := m.Data.(type) {
+			case metricdata.Sum[int64]:
+				for _, p := range data.DataPoints {
+					add(m.Name, p.Attributes, float64(p.Value))
+				}
+			case metricdata.Gauge[int64]:
+				for _, p := range data.DataPoints {
+					add(m.Name, p.Attributes, float64(p.Value))
+				}
+			case metricdata.Gauge[float64]:
+				for _, p := range data.DataPoints {
+					add(m.Name, p.Attributes, p.Value)
+				}
+			case metricdata.Histogram[float64]:
+				add(m.Name, data.DataPoints[0].Attributes, float64(data.DataPoints[0].Count))
+			}
+		}
+	}
+	return series
+}
+
+func TestEveryDecisionIsCountedOnce(t *testing.T) {
+	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		for i, opts := range [][]allot.RuleOption{nil, {allot.NoLease()}, {allot.Shards(2)}} {
+			r := node.MustRule(strings.Repeat("r", i+1), allot.TokenBucket(200, long), opts...)
+			want := map[allot.DecisionCount]int64{}
+			note := func(d allot.Decision) { want[allot.DecisionCount{Source: d.Source, Reason: d.Reason}]++ }
+			for range 300 {
+				note(take(t, r, "k", 1))
+				note(allowAll(t, node, allot.Check{Rule: r, Key: "k"}))
+			}
+			note(take(t, r, "k", 201))
+			must(t, r.Block(ctx, "k", time.Hour))
+			for range 50 {
+				note(take(t, r, "k", 1))
+			}
+			stats := node.Stats().Rules[i]
+			equal(t, "allowed and denied", stats.Allowed+stats.Denied, 651)
+			for _, got := range stats.Decisions {
+				equal(t, got.Source.String()+" "+got.Reason.String(), got.Count, want[allot.DecisionCount{Source: got.Source, Reason: got.Reason}])
+			}
+		}
+	})
+}
+
+func TestMetrics(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		reader := sdkmetric.NewManualReader()
+		b.Node()
+		node := b.Fleet(1, allot.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))[0]
+		r := node.MustRule("api", allot.TokenBucket(60_000, time.Minute))
+		var tr traffic
+		tr.offer(t, r, 1, 1000, time.Second)
+		equal(t, "allocations", testing.AllocsPerRun(9, func() { _, _ = r.Allow(ctx, "k") }), 0)
+		hot := collect(t, reader)
+		equal(t, "allowed from memory", hot["allot.decisions none allowed api memory"], float64(tr.sources[allot.FromMemory]+10))
+		equal(t, "limit per second", hot["allot.rule.limit api"]/hot["allot.rule.period api"], 1000)
+		between(t, "peak", hot["allot.rule.peak api"], 600, 1100)
+		equal(t, "hot keys", hot["allot.keys hot"], 1)
+		equal(t, "fleet size", hot["allot.fleet.size"], 2)
+		equal(t, "calls", hot["allot.redis.calls"], float64(node.Calls()))
+		equal(t, "round trips", hot["allot.redis.duration"], float64(node.Trips()))
+
+		time.Sleep(5 * time.Second)
+		idle := collect(t, reader)
+		between(t, "tokens leased and not returned", idle["allot.lease.tokens api leased"]-idle["allot.lease.tokens api returned"],
+			float64(tr.offered-10), float64(tr.offered-10))
+		heat(t, r)
+		node.Refuse()
+		time.Sleep(5 * time.Second)
+		take(t, r, "secret-key", 1)
+		away := collect(t, reader)
+		equal(t, "servers away", away["allot.redis.away"], 1)
+		equal(t, "fallbacks", away["allot.decisions none allowed api fallback"], 1)
+		equal(t, "errors and waste", away["allot.redis.errors"] > 0 && away["allot.lease.tokens api wasted"] > 0, true)
+		for name := range away {
+			equal(t, name+" names a key", strings.Contains(name, "secret"), false)
+		}
+		must(t, node.Close())
+		equal(t, "fleet size after Close", collect(t, reader)["allot.fleet.size"], 0)
+	})
+}
+
+func TestOnlyAWaitHasASpan(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		spans := tracetest.NewSpanRecorder()
+		traced, parent := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("").Start(context.Background(), "request")
+		defer parent.End()
+		r := b.Node().MustRule("api", allot.TokenBucket(1000, time.Second))
+		heat(t, r)
+		for key, want := range map[string]int{"k": 0, "cold": 1} {
+			spans.Reset()
+			_, err := r.Allow(traced, key)
+			must(t, err)
+			equal(t, "spans for "+key, len(spans.Ended()), want)
+			for _, span := range spans.Ended() {
+				equal(t, "parent", span.Parent().SpanID(), parent.SpanContext().SpanID())
+				equal(t, "rule", span.Attributes()[1].Value.AsString(), "api")
+			}
+		}
+	})
+}
+
+func TestNodesPublishSummaries(t *testing.T) {
+	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
+		nodes, store := b.Fleet(2), remote.NewStore(b.Client(), remote.NewSpace("allot"))
+		r := nodes[0].MustRule("api", allot.TokenBucket(100, time.Second))
+		nodes[1].Close()
+		new(traffic).offer(t, r, 1, 500, 2*time.Second)
+
+		summaries, err := store.Summaries(ctx)
+		must(t, err)
+		equal(t, "nodes", len(summaries), 1)
+		for _, text := range summaries {
+			var node summary.Node
+			must(t, json.Unmarshal(text, &node))
+			between(t, "denied per second", node.Rules[0].Denied, 100, 700)
+			equal(t, "the hottest key", node.Keys[0].Key, "k")
+		}
+		limit, err := store.Limit(ctx, "api")
+		must(t, err)
+		equal(t, "limit", string(limit), `{"kind":"TokenBucket","n":100,"per_us":1000000,"burst":100}`)
+	})
+}
