@@ -7,11 +7,3 @@ func (r *Record) Escrowed(s *Lease, now Micros) int64 {
 	}
 	return r.escrow.holders[s.id].tokens
 }
-
-// Len is the number of records in t.
-func (t *Table) Len() (n int) {
-	for i := range t.shards {
-		n += t.shards[i].count
-	}
-	return n
-}
