@@ -23,6 +23,7 @@ type loadFlags struct {
 	weights []float64
 	inTurn  bool
 	killAt  time.Duration
+	outage  []time.Duration
 
 	rate     float64
 	shape    string
@@ -34,6 +35,7 @@ type loadFlags struct {
 	seed     uint64
 
 	json bool
+	svg  string
 }
 
 func (f *loadFlags) register(cmd *cobra.Command) {
@@ -53,6 +55,8 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 	set.Lookup("weights").DefValue = "" // not "[]"
 	set.BoolVar(&f.inTurn, "in-turn", false, "deal requests to the nodes in turn, not at random")
 	set.DurationVar(&f.killAt, "kill-at", 0, "kill the first node this far into the run; the others take its load")
+	set.DurationSliceVar(&f.outage, "outage", nil, "cut the nodes' own connections to Redis between the times `FROM,TO`, such as 4s,6s")
+	set.Lookup("outage").DefValue = ""
 
 	set.Float64Var(&f.rate, "rate", 2000, "requests a second, over all nodes and keys")
 	set.StringVar(&f.shape, "shape", string(workload.Steady), "steady, spikes, flood or even")
@@ -64,4 +68,10 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 	set.Uint64Var(&f.seed, "seed", 1, "seed for arrivals, keys and dealing")
 
 	set.BoolVar(&f.json, "json", false, "print the report as JSON")
+	set.StringVar(&f.svg, "svg", "", "draw the run as a chart in this `file`")
+
+	completeWords(cmd, "kind", kindNames()...)
+	completeWords(cmd, "shape", "steady", "spikes", "flood", "even")
+	_ = cmd.MarkFlagFilename("trace", "csv", "tsv", "txt")
+	_ = cmd.MarkFlagFilename("svg", "svg")
 }

@@ -2,8 +2,9 @@ package main
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -25,6 +26,7 @@ The embedded miniredis is slow: take measurements with --redis.`,
 		Example: `  allot load --limit 1000/s --rate 300 --shape spikes
   allot load --redis localhost:6379 --limit 50000/s --rate 150000 --weights 70,15,10,5
   allot load --kind sliding-window --limit 12/hour --rate 20 --in-turn
+  allot load --rate 600 --shape flood --duration 12s --outage 10s,11s --svg run.svg
   allot load --trace requests.csv --speed 1000 --limit 50/s --json`,
 		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -32,14 +34,22 @@ The embedded miniredis is slow: take measurements with --redis.`,
 			if err != nil {
 				return err
 			}
+			if flags.given("svg") {
+				if err := checkWritable(flags.svg); err != nil {
+					return fmt.Errorf("--svg: %w", err)
+				}
+			}
 			result, err := runLoad(cmd.Context(), plan, flags.redis)
 			if err != nil {
 				return err
 			}
 			if flags.json {
-				err = json.NewEncoder(os.Stdout).Encode(result)
+				err = printJSON(result)
 			} else {
 				_, err = fmt.Print(result)
+			}
+			if err == nil && flags.given("svg") {
+				err = os.WriteFile(flags.svg, result.Chart(plan.Config.Limit).SVG(), 0o666)
 			}
 			if err != nil {
 				return err
@@ -49,6 +59,21 @@ The embedded miniredis is slow: take measurements with --redis.`,
 	}
 	flags.register(cmd)
 	return cmd
+}
+
+// checkWritable finds a bad path before the run and not after it. It leaves the file
+// as it was.
+func checkWritable(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err == nil {
+		return errors.Join(file.Close(), os.Remove(path))
+	}
+	if errors.Is(err, fs.ErrExist) {
+		if file, err = os.OpenFile(path, os.O_WRONLY, 0); err == nil {
+			return file.Close()
+		}
+	}
+	return err
 }
 
 // runLoad completes the plan with a Redis and a program for the nodes, runs it
@@ -76,7 +101,7 @@ func runLoad(ctx context.Context, plan fleet.Plan, url string) (report.Report, e
 	return report.Run{
 		Target: redis.Name, Skew: redis.Skew,
 		Limit: plan.Config.Limit, NoLease: plan.Config.NoLease, Keys: plan.Config.Keys,
-		Start: start, Length: plan.Config.Length, KilledFirstAt: plan.KillFirstAt,
+		Start: start, Length: plan.Config.Length, KilledFirstAt: plan.KillFirstAt, Outage: plan.Outage,
 		Ledgers: ledgers,
 	}.Judge(), nil
 }

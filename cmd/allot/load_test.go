@@ -137,3 +137,17 @@ func TestPasswordsAreNeverPrinted(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOutageIsDrawn(t *testing.T) {
+	t.Parallel()
+	m, path := redistest.Mini(t), writeFile(t, "an older picture")
+	r := start(t, "load --json --nodes 2 --limit 100/s --rate 200 --duration 1s --outage 300ms,1s --redis "+m.Addr(), "--svg", path).report()
+	if r.Sources.Fallback == 0 || len(r.Outage) != 2 {
+		t.Errorf("got the outage %v and the sources %v; want fallback", r.Outage, r.Sources)
+	}
+	svg, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	mustContain(t, string(svg), ">offered<", ">admitted<", ">limit<", ">Redis is away<", "</svg>")
+}

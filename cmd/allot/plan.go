@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/allot/allot/internal/cable"
 	"github.com/allot/allot/internal/fleet"
 	"github.com/allot/allot/internal/limitspec"
 	"github.com/allot/allot/internal/node"
@@ -45,6 +46,10 @@ func (f *loadFlags) plan() (fleet.Plan, error) {
 	case f.given("kill-at") && (f.killAt <= 0 || f.killAt >= schedule.Length):
 		return fleet.Plan{}, fmt.Errorf("--kill-at is %v; want a time within the run's %v", f.killAt, schedule.Length)
 	}
+	outage, err := f.outageWithin(schedule.Length)
+	if err != nil {
+		return fleet.Plan{}, err
+	}
 	return fleet.Plan{
 		Config: node.Config{
 			Limit: limit, NoLease: f.noLease, Timeout: f.timeout,
@@ -52,7 +57,20 @@ func (f *loadFlags) plan() (fleet.Plan, error) {
 		},
 		Parts:       workload.Balancer{Weights: weights, InTurn: f.inTurn, LoseFirstAt: f.killAt}.Deal(schedule, random),
 		KillFirstAt: f.killAt,
+		Outage:      outage,
 	}, nil
+}
+
+func (f *loadFlags) outageWithin(length time.Duration) (cable.Outage, error) {
+	switch {
+	case !f.given("outage"):
+		return cable.Outage{}, nil
+	case len(f.outage) != 2:
+		return cable.Outage{}, errors.New("--outage takes its start and its end, such as 4s,6s")
+	case f.outage[0] < 0 || f.outage[0] >= f.outage[1] || f.outage[1] > length:
+		return cable.Outage{}, fmt.Errorf("--outage is %v,%v; want a start and a later end, within the run's %v", f.outage[0], f.outage[1], length)
+	}
+	return cable.Outage{From: f.outage[0], To: f.outage[1]}, nil
 }
 
 func (f *loadFlags) limitSpec() (limitspec.Spec, error) {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/allot/allot/internal/cable"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/node"
 	"github.com/allot/allot/internal/report"
@@ -42,14 +43,14 @@ func Run(ctx context.Context, redis *target.Target, length time.Duration, screen
 
 	run := report.Run{Target: redis.Name, Limit: limit, Keys: plan.Keys, Length: length}
 	config := node.Config{Prefix: redis.Prefix, Limit: limit, FleetSize: nodes, Keys: plan.Keys, Length: length}
-	var link cable
+	var link cable.Cable
 	var fleet []*node.Node
 	for _, part := range (workload.Balancer{Weights: slices.Repeat([]float64{1}, nodes), InTurn: true}).Deal(plan, random) {
 		options, err := target.Options(redis.URL)
 		if err != nil {
 			return report.Report{}, err
 		}
-		link.carry(options)
+		link.Carry(options)
 		book := ledger.New(part.Arrivals)
 		n, err := node.Start(ctx, config, options, book, slog.New(slog.DiscardHandler))
 		if err != nil {
@@ -74,13 +75,13 @@ func Run(ctx context.Context, redis *target.Target, length time.Duration, screen
 }
 
 // direct cuts and mends the cable as the phases say.
-func direct(ctx context.Context, start time.Time, phases []phase, link *cable) error {
-	defer link.setCut(false) // so that the nodes can leave after an interrupt
+func direct(ctx context.Context, start time.Time, phases []phase, link *cable.Cable) error {
+	defer link.SetCut(false) // so that the nodes can leave after an interrupt
 	for _, p := range phases {
 		if err := node.SleepUntil(ctx, start.Add(p.from)); err != nil {
 			return err
 		}
-		link.setCut(p.cut)
+		link.SetCut(p.cut)
 	}
 	return nil
 }

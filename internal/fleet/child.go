@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/allot/allot/internal/cable"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/node"
 	"github.com/allot/allot/internal/target"
@@ -57,6 +58,10 @@ func (job assignment) run(ctx context.Context, starts <-chan time.Time, replies 
 	// so that a parent that is killed leaves no large file behind.
 	_ = os.Remove(job.Ledger)
 	book.Clear()
+	var link cable.Cable
+	if job.Outage.To > 0 {
+		link.Carry(options)
+	}
 	n, err := node.Start(ctx, job.Config, options, book.Ledger, log)
 	if err != nil {
 		return err
@@ -71,7 +76,10 @@ func (job assignment) run(ctx context.Context, starts <-chan time.Time, replies 
 		return nil
 	case start := <-starts:
 		now := time.Now() // a decoded time lacks a monotonic reading; this gives it one
-		if err := n.Run(ctx, now.Add(start.Sub(now))); err != nil {
+		start = now.Add(start.Sub(now))
+		mend := link.Schedule(start, job.Outage)
+		err := n.Run(ctx, start)
+		if mend(); err != nil {
 			return err
 		}
 	}

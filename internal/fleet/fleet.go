@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/allot/allot/internal/cable"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/node"
 	"github.com/allot/allot/internal/workload"
@@ -30,6 +31,9 @@ type Plan struct {
 	// KillFirstAt, unless 0, is when the first node is killed without warning.
 	KillFirstAt time.Duration
 
+	// Outage is when the nodes cut their own connections to Redis.
+	Outage cable.Outage
+
 	// Started, unless nil, is told when the load will start. It must not block.
 	Started func(start time.Time)
 }
@@ -45,7 +49,7 @@ func (p Plan) Run(ctx context.Context) (time.Time, []ledger.Ledger, error) {
 
 	jobs, files := make([]assignment, len(p.Parts)), make([]*ledger.File, len(p.Parts))
 	for i, part := range p.Parts {
-		jobs[i] = assignment{Number: i + 1, URL: p.URL, Ledger: filepath.Join(dir, strconv.Itoa(i)), Config: p.Config}
+		jobs[i] = assignment{Number: i + 1, URL: p.URL, Ledger: filepath.Join(dir, strconv.Itoa(i)), Config: p.Config, Outage: p.Outage}
 		if files[i], err = ledger.Create(jobs[i].Ledger, ledger.New(part.Arrivals).Entries); err != nil {
 			return time.Time{}, nil, fmt.Errorf("making room for the results: %w", err)
 		}

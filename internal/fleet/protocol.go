@@ -1,6 +1,9 @@
 package fleet
 
-import "github.com/allot/allot/internal/node"
+import (
+	"github.com/allot/allot/internal/cable"
+	"github.com/allot/allot/internal/node"
+)
 
 // A parent and a child take turns, in gob, on the child's standard input and
 // output:
@@ -19,6 +22,7 @@ type assignment struct {
 	URL    string
 	Ledger string // a path
 	Config node.Config
+	Outage cable.Outage
 }
 
 type status struct {

@@ -4,6 +4,7 @@ package report
 import (
 	"time"
 
+	"github.com/allot/allot/internal/cable"
 	"github.com/allot/allot/internal/ledger"
 	"github.com/allot/allot/internal/limitspec"
 	"github.com/allot/allot/internal/target"
@@ -22,6 +23,7 @@ type Run struct {
 
 	// KilledFirstAt, unless 0, is when the first node was killed.
 	KilledFirstAt time.Duration
+	Outage        cable.Outage
 }
 
 // Report is what a run showed. Its JSON form is the output of "allot load --json".
@@ -31,6 +33,8 @@ type Report struct {
 	NoLease bool    `json:"no_lease"`
 	Keys    int     `json:"keys"`
 	Seconds float64 `json:"seconds"`
+
+	Outage []float64 `json:"outage_seconds,omitempty"` // its start and end
 
 	Offered    Amount `json:"offered"`    // what was asked and answered
 	Unanswered int64  `json:"unanswered"` // planned, but its node was killed or fell too far behind
@@ -75,6 +79,9 @@ func (r Run) Judge() Report {
 		Offered: whole.Offered, Admitted: whole.Admitted, Sources: whole.Sources,
 		Unanswered: -whole.Offered.Requests,
 		Series:     r.Series(seriesInterval(r.Length)),
+	}
+	if r.Outage.To > 0 {
+		report.Outage = []float64{r.Outage.From.Seconds(), r.Outage.To.Seconds()}
 	}
 	for _, book := range r.Ledgers {
 		report.Unanswered += int64(len(book.Entries))

@@ -21,6 +21,9 @@ func (r Report) String() string {
 	line("Fleet", fmt.Sprintf("%s on %s", english.Plural(len(r.Nodes), "node", ""), r.Target))
 	line("Limit", limit)
 	line("Offered", fmt.Sprintf("%v for %s in %.4g s", r.Offered, english.Plural(r.Keys, "key", ""), r.Seconds))
+	if len(r.Outage) == 2 {
+		line("Outage", fmt.Sprintf("from %g s to %g s", r.Outage[0], r.Outage[1]))
+	}
 	if r.Unanswered > 0 {
 		line("Unanswered", humanize.Comma(r.Unanswered)+" more: their node was killed or fell behind")
 	}

@@ -1,4 +1,5 @@
-package demo
+// Package cable stages an outage for some clients of a Redis that keeps running.
+package cable
 
 import (
 	"context"
@@ -9,18 +10,18 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-var errCut = errors.New("the demo has cut its own connections")
+var errCut = errors.New("the run has cut its own connections")
 
-// cable carries the demo's connections to Redis. Cutting it is an outage for
+// Cable carries clients' connections to Redis. Cutting it is an outage for
 // them and for nobody else.
-type cable struct {
+type Cable struct {
 	mu    sync.Mutex
 	cut   bool
 	conns []net.Conn // opened since the last cut
 }
 
-// carry makes a client with these options dial through the cable.
-func (c *cable) carry(options *redis.Options) {
+// Carry makes a client with these options dial through the cable.
+func (c *Cable) Carry(options *redis.Options) {
 	dial := redis.NewDialer(options)
 	options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, network, addr)
@@ -38,8 +39,8 @@ func (c *cable) carry(options *redis.Options) {
 	}
 }
 
-// setCut closes every connection and refuses new ones, or allows them again.
-func (c *cable) setCut(cut bool) {
+// SetCut closes every connection and refuses new ones, or allows them again.
+func (c *Cable) SetCut(cut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.cut = cut; cut {
