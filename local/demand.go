@@ -12,6 +12,12 @@ const (
 	longHorizon  = 500 * time.Millisecond // half of LeaseLife
 	rationTick   = 25 * time.Millisecond  // the horizon when tokens are rationed
 
+	// With many holders the tick grows, so that a record gets rationCalls a second in
+	// all, but only up to crowdTick. A tick's tokens lie free in the record, which stops
+	// rationing at a tenth of a second's worth, and the fleet lags an exact limiter by as much.
+	rationCalls = 500
+	crowdTick   = 80 * time.Millisecond
+
 	leaseRequests = 8  // that a lease should serve
 	burstRequests = 32 // that a limit must hold, or its keys stay exact
 	coldRate      = 6  // requests per second below which a key is no longer hot
@@ -48,14 +54,16 @@ func (d *demand) horizon(l *Limit) time.Duration {
 }
 
 // tick is the horizon under rationing, given the node's share in millionths:
-// the time in which it earns two requests and is asked for several.
+// the time in which it earns two requests and is asked for several, and longer
+// if a small share shows that there are many holders.
 func (d *demand) tick(l *Limit, share int64) time.Duration {
 	earned := requestRate(l, d.cost()) * float64(share) / 1e6
 	longest := maxHorizon(l)
 	if l.Kind == SlidingWindow { // up to 2% of the rate is worth not asking for less than a request
 		longest = max(longest, min(timeFor(2, earned), (l.Per/48).Duration()))
 	}
-	return min(max(timeFor(2, earned), timeFor(leaseRequests, d.callRate()), rationTick), longest)
+	turn := min(timeFor(1, rationCalls*float64(share)/1e6), crowdTick)
+	return min(max(timeFor(2, earned), timeFor(leaseRequests, d.callRate()), turn, rationTick), longest)
 }
 
 // want is the size of a lease: twice a horizon's demand, so that it is renewed
