@@ -1,0 +1,130 @@
+package main
+
+import (
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/allot/allot/internal/redistest"
+)
+
+// served is a running gateway, whose log can be read meanwhile.
+type served struct {
+	*exec.Cmd
+	t            *testing.T
+	url, logPath string
+}
+
+func startServing(t *testing.T, args ...string) *served {
+	t.Helper()
+	args = append(strings.Fields("serve --listen 127.0.0.1:0 --drain 0 --timeout 1s"), args...)
+	s := &served{t: t, Cmd: exec.CommandContext(t.Context(), os.Args[0], args...), logPath: filepath.Join(t.TempDir(), "log")}
+	log, err := os.Create(s.logPath)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer log.Close()
+	s.Env, s.Stderr = append(os.Environ(), asCommand+"=1", redisVariable+"=", "GORACE=atexit_sleep_ms=0"), log
+	if err := s.Start(); err != nil {
+		t.Fatal(err)
+	}
+	s.url = "http://" + s.awaitLog(`serving.*(127\.0\.0\.1:\d+)`)[1]
+	return s
+}
+
+func (s *served) log() string {
+	text, _ := os.ReadFile(s.logPath)
+	return string(text)
+}
+
+func (s *served) awaitLog(pattern string) (match []string) {
+	s.t.Helper()
+	re := regexp.MustCompile(pattern)
+	redistest.Await(s.t, pattern, func() bool { match = re.FindStringSubmatch(s.log()); return match != nil })
+	return match
+}
+
+func (s *served) expect(path string, status int) {
+	s.t.Helper()
+	resp, err := http.Get(s.url + path)
+	if err != nil {
+		s.t.Fatal(err)
+	}
+	if resp.Body.Close(); resp.StatusCode != status {
+		s.t.Errorf("%s: got %d, want %d\n%s", path, resp.StatusCode, status, s.log())
+	}
+}
+
+func (s *served) terminate() {
+	s.t.Helper()
+	if err := s.Process.Signal(syscall.SIGTERM); err != nil {
+		s.t.Fatal(err)
+	}
+	if err := s.Wait(); err != nil {
+		s.t.Errorf("after SIGTERM: %v\n%s", err, s.log())
+	}
+}
+
+func TestServeAloneWarnsAndReloads(t *testing.T) {
+	path := writeFile(t, "rules: [{name: a, by: [user], limit: 1/hour}]")
+	s := startServing(t, "--rules", path)
+	mustContain(t, s.log(), "without --redis", "without --trusted-proxies", "attribute=user")
+	s.expect("/check", 200)
+	s.expect("/check", 429)
+	s.expect("/healthz", 200)
+	s.expect("/", 404)
+	if err := os.Rename(writeFile(t, "rules: [{name: b, kind: concurrency, limit: 1}]"), path); err != nil {
+		t.Fatal(err)
+	}
+	s.awaitLog("a concurrency rule .* rule=b")
+	s.expect("/check", 200)
+	s.terminate()
+}
+
+func TestServeFollowsPushedRules(t *testing.T) {
+	addr := redistest.Mini(t).Addr()
+	s := startServing(t, "--rules", writeFile(t, "rules: [{name: a, limit: 9/s}]"), "--redis", addr, "--prefix", "edge")
+	s.expect("/check", 200)
+	start(t, "rules push --prefix edge --redis", addr, writeFile(t, "rules: [{name: a, limit: 0}]")).end(0)
+	s.awaitLog("loaded new rules")
+	s.expect("/check", 429)
+	s.terminate()
+}
+
+func TestServeStartsWithAWrongPasswordAndHidesIt(t *testing.T) {
+	server := redistest.Mini(t)
+	server.RequireAuth("right")
+	s := startServing(t, "--json", "--rules", writeFile(t, "rules: [{name: a, limit: 1000/s}]"), "--redis", "redis://:hunter2@"+server.Addr())
+	s.expect("/check", 200)
+	s.expect("/healthz", 200)
+	s.terminate()
+	mustContain(t, s.log(), `"msg":"allot: starting though Redis`, "WRONGPASS")
+	if strings.Contains(s.log(), "hunter2") {
+		t.Errorf("the password is in the log:\n%s", s.log())
+	}
+}
+
+func TestServeNamesBadInput(t *testing.T) {
+	path := writeFile(t, "rules: [{name: a, limit: 1/s}]")
+	for flags, want := range map[string]string{
+		"--rules=":                      "name a rules file",
+		"--rules missing.yaml":          "missing.yaml",
+		"--trusted-proxies 10.0.0.0/33": "not an address",
+		"--trusted-proxies 0.0.0.0/0":   "every client",
+		"--listen=":                     "--listen is empty",
+		"--listen 8471":                 "missing port",
+		"--drain -1s":                   "cannot be negative",
+		"--timeout 0":                   "imeout",
+		"--redis ftp://:hunter2@a":      "URL is not valid",
+	} {
+		_, stderr := start(t, "serve --listen 127.0.0.1:0 --rules", append([]string{path}, strings.Fields(flags)...)...).end(exitError)
+		if !strings.Contains(stderr, want) || strings.Count(stderr, "\n") != 1 || strings.Contains(stderr, "hunter2") {
+			t.Errorf("%s printed %q; want one line with %q", flags, stderr, want)
+		}
+	}
+}

@@ -1,0 +1,42 @@
+# An application, limited by `allot serve --trusted-proxies 127.0.0.1`.
+
+http:
+  routers:
+    application:
+      entryPoints: [web]
+      rule: PathPrefix(`/`)
+      middlewares: [allot]
+      service: application
+    allot:
+      entryPoints: [allot]
+      rule: Path(`/check`)
+      middlewares: [allot-retry]
+      service: allot
+
+  middlewares:
+    allot:
+      forwardAuth:
+        address: http://127.0.0.1:8470/check
+        trustForwardHeader: false
+        maxResponseBodySize: 65536
+        # These go to the application, which may copy them to its response.
+        authResponseHeaders: [RateLimit, RateLimit-Policy]
+    allot-retry:
+      retry: {attempts: 2}
+
+  serversTransports:
+    allot:
+      forwardingTimeouts: {dialTimeout: 1s, responseHeaderTimeout: 2s}
+
+  services:
+    application:
+      loadBalancer:
+        servers:
+          - url: http://127.0.0.1:3000
+    allot:
+      loadBalancer:
+        serversTransport: allot
+        healthCheck: {path: /healthz, interval: 1s, timeout: 900ms}
+        servers:
+          - url: http://127.0.0.1:8471
+          - url: http://127.0.0.1:8472

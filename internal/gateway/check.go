@@ -1,0 +1,64 @@
+package gateway
+
+import (
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/gate"
+	"github.com/allot/allot/rules"
+)
+
+var errUntrusted = errors.New("the caller is not one of the gateway's --trusted-proxies")
+
+// checker answers /check.
+type checker struct {
+	proxies []netip.Prefix
+	limited http.Handler
+	log     *slog.Logger
+
+	logUntrusted, logMalformed rate.Sometimes
+}
+
+func newChecker(set *rules.Set, proxies []netip.Prefix, log *slog.Logger) *checker {
+	limit := httplimit.ForRules(set, httplimit.WithTrustedProxies(proxies...), httplimit.WithLogger(log))
+	return &checker{
+		proxies: proxies, log: log,
+		limited:      limit(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })),
+		logUntrusted: rate.Sometimes{Interval: time.Minute},
+		logMalformed: rate.Sometimes{Interval: time.Minute},
+	}
+}
+
+// ServeHTTP refuses a proxy that it does not trust. To ignore its headers would put all
+// its clients under one key, and hide their paths from the rules, with nobody the wiser.
+func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	peer := gate.Peer(r.RemoteAddr, nil)
+	switch {
+	case slices.ContainsFunc(c.proxies, func(n netip.Prefix) bool { return n.Contains(peer) }):
+		if asked, err := original(r); err != nil {
+			c.refuse(w, &c.logMalformed, peer, http.StatusBadRequest, err)
+		} else {
+			c.limited.ServeHTTP(w, asked)
+		}
+	case len(c.proxies) == 0 && !isForwarded(r.Header):
+		c.limited.ServeHTTP(w, r)
+	default:
+		c.refuse(w, &c.logUntrusted, peer, http.StatusForbidden, errUntrusted)
+	}
+}
+
+func (c *checker) refuse(w http.ResponseWriter, logging *rate.Sometimes, peer netip.Addr, status int, cause error) {
+	logging.Do(func() { c.log.Error("allot: refusing checks", "caller", peer.String(), "cause", cause.Error()) })
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(status)
+	problem := map[string]any{"type": "about:blank", "title": http.StatusText(status), "status": status, "detail": cause.Error()}
+	_ = json.NewEncoder(w).Encode(problem) // it fails only if the caller has gone
+}

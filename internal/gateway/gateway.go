@@ -1,0 +1,46 @@
+// Package gateway answers a reverse proxy that asks whether a request may pass. It is
+// the server behind "allot serve", which docs/gateway.md describes.
+package gateway
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/allot/allot/rules"
+)
+
+// Gateway serves /check, /metrics and /healthz.
+type Gateway struct {
+	mux      http.ServeMux
+	log      *slog.Logger
+	draining atomic.Bool
+}
+
+// New returns a gateway that applies set to the requests that proxies describe. Without
+// any proxies, it applies set to its callers themselves.
+func New(set *rules.Set, proxies []netip.Prefix, metrics http.Handler, log *slog.Logger) *Gateway {
+	g := &Gateway{log: log}
+	g.mux.Handle("/check", newChecker(set, proxies, log))
+	g.mux.Handle("GET /metrics", metrics)
+	g.mux.HandleFunc("GET /healthz", g.health)
+	return g
+}
+
+// ServeHTTP implements [http.Handler].
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	g.mux.ServeHTTP(w, r)
+}
+
+// health takes no account of Redis: an outage would take all gateways out of service
+// at once, though each can still decide.
+func (g *Gateway) health(w http.ResponseWriter, _ *http.Request) {
+	if g.draining.Load() {
+		http.Error(w, "draining", http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n") // it fails only if the caller has gone
+}
