@@ -121,14 +121,14 @@ type crowd struct {
 
 // shop sends batches of requests down one connection while more reports true. They are
 // pipelined, or the crowd would take more of the machine than the shop.
-func (c *crowd) shop(ctx context.Context, in *instance, size int, more func() bool) error {
+func (c *crowd) shop(ctx context.Context, in *instance, more func() bool) error {
 	conn, err := net.Dial("tcp", in.addr)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	r, w, batch := bufio.NewReader(conn), bufio.NewWriter(conn), make([]buyer, size)
+	r, w, batch := bufio.NewReader(conn), bufio.NewWriter(conn), make([]buyer, 25)
 	for more() {
 		for i := range batch {
 			batch[i] = anyBuyer()
@@ -196,9 +196,9 @@ func TestRush(t *testing.T) {
 	for i := range 18 {
 		buyers.Go(func() {
 			more := func() bool { return !over.Load() }
-			err := c.shop(ctx, all[i%3], 25, more)
+			err := c.shop(ctx, all[i%3], more)
 			if all[i%3] == doomed && killed.Load() {
-				err = c.shop(ctx, all[i%2], 25, more)
+				err = c.shop(ctx, all[i%2], more)
 			}
 			if err != nil && ctx.Err() == nil {
 				t.Error(err)
@@ -259,9 +259,9 @@ func TestRush(t *testing.T) {
 	// Put back on sale, the stranded units make up the stock exactly.
 	must(t, office.stock.Refund(ctx, item, stranded))
 	rest := told(http.StatusCreated) + left + stranded
-	must(t, c.shop(ctx, all[0], 25, func() bool { return told(http.StatusCreated) < rest }))
+	must(t, c.shop(ctx, all[0], func() bool { return told(http.StatusCreated) < rest }))
 	gone := told(http.StatusGone)
-	must(t, c.shop(ctx, all[1], 25, func() bool { return told(http.StatusGone) < gone+100 }))
+	must(t, c.shop(ctx, all[1], func() bool { return told(http.StatusGone) < gone+100 }))
 
 	orders, bought := books(t, all...)
 	if orders[sold] != units {
