@@ -117,8 +117,16 @@ func mayPassElsewhere(claims []claim, p *patience) bool {
 // attempt takes the tokens of every claim so that they can be returned, and then keeps
 // them all or returns them all.
 func (l *Limiter) attempt(claims []claim, now time.Duration, p *patience) (err error) {
+	splitting := false
 	for i := range claims {
-		if c := &claims[i]; c.mayBeSplit() && c.findShard(p) {
+		if c := &claims[i]; c.mayBeSplit() {
+			c.askForShards() // all at once
+			splitting = true
+		}
+	}
+	for i := 0; splitting && i < len(claims); i++ {
+		if c := &claims[i]; c.mayBeSplit() {
+			c.findShard(p)
 			now = l.clock.Now()
 		}
 	}

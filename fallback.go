@@ -22,7 +22,9 @@ func (c *claim) withoutRedis(now time.Duration, q local.Request) (local.Reply, g
 	if c.spec.Kind == local.Quota && clock.Date >= c.spec.Until {
 		return local.Reply{Status: local.Ended, Retry: local.Century}, nobody
 	}
-	if c.policy == LocalShare && !c.knownValue(now) {
+	// The node's share of a split key is in its shards, which this claim has not reached.
+	closed := c.policy == FailClosed || c.policy == LocalShare && c.tooLarge
+	if c.policy == LocalShare && !closed && !c.knownValue(now) {
 		reply, _ := c.applyShare(now, q)
 		return reply, byShare
 	}
@@ -36,7 +38,7 @@ func (c *claim) withoutRedis(now time.Duration, q local.Request) (local.Reply, g
 			left = c.spec.Burst - w.Usage.Used
 		}
 	}
-	if c.policy == FailClosed {
+	if closed {
 		return local.Reply{Status: local.Restoring, Retry: local.Ceil(outageRetry)}, nobody
 	}
 	return local.Reply{Granted: max(q.Count, 1), Left: left}, nobody

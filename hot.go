@@ -98,7 +98,7 @@ func (m *meter) add(t leasesync.Tally) {
 	// The other nodes are taken to be as busy as this one.
 	rate := float64(m.calls*lim.link.fleet.Size()) / (now - m.since).Seconds()
 	m.calls, m.since = 0, now
-	if p := m.hot.plan; rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 && !lim.link.troubled() {
+	if p := m.hot.plan; rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 && lim.link.away.Load() == 0 {
 		c := claim{rule: m.rule, plan: p, print: m.hot.print, cost: m.cost, hot: m.hot}
 		if c.shardCount() > 1 {
 			if s := lim.splits.open(&c); s.mayTry(now) {

@@ -144,10 +144,11 @@ func (c *claim) recall(now time.Duration) bool {
 	return c.overdraft >= c.cost && c.overdraw(now)
 }
 
-// overdraw answers c ahead of Redis, unless Redis has too much to catch up on.
+// overdraw answers c ahead of Redis, unless Redis has too much to catch up on, or
+// the key is split.
 func (c *claim) overdraw(now time.Duration) bool {
 	lim := c.rule.lim
-	if lim.background.Behind() {
+	if lim.background.Behind() || lim.splits.takeHint(c) {
 		return false
 	}
 	q, clock := c.request(), lim.clock.Read(now)
@@ -201,6 +202,10 @@ func (c *claim) conclude(p *patience) error {
 		c.decision = Decision{Rule: c.rule}
 		return err
 	}
-	c.fallBack(c.rule.lim.clock.Now())
+	if c.tries > 0 && c.server().session.Load() != nil { // another shard's denial stands
+		c.answer(local.Verdict{Retry: c.retry}, FromRedis, nobody)
+	} else {
+		c.fallBack(c.rule.lim.clock.Now())
+	}
 	return nil
 }

@@ -136,7 +136,12 @@ func (k *link) Up(name string) bool {
 // Send implements leasesync.Store.
 func (k *link) Send(name string, q *local.Request, done func(*local.Reply, error)) bool {
 	_, err := k.server(name).send(&remote.Call{
-		Key: name, Request: *q, Done: func(c *remote.Call) { done(&c.Reply, classify(c.Err)) },
+		Key: name, Request: *q, Done: func(c *remote.Call) {
+			if c.Err == nil && c.Reply.Layout.Epoch != 0 && c.Request.Op >= local.Charge {
+				k.lim.forward(c)
+			}
+			done(&c.Reply, classify(c.Err))
+		},
 	})
 	return err == nil
 }

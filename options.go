@@ -224,7 +224,7 @@ func (c *ruleConfig) apply(opts []RuleOption) error {
 		}
 	}
 	if c.overdraft > 0 && (c.noLease || c.shards > 0) {
-		return errors.New("NoLease and Shards contradict Overdraft")
+		return errors.New("an overdraft contradicts turning leases off, and asking for shards")
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func (p *patience) await(done <-chan struct{}, s *session) (err error) {
 		}
 	}
 	err = fmt.Errorf("no reply in %v", p.timeout)
-	if s != nil {
+	if s != nil && began-p.start < p.timeout/8 { // one who came later has not given it a whole timeout
 		s.timedOut(p.start, err)
 	}
 	return err

@@ -182,6 +182,9 @@ func (c *claim) take(now time.Duration, q local.Request) local.Reply {
 			c.findShard(&patience)
 		}
 		q.Limit = &c.spec
+		if c.stranded {
+			return c.takeWithoutRedis(q)
+		}
 		reply := c.takeHere(&patience, q)
 		if c.moved && !c.followMove(&patience) {
 			return c.takeWithoutRedis(q)

@@ -1,13 +1,10 @@
 package allot
 
 import (
-	"cmp"
 	"math/rand/v2"
-	"sync"
 	"time"
 
 	"github.com/allot/allot/hotkey"
-	"github.com/allot/allot/local"
 )
 
 // A claim on a split key is routed to a shard, which is then a key like any other: it
@@ -15,7 +12,7 @@ import (
 
 const (
 	// Before it denies, a claim tries this many shards, and asks Redis at this many.
-	shardTries, shardAsks = 3, 2
+	shardTries, shardAsks = 8, 2
 	// maxDetours is how often a claim may find that its key has been split or merged.
 	maxDetours = 3
 )
@@ -25,6 +22,7 @@ type route struct {
 	home     *plan // the claim's own, while it has a shard's
 	split    *split
 	layout   *layout
+	retry    time.Duration // of the last shard's denial
 	shard    uint8
 	tries    uint8
 	asks     uint8
@@ -32,6 +30,7 @@ type route struct {
 	keeps    bool // whether shard is the node's own
 	moved    bool // whether the answer was to ask elsewhere
 	stranded bool // whether it could not find out where, and must fall back
+	tooLarge bool // whether that is because no shard holds its cost
 }
 
 func (c *claim) homePlan() *plan {
@@ -59,20 +58,31 @@ func (c *claim) enter(s *split, l *layout, shard int) {
 	c.plan, c.record, c.hot = l.plan(c.home, shard), l.names[shard], nil
 }
 
+// askForShards returns what is known of the claim's key, and has it split if its rule
+// says so.
+func (c *claim) askForShards() (*split, *job) {
+	lim := c.rule.lim
+	s := lim.splits.find(c.homeID())
+	if c.shards > 0 && (s == nil || s.layout.Load() == nil && s.mayTry(lim.clock.Now())) && c.shardCount() > 1 {
+		s = lim.splits.open(c)
+		return s, s.start(c.plan, c.cost, divide)
+	}
+	return s, nil
+}
+
 // findShard routes a claim to a shard, if its key is split, and reports whether it did.
 // It waits for Redis only if the key must first be split or merged.
 func (c *claim) findShard(p *patience) bool {
-	lim, now := c.rule.lim, c.rule.lim.clock.Now()
-	s := lim.splits.find(c.homeID())
-	if c.shards > 0 && (s == nil || s.layout.Load() == nil && s.mayTry(now)) && c.shardCount() > 1 {
-		s = lim.splits.open(c)
-		s.start(c.plan, c.cost, divide).await(p)
-	}
+	s, asked := c.askForShards()
 	if s == nil {
 		return false
 	}
+	if asked != nil {
+		asked.await(p)
+	}
+	lim, now := c.rule.lim, c.rule.lim.clock.Now()
 	l := s.layout.Load()
-	if l != nil && !hotkey.Fits(l.plan(c.plan, 0).maxCost, c.cost) && c.cost <= c.maxCost {
+	if l != nil && !hotkey.Fits(l.plan(c.plan, 0).maxCost, c.cost) && c.cost <= c.maxCost && lim.link.away.Load() == 0 {
 		s.start(c.plan, c.cost, merge).await(p)
 		l = s.layout.Load()
 	}
@@ -90,18 +100,19 @@ func (c *claim) findShard(p *patience) bool {
 		shard, c.keeps = (int(c.shard)+1+int(stride(count)))%count, false
 	}
 	if c.cost > l.plan(c.plan, 0).maxCost && c.cost <= c.maxCost {
-		return false // the merge failed, and so will home
+		c.stranded, c.tooLarge = true, true // the key could not be merged
+		return false
 	}
 	c.enter(s, l, shard)
 	return true
 }
 
-// stride keeps the second and third tries of a claim apart, and spread over the shards.
+// stride keeps the tries of a claim apart, and spread over the shards.
 func stride(count int) uint64 {
 	if count <= shardTries {
 		return 0
 	}
-	return rand.Uint64() % uint64((count-1)/2)
+	return rand.Uint64() % uint64(count/shardTries)
 }
 
 func (c *claim) shardCount() int {
@@ -122,6 +133,7 @@ func (c *claim) tryElsewhere(p *patience) bool {
 	if c.layout == nil || c.decision.Reason != Exhausted && c.decision.Reason != Unavailable {
 		return false
 	}
+	c.retry = c.decision.RetryAfter
 	if c.tries++; c.decision.Source == FromRedis {
 		c.asks++
 	}
@@ -145,80 +157,4 @@ func (c *claim) followMove(p *patience) bool {
 func (c *claim) speakForAll() {
 	d := &c.decision
 	d.Limit, d.Remaining = c.home.capacity, min(d.Remaining*int64(len(c.layout.names)), c.home.capacity)
-}
-
-// onShards runs a task for each shard of a split key, all at once.
-func (c *claim) onShards(s *split, l *layout, p *patience, task func(shard *claim, p *patience) error) error {
-	errs := make([]error, len(l.names))
-	var tasks sync.WaitGroup
-	for i := range l.names {
-		shard, patience := *c, *p
-		shard.goHome()
-		shard.enter(s, l, i)
-		tasks.Go(func() { errs[i] = task(&shard, &patience) })
-	}
-	tasks.Wait()
-	return cmp.Or(errs...)
-}
-
-// layoutOf returns the layout of a key that has said that it moved, with its shards
-// open. It is nil if the key is not split after all.
-func (c *claim) layoutOf(p *patience) (*split, *layout, error) {
-	s := c.rule.lim.splits.open(c)
-	if !s.start(c.homePlan(), 1, begin).await(p) {
-		return nil, nil, errUnsettled
-	}
-	return s, s.layout.Load(), nil
-}
-
-// changeShards makes a change that a record has sent elsewhere.
-func (c *claim) changeShards(p *patience, q local.Request) error {
-	s, l, err := c.layoutOf(p)
-	switch {
-	case err != nil:
-		return err
-	case l == nil && c.detours == maxDetours:
-		return errUnsettled
-	case l == nil:
-		home := *c
-		home.goHome()
-		home.detours++
-		q.Limit = &home.spec
-		return home.changeWithin(p, q)
-	}
-	return c.onShards(s, l, p, func(shard *claim, p *patience) error {
-		part, count := q, int64(len(l.names))
-		part.Limit, part.Cost = &shard.spec, (q.Cost+int64(shard.shard))/count // these add up to the cost
-		reply, err := shard.changeHere(p, part)
-		if err == nil && reply.Status == local.Moved {
-			return errUnsettled
-		}
-		if err == nil && q.Op == local.Reset {
-			c.rule.lim.table.Clear(shard.id(), c.rule.lim.clock.Read(c.rule.lim.clock.Now()))
-		}
-		return err
-	})
-}
-
-// peekShards adds up what the shards of a key have left.
-func (c *claim) peekShards(p *patience, s *split, l *layout) error {
-	parts := make([]Decision, len(l.names))
-	err := c.onShards(s, l, p, func(shard *claim, p *patience) error {
-		err := shard.peekHere(p)
-		if parts[shard.shard] = shard.decision; shard.moved {
-			return errUnsettled
-		}
-		return err
-	})
-	c.decision = parts[0]
-	for _, part := range parts[1:] {
-		left, reset := c.decision.Remaining+part.Remaining, max(c.decision.ResetAfter, part.ResetAfter)
-		source := max(c.decision.Source, part.Source)
-		if c.decision.outweighs(&part) {
-			c.decision = part
-		}
-		c.decision.Remaining, c.decision.ResetAfter, c.decision.Source = left, reset, source
-	}
-	c.decision.Limit = c.capacity
-	return err
 }

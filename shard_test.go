@@ -115,3 +115,74 @@ func TestNeverOverThroughSplitsAndMerges(t *testing.T) {
 		}
 	}
 }
+
+func TestNothingIsLostAmongShards(t *testing.T) {
+	eachShardedKind(t, 302, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		r := b.Node().MustRule("r", limit, allot.NoLease(), allot.Shards(3))
+		for range 10 {
+			take(t, r, "k", 1)
+			must(t, r.Refund(ctx, "k", 1))
+		}
+		equal(t, "passed", passes(t, 400, "k", r), 302)
+	})
+}
+
+func TestDebtsFollowASplit(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes, limit := b.Fleet(2), allot.FixedWindow(600, long)
+		split := nodes[0].MustRule("r", limit, allot.NoLease(), allot.Shards(3))
+		other := nodes[1].MustRule("r", limit)
+		var tr traffic
+		tr.call(t, split)
+		tr.offerAll(t, []*allot.Rule{split, other.With(limit, allot.Overdraft(10))}, 300, 3*time.Second)
+		between(t, "passed beside an overdraft", len(tr.admissions), 590, 610)
+
+		take(t, split, "offline", 1)
+		nodes[1].Refuse()
+		equal(t, "passed offline", passes(t, 600, "offline", other), 300)
+		nodes[1].Heal()
+		time.Sleep(2 * time.Second)
+		equal(t, "passed afterwards", passes(t, 600, "offline", split), 299)
+	})
+}
+
+func TestASplitKeyInAnOutage(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1)[0]
+		r := node.MustRule("r", allot.TokenBucket(300, long), allot.NoLease(), allot.Shards(3))
+		passes(t, 400, "spent", r)
+		passes(t, 10, "blocked", r)
+		must(t, r.Block(ctx, "blocked", time.Hour))
+		time.Sleep(time.Minute) // and the node forgets that they are split
+		take(t, r, "k", 1)
+		node.Refuse()
+		equal(t, "passed", passes(t, 400, "spent", r)+passes(t, 10, "blocked", r), 0)
+		passes(t, 400, "k", r)
+		equal(t, "a cost that no shard holds", take(t, r, "k", 101).Allowed, false)
+	})
+}
+
+func TestALiftedBlockStaysLifted(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", allot.TokenBucket(3000, time.Second), allot.Shards(3))
+		take(t, r, "k", 1)
+		must(t, r.Block(ctx, "k", time.Hour))
+		equal(t, "reason, merged", take(t, r, "k", 2000).Reason, allot.Blocked)
+		must(t, r.Reset(ctx, "k"))
+		time.Sleep(15 * time.Second)
+		equal(t, "passed, split again", passes(t, 10, "k", r), 10)
+	})
+}
+
+func TestASlowSecondShardOverturnsNoDenial(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		r := node.MustRule("r", allot.TokenBucket(300, long), allot.NoLease(), allot.Shards(3), allot.OnOutage(allot.FailOpen))
+		passes(t, 400, "k", r)
+		node.Delay(60 * ms)
+		for range 5 {
+			time.Sleep(1100 * ms)
+			equal(t, "passed", passes(t, 1, "k", r), 0)
+		}
+	})
+}

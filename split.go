@@ -92,7 +92,10 @@ func (s *split) interval() time.Duration {
 // tend keeps the key split while this node needs that, and sees to its merge afterwards.
 func (s *split) tend(p *plan) {
 	lim := s.rule.lim
-	defer lim.splits.forget(s)
+	defer func() {
+		s.bequeath()
+		lim.splits.forget(s)
+	}()
 	for before := lim.clock.Now(); lim.splits.find(s.id) == s; {
 		select {
 		case <-time.After(lim.link.jitter.around(s.interval())):
@@ -101,7 +104,7 @@ func (s *split) tend(p *plan) {
 		}
 		now := lim.clock.Now()
 		rate := float64(s.calls.Swap(0)*lim.link.fleet.Size()) / (now - before).Seconds()
-		if before = now; now-time.Duration(s.used.Load()) > 5*s.interval() {
+		if before = now; now-time.Duration(s.used.Load()) > 5*s.interval() && lim.link.away.Load() == 0 {
 			return
 		}
 		l := s.layout.Load()
@@ -117,6 +120,26 @@ func (s *split) tend(p *plan) {
 		}
 		<-s.start(p, 1, why).done
 	}
+}
+
+// bequeath keeps what the shards last said as the word of their key, for a fallback.
+func (s *split) bequeath() {
+	lim, l := s.rule.lim, s.layout.Load()
+	if l == nil || l.plans.Load() == nil {
+		return
+	}
+	home, now := claim{rule: s.rule, plan: l.plans.Load().home, print: s.print}, lim.clock.Now()
+	sum := local.Word{Limit: &home.spec, Sent: now}
+	for i := range l.names {
+		shard := home
+		shard.enter(s, l, i)
+		if w := shard.lastWord(); w != nil {
+			u := &sum.Usage
+			u.Used, u.Until, u.Blocked = u.Used+w.Usage.Used, max(u.Until, w.Usage.Until), max(u.Blocked, w.Usage.Blocked)
+		}
+	}
+	lim.memo.bequeath(s.id, &sum, lim.clock.Read(now))
+	lim.remembered()
 }
 
 // settle does a job.
@@ -143,21 +166,18 @@ func (s *split) settle(p *plan, cost int64, why purpose) error {
 		l = newLayout(s.name, reply.Layout)
 	}
 
-	unwanted := reply.Layout.Wanted == 0 && !lim.link.troubled() // a merge needs every shard
-	if why != merge && !unwanted {
-		ended := false
-		if why == begin || why == divide {
-			replies, _ := s.handOut(home, l, local.Begin, reply) // a shard that is away begins when it is back
-			for _, r := range replies {
-				ended = ended || r.Status == local.Moved
-			}
-		}
-		if !ended {
-			s.layout.Store(l)
-			return nil
+	merging := why == merge || reply.Layout.Wanted == 0
+	if merging || why == begin || why == divide {
+		// A shard that is away begins when it is back. A merge needs them all, and one that
+		// stopped halfway would leave the key with fewer.
+		replies, err := s.handOut(home, l, local.Begin, reply)
+		ended := slices.ContainsFunc(replies, func(r local.Reply) bool { return r.Status == local.Moved })
+		if ended || merging && err == nil {
+			return s.merge(home, l, reply)
 		}
 	}
-	return s.merge(home, l, reply)
+	s.layout.Store(l)
+	return nil
 }
 
 // merge ends the shards, and gives their usage to home.
@@ -171,9 +191,9 @@ func (s *split) merge(home *claim, l *layout, state *local.Reply) error {
 	for _, r := range replies {
 		q.Stamp = max(q.Stamp, r.Now)
 	}
-	for _, r := range replies {
+	for i, r := range replies {
 		if start, _ := home.spec.Window(q.Stamp); home.spec.Kind.IsBucket() || r.Now >= start {
-			q.Cost += l.plan(home.plan, 0).spec.Burst - r.Left - r.Out
+			q.Cost += l.plan(home.plan, i).spec.Burst - r.Left - r.Out
 			q.Count += r.Out
 		}
 	}

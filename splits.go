@@ -3,6 +3,7 @@ package allot
 import (
 	"hash/maphash"
 	"maps"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,40 @@ type splits struct {
 	size  atomic.Int32
 	known atomic.Pointer[map[local.Key]*split] // copied on each change
 	mu    sync.Mutex
+
+	// hints is the names of keys that a background request has found to be split.
+	hints  sync.Map
+	hinted atomic.Int32
+}
+
+// takeHint reports, once, whether a claim's key has been found to be split.
+func (s *splits) takeHint(c *claim) bool {
+	if s.hinted.Load() == 0 {
+		return false
+	}
+	_, found := s.hints.LoadAndDelete(c.name())
+	if found {
+		s.hinted.Add(-1)
+	}
+	return found
+}
+
+// forward passes a change that nobody is waiting for on from a home to its shards.
+func (l *Limiter) forward(call *remote.Call) {
+	if s := &l.splits; s.hinted.Add(1) > maxSplits {
+		s.hints.Clear()
+		s.hinted.Store(0)
+	} else if _, known := s.hints.LoadOrStore(call.Key, struct{}{}); known {
+		s.hinted.Add(-1)
+	}
+	names := newLayout(call.Key, call.Reply.Layout).names
+	q, count, turn := call.Request, int64(len(names)), rand.IntN(len(names))
+	q.Limit = new(q.Limit.Shard(count, call.Reply.Layout.Epoch))
+	for i, name := range names {
+		if q.Cost = (call.Request.Cost + int64((i+turn)%len(names))) / count; q.Cost > 0 {
+			l.background.Post(name, q)
+		}
+	}
 }
 
 func (s *splits) find(id local.Key) *split {
@@ -125,7 +160,11 @@ func (l *layout) plan(home *plan, shard int) *plan {
 		for i := range cached.plans {
 			p := &cached.plans[i]
 			*p = *home
-			p.spec, p.splittable = home.spec.Shard(int64(len(l.names)), l.epoch), false
+			count := int64(len(l.names))
+			p.spec, p.splittable, p.overdraft = home.spec.Shard(count, l.epoch), false, 0
+			if p.spec.Burst = (home.spec.Burst + int64(i)) / count; p.spec.Kind == local.FixedWindow { // the last get the remainder
+				p.spec.N = p.spec.Burst
+			}
 			p.maxCost = p.spec.MaxCost()
 			p.capacity, p.hotCost = p.maxCost, uint64(p.maxCost)
 			salt := maphash.Comparable(saltSeed, [2]int64{int64(l.epoch), int64(i)})

@@ -73,7 +73,7 @@ func (r *Record) resplit(q *Request, now Micros) {
 	case (q.Op == Begin || q.Op == End) && s.epoch <= epoch:
 		if s.epoch < epoch {
 			r.takeOver(q, now)
-			r.blocked = max(r.blocked, now+q.Patience)
+			r.blocked = now + q.Patience
 			s = split{live: true, epoch: epoch}
 		}
 		if q.Op == End {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/allot/allot"
@@ -29,6 +30,9 @@ func (s *Set) newBan(name string, c *Ban) (b *ban, err error) {
 
 // strike counts a denial. If that bans the key, it returns for how long.
 func (s *Set) strike(ctx context.Context, r *rule, c allot.Check) time.Duration {
+	if strings.Trim(c.Key, "|") == "" { // all who lack its attributes share this key
+		return 0
+	}
 	ctx = context.WithoutCancel(ctx) // hanging up is no way around a ban
 	// Of any number of requests at once, just one takes the last strike.
 	if d, _ := r.ban.strikes.Allow(ctx, c.Key); !d.Allowed || d.Remaining > 0 {
@@ -42,6 +46,15 @@ func (s *Set) strike(ctx context.Context, r *rule, c allot.Check) time.Duration 
 	length := r.ban.lengths[min(count, int64(len(r.ban.lengths)))-1]
 	if c.Rule.Block(ctx, c.Key, length) != nil {
 		return 0 // the limiter has logged the outage
+	}
+	// A window of another length has its own record.
+	_, blocked := c.Rule.Limit().Rate()
+	done := []time.Duration{blocked}
+	for _, other := range append([]*allot.Rule{r.limit}, r.overrides...) {
+		if _, per := other.Limit().Rate(); per > 0 && !slices.Contains(done, per) {
+			done = append(done, per)
+			_ = other.Block(ctx, c.Key, length)
+		}
 	}
 	_ = r.ban.strikes.Reset(ctx, c.Key) // failing that, they lapse
 	s.log.Info("allot: a key is banned", "rule", r.name, "for", length, "bans", count)

@@ -155,6 +155,8 @@ func (r *Rule) check(trial *allot.Limiter) error {
 		return errors.New("it needs a name")
 	case len(r.Name) > 128 || strings.ContainsFunc(r.Name, func(c rune) bool { return c == '#' || !unicode.IsPrint(c) }):
 		return errors.New("a name must be up to 128 bytes of printable text, without #")
+	case r.Ban != nil && len(r.By) == 0:
+		return errors.New(`a ban needs "by", or it would lock everyone out`)
 	case r.Missing > Reject:
 		return errors.New("the choice for a missing attribute must be Share, Skip or Reject")
 	case r.Cost < 0 || r.Cost > 0 && r.CostFrom != "":

@@ -1,6 +1,7 @@
 package rules_test
 
 import (
+	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
@@ -18,7 +19,8 @@ func TestMatch(t *testing.T) {
 		{"path: /a/login", "/a/login /a//login /a/login/ /a/./login /b/../a/login /a/%6cogin /a%2Flogin /a/login?x=/ /a/%2e%2e/../login", "/a/Login /a/login/x /a /a/%256cogin"},
 		{"path: /", "/ // /a/..", "/a"},
 		{"path: /api/**", "/api /api/ /api/a/b /api/../x /api%2F../x", "/apix /"},
-		{"path: /api/*", "/api/a /api/a/b /api//", "/api /api/"},
+		{"path: /api/*", "/api/a /api/a/b /api// /api/ /api", "/apix"},
+		{"path: ['/{$}', '/a/{$}']", "/ /a/", "/login /a/b"},
 		{"path: '/u/{id}/posts'", "/u/1/posts /u/a%2Fb/posts /u/../posts", "/u/posts /u/1/2/posts"},
 		{"path: ['/u/:id', '/v/*/x', '/w/{rest...}']", "/u/1 /v/1/x /w /w/1/2", "/u/1/2 /v/x"},
 		{"path: '/v1/jobs:cancel'", "/v1/jobs:cancel /v1/jobs%3Acancel", "/v1/jobs"},
@@ -86,7 +88,7 @@ func FuzzMatcher(f *testing.F) {
 		values := map[string]func() string{
 			"user": func() string { return pick("ann", "bob", "") },
 			"ip":   func() string { return fmt.Sprintf("10.0.0.%d/%d", random.IntN(8), 29+random.IntN(4)) },
-			"path": func() string { return path("a", "b", "{x}") + pick("/", "/", "/*", "/**") },
+			"path": func() string { return cmp.Or(path("a", "b", "{x}")+pick("", "", "/*", "/**"), "/") },
 		}
 		var c rules.Config
 		for i := range 20 {
@@ -123,7 +125,7 @@ func FuzzMatcher(f *testing.F) {
 }
 
 func selects(m rules.Match, a rules.Attributes) bool {
-	asRegexp := strings.NewReplacer("/**", "(/.+)?", "/*", "/.+", "{x}", "[^/]+")
+	asRegexp := strings.NewReplacer("/**", "(/.+)?", "/*", "(/.+)?", "{x}", "[^/]+")
 	for name, values := range m {
 		if !slices.ContainsFunc(values, func(value string) bool {
 			switch name {

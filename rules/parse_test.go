@@ -96,6 +96,8 @@ func TestErrorsNameTheFileLineAndRule(t *testing.T) {
 		start + "    match: {path: /api*}":        "whole segment",
 		start + "    match: {method: GET POST}":   "as a list",
 		start + "    match: {user: []}":           "select nothing",
+		start + "    match: {path: /files/}":      "routers differ",
+		start + "    ban: {after: 1/s, for: 1m}":  "lock everyone out",
 		start + "    kind: distinct":              `needs "of"`,
 		start + "    zone: UTC":                   "kind: calendar",
 		start + "    overrides: [{limit: 1/s}]":   "override 1: an empty match",

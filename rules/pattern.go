@@ -11,17 +11,23 @@ const maxSegments = 64
 type segment struct {
 	named map[string]*segment
 	any   *segment
-	// The matches whose patterns end here, go on with anything, or do either.
-	ending, continuing, either []int32
+	// The matches whose patterns end here, and those that also take anything below.
+	ending, below []int32
 }
 
 func (x *index) addPattern(id int32, pattern string) error {
+	slashed := len(pattern) > 1 && strings.HasSuffix(pattern, "/")
+	if strings.HasSuffix(pattern, "/{$}") { // net/http's way to say that nothing may follow
+		pattern = strings.TrimSuffix(pattern, "{$}")
+	}
 	parts := strings.FieldsFunc(pattern, func(c rune) bool { return c == '/' })
 	switch {
 	case pattern[0] != '/':
 		return fmt.Errorf("the pattern %q must start with /", pattern)
 	case strings.ContainsAny(pattern, "?#"):
 		return fmt.Errorf("the pattern %q must be only a path; match a query with query:NAME", pattern)
+	case slashed:
+		return fmt.Errorf("routers differ on what %q means; leave the last slash out for that path alone, or add ** for all below it", pattern)
 	case len(parts) > maxSegments:
 		return fmt.Errorf("a pattern has more than %d segments", maxSegments)
 	case !strings.ContainsAny(pattern, "*{}:"):
@@ -38,11 +44,8 @@ func (x *index) addPattern(id int32, pattern string) error {
 		braced := part[0] == '{' && strings.IndexAny(part[1:], "{}:") == len(part)-2 && part[len(part)-1] == '}'
 		rest := part == "**" || braced && strings.HasSuffix(part, "...}")
 		switch {
-		case rest && last:
-			s.either = append(s.either, id)
-			return nil
-		case part == "*" && last:
-			s.continuing = append(s.continuing, id)
+		case (rest || part == "*") && last:
+			s.below = append(s.below, id)
 			return nil
 		case !rest && (part == "*" || braced || part[0] == ':'):
 			if s.any == nil {
@@ -71,10 +74,9 @@ func (s *segment) child(name string) *segment {
 
 // find appends the matches for what is left of a path: nothing, or a slash and more.
 func (s *segment) find(ids []int32, rest string) []int32 {
-	if ids = append(ids, s.either...); rest == "" {
+	if ids = append(ids, s.below...); rest == "" {
 		return append(ids, s.ending...)
 	}
-	ids = append(ids, s.continuing...)
 	name := rest[1:]
 	if i := strings.IndexByte(name, '/'); i >= 0 {
 		name = name[:i]

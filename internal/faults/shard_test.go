@@ -102,10 +102,16 @@ func TestALostShardDegradesOnlyItsFraction(t *testing.T) {
 	slow(t)
 	c := redistest.StartCluster(t, calm...)
 	r := clusterFleet(t, c, 1, allot.WithTimeout(500*ms))[0].rule("r", allot.TokenBucket(3000, year), allot.NoLease(), allot.Shards(3))
-	key := keyOn(t, c, c.Primaries[0], "t:r")() // its home goes too
-	wantTally(t, "at first", ask(t, 30, key, r), tally{allowed: 30})
+	keys := []string{keyOn(t, c, c.Primaries[0], "t:r")(), keyOn(t, c, c.Primaries[1], "t:r")()} // one's home goes too
+	for _, key := range keys {
+		wantTally(t, "at first", ask(t, 30, key, r), tally{allowed: 30})
+	}
 	c.Primaries[0].Kill()
-	if got := ask(t, 900, key, r); got.allowed != 900 || got.fallback < 200 || got.fallback > 400 {
-		t.Errorf("got %+v, want all of 900 allowed, and a third by fallback", got)
+	for _, key := range keys {
+		_, err := r.AllowN(ctx, key, 200) // which would have it merged
+		must(t, err)
+		if got := ask(t, 600, key, r); got.allowed != 600 || got.fallback < 130 || got.fallback > 270 {
+			t.Errorf("got %+v, want all of 600 allowed, and a third by fallback", got)
+		}
 	}
 }

@@ -88,7 +88,7 @@ elseif op == RESET then
 elseif op >= DIVIDE then
   local handed
   split, handed = resplit(split, now)
-  blocked = max(blocked, handed)
+  blocked = handed or blocked
 end
 
 local status, retry = OPEN, 0

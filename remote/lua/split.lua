@@ -25,7 +25,7 @@ local function dump_split(s)
   return format('split %.0f %.0f %s', s.epoch, s.ends, s.tags)
 end
 
--- resplit returns what s becomes, and the end of a block that comes with it.
+-- resplit returns what s becomes, and the end of its block if that changes.
 local function resplit(s, now)
   local first, old = engine.args + 6, s or {epoch = 0, ends = 0}
   local function number(i) return tonumber(ARGV[first + i]) or 0 end
@@ -43,7 +43,7 @@ local function resplit(s, now)
     take_over()
     s = {epoch = old.epoch, ends = now + SPLIT_REST}
   elseif (op == BEGIN or op == END) and old.epoch <= epoch then
-    local blocked = 0
+    local blocked
     if old.epoch < epoch then
       take_over()
       s, blocked = {live = true, epoch = epoch, ends = 0, tags = ''}, now + number(2)
@@ -51,5 +51,5 @@ local function resplit(s, now)
     if op == END then s = {epoch = epoch, ends = now + SHARD_MEMORY} end
     return s, blocked
   end
-  return s, 0
+  return s
 end
