@@ -14,12 +14,13 @@ const unbookBatch = 128
 
 // booking is a bucket's tokens, taken before they have come back, for one waiter.
 type booking struct {
-	claim  *claim // that took them
-	cost   int64
-	waiter *waiter       // who may have left
-	due    time.Duration // when they may be spent
-	stamp  local.Micros  // the same on the record's clock
-	timer  *time.Timer
+	claim   *claim // that took them
+	cost    int64
+	waiter  *waiter       // who may have left
+	due     time.Duration // when they may be spent
+	soonest time.Duration // when the record may have had them fall due
+	stamp   local.Micros  // the same on the record's clock
+	timer   *time.Timer
 }
 
 func (b *booking) vacant() bool { return b.waiter == nil || b.waiter.over }
@@ -56,7 +57,7 @@ func (n *line) admit(r *round, now time.Duration) {
 		}
 		switch {
 		case wait > 0:
-			n.book(&booking{claim: r.claim, cost: cost, due: now + wait.Duration(), stamp: r.reply.Now + wait}, w, wait.Duration())
+			n.book(&booking{claim: r.claim, cost: cost, due: now + wait.Duration(), soonest: r.sent + wait.Duration(), stamp: r.reply.Now + wait}, w, wait.Duration())
 		case w != nil:
 			w.finish(nil)
 		default:
@@ -119,7 +120,7 @@ func (n *line) closeRanks() (spare []*booking) {
 	}
 	vacant := map[class][]*booking{}
 	moveUp := func(w *waiter, k class) bool {
-		if len(vacant[k]) == 0 || vacant[k][0].due > w.deadline {
+		if len(vacant[k]) == 0 || vacant[k][0].due > w.deadline || vacant[k][0].soonest < w.since {
 			return false
 		}
 		vacant[k][0].assign(w)

@@ -29,6 +29,7 @@ type round struct {
 	waiters []*waiter // who share a limit
 	lumped  bool      // whether they differ
 	doubts  int       // the line's, at the start
+	sent    time.Duration
 	request local.Request
 	reply   local.Reply
 }
@@ -120,7 +121,7 @@ func (n *line) nextRound(m *memory, now time.Duration) (*round, time.Duration) {
 	}
 
 	c := first.rule.claim(n.key, first.cost)
-	r := &round{claim: &c, waiters: []*waiter{first}, doubts: n.doubts}
+	r := &round{claim: &c, waiters: []*waiter{first}, doubts: n.doubts, sent: now}
 	// A waiter who has been overtaken books further ahead than those who overtook it.
 	var patience time.Duration
 	switch {

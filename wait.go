@@ -52,7 +52,7 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 		}
 	}
 
-	w := &waiter{rule: r, cost: n, deadline: now + left, done: make(chan error, 1)}
+	w := &waiter{rule: r, cost: n, since: now, deadline: now + left, done: make(chan error, 1)}
 	line := lim.lines.join(&c, w)
 	select {
 	case err := <-w.done:
@@ -99,6 +99,7 @@ func (c *claim) refusal() error {
 type waiter struct {
 	rule     *Rule
 	cost     int64
+	since    time.Duration
 	deadline time.Duration
 	done     chan error
 	over     bool   // whether it has been answered, or has left
