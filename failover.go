@@ -94,6 +94,7 @@ func (n *session) exec(calls []*remote.Call) {
 	k.prepare(calls)
 	// The callers may have contexts that end sooner, or be nobody at all.
 	done, patience := make(chan struct{}), k.lim.newPatience(context.Background(), k.clock.Now())
+	patience.watchdog = true
 	watchdog := time.AfterFunc(patience.timeout, func() { _ = patience.await(done, n) })
 	k.store.Exec(n.ctx, calls)
 	watchdog.Stop()

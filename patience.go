@@ -23,6 +23,7 @@ type patience struct {
 	start     time.Duration
 	deadline  time.Duration
 	reprieves int
+	watchdog  bool // whether it stands for calls that were sent at start
 	spent     bool
 }
 
@@ -63,7 +64,7 @@ func (p *patience) await(done <-chan struct{}, s *session) (err error) {
 		}
 	}
 	err = fmt.Errorf("no reply in %v", p.timeout)
-	if s != nil && began-p.start < p.timeout/8 { // one who came later has not given it a whole timeout
+	if s != nil && (p.watchdog || began-p.start < p.timeout/8) { // one who came later has not given it a whole timeout
 		s.timedOut(p.start, err)
 	}
 	return err
