@@ -171,12 +171,35 @@ func TestNginxCanFailOpen(t *testing.T) {
 	s.expect(200, "127.0.0.9", "GET /secret")
 }
 
-func TestTraefik(t *testing.T) {
-	binary, s, dir := program(t, "traefik"), newSite(t), t.TempDir()
-	write(t, dir, "traefik.yml", s.shipped("traefik/traefik.yml"))
-	write(t, dir, "routes.yml", s.shipped("traefik/routes.yml"))
-	launch(t, dir, binary, "--configFile", "traefik.yml")
+func (s *site) startTraefik(binary string) {
+	dir := s.t.TempDir()
+	write(s.t, dir, "traefik.yml", s.shipped("traefik/traefik.yml"))
+	write(s.t, dir, "routes.yml", s.shipped("traefik/routes.yml"))
+	launch(s.t, dir, binary, "--configFile", "traefik.yml")
 	s.await()
+}
+
+// A gateway on another host does not trust 127.0.0.1, and would take that hop for the client.
+func TestTraefikAddsNoHopOfItsOwn(t *testing.T) {
+	binary, s := program(t, "traefik"), newSite(t)
+	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("X-Forwarded-Uri") == "/hops" {
+			http.Error(w, r.Header.Get("X-Forwarded-For"), http.StatusTooManyRequests)
+		}
+	}))
+	defer mirror.Close()
+	for _, g := range s.gateways {
+		g.addr = mirror.Listener.Addr().String()
+	}
+	s.startTraefik(binary)
+	if r := s.expect(429, "127.0.0.9", "GET /hops"); r.body != "127.0.0.9\n" {
+		t.Errorf("the gateway was told of the hops %q", r.body)
+	}
+}
+
+func TestTraefik(t *testing.T) {
+	binary, s := program(t, "traefik"), newSite(t)
+	s.startTraefik(binary)
 	if r := s.expect(200, "127.0.0.9", "POST /login", "RateLimit", "forged"); !strings.Contains(r.body, `Ratelimit:["login";r=3`) {
 		t.Errorf("the application got %s", r.body)
 	}

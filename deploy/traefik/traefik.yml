@@ -13,6 +13,7 @@ entryPoints:
     address: "127.0.0.1:8470"
     forwardedHeaders:
       trustedIPs: [127.0.0.1/32]
+      notAppendXForwardedFor: true # or a gateway on another host would see every client as 127.0.0.1
 
 providers:
   file:
