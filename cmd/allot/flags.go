@@ -27,6 +27,7 @@ type loadFlags struct {
 
 	rate     float64
 	shape    string
+	floodAt  time.Duration
 	keys     int
 	cost     int64
 	duration time.Duration
@@ -60,6 +61,7 @@ func (f *loadFlags) register(cmd *cobra.Command) {
 
 	set.Float64Var(&f.rate, "rate", 2000, "requests a second, over all nodes and keys")
 	set.StringVar(&f.shape, "shape", string(workload.Steady), "steady, spikes, flood or even")
+	set.DurationVar(&f.floodAt, "flood-at", 0, "when the flood begins (default: for the last quarter)")
 	set.IntVar(&f.keys, "keys", 1, "number of keys, equally busy")
 	set.Int64Var(&f.cost, "cost", 1, "tokens that each request asks for")
 	set.DurationVar(&f.duration, "duration", 5*time.Second, "length of the run; a trace runs to its end unless this is given")

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"time"
+	"unicode/utf16"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
@@ -54,4 +56,22 @@ func hint(err error) error {
 
 func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
-func printJSON[T any](value T) error { return json.NewEncoder(os.Stdout).Encode(value) }
+// printJSON also escapes what JSON allows in a string but a terminal may obey.
+func printJSON[T any](value T) error {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	var out strings.Builder
+	for _, r := range string(text) {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	_, err = fmt.Println(out.String())
+	return err
+}

@@ -26,7 +26,7 @@ The embedded miniredis is slow: take measurements with --redis.`,
 		Example: `  allot load --limit 1000/s --rate 300 --shape spikes
   allot load --redis localhost:6379 --limit 50000/s --rate 150000 --weights 70,15,10,5
   allot load --kind sliding-window --limit 12/hour --rate 20 --in-turn
-  allot load --rate 600 --shape flood --duration 12s --outage 10s,11s --svg run.svg
+  allot load --rate 200 --shape flood --flood-at 1s --outage 2s,3s --svg run.svg
   allot load --trace requests.csv --speed 1000 --limit 50/s --json`,
 		Args: onlyFlags,
 		RunE: func(cmd *cobra.Command, _ []string) error {

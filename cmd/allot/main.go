@@ -45,6 +45,8 @@ func run() int {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(demoCommand(), loadCommand(), nodeCommand(), rulesCommand(), serveCommand())
+	root.AddCommand(topCommand(), inspectCommand(), resetCommand(), blockCommand())
+	completeOnlyWhatFits(root)
 
 	err := root.ExecuteContext(ctx)
 	switch {

@@ -93,6 +93,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"load --outage 2s,1s":                    "a later end",
 		"load --outage 2s,9s":                    "within the run's 5s",
 		"load --svg no/such/run.svg":             "--svg: open no/such/run.svg",
+		"load --flood-at 1s":                     "needs --shape flood",
 		"load --rate 1e-9":                       "no request",
 		"load --rate 1e9":                        "over the limit",
 		"load --shape square":                    `unknown shape "square"`,

@@ -125,11 +125,17 @@ func (f *loadFlags) schedule(random *rand.Rand) (workload.Schedule, error) {
 	if err != nil {
 		return workload.Schedule{}, err
 	}
+	if f.given("flood-at") {
+		if shape != workload.Flood || f.floodAt <= 0 || f.floodAt >= f.duration {
+			return workload.Schedule{}, fmt.Errorf("--flood-at needs --shape flood, and a time within the run's %v", f.duration)
+		}
+		stages = []workload.Stage{{Length: f.floodAt, PerSecond: f.rate}, {Length: f.duration - f.floodAt, PerSecond: workload.Surge * f.rate}}
+	}
 	return workload.Synthetic{Stages: stages, Even: shape == workload.Even, Keys: f.keys, Cost: f.cost}.Schedule(random)
 }
 
 func (f *loadFlags) replay() (workload.Schedule, error) {
-	for _, flag := range []string{"rate", "shape", "keys", "cost"} {
+	for _, flag := range []string{"rate", "shape", "flood-at", "keys", "cost"} {
 		if f.given(flag) {
 			return workload.Schedule{}, fmt.Errorf("--%s describes synthetic load, and cannot go with --trace", flag)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 	"strings"
@@ -28,7 +29,7 @@ func rulesCommand() *cobra.Command {
 func checkCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "check FILE...", Short: "Report all that is wrong with rules files, and exit with 1 if anything is",
-		Args: cobra.MinimumNArgs(1),
+		Args: cobra.MinimumNArgs(1), ValidArgsFunction: completeRulesFiles(math.MaxInt),
 		RunE: func(_ *cobra.Command, paths []string) error {
 			var errs []error
 			for _, path := range paths {
@@ -47,6 +48,7 @@ func pushCommand() *cobra.Command {
 	var fleet fleetFlags
 	cmd := &cobra.Command{
 		Use: "push FILE", Short: "Check a rules file, and give it to every node that follows Redis", Args: cobra.ExactArgs(1),
+		ValidArgsFunction: completeRulesFiles(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			client, err := fleet.client()
 			if err != nil {
@@ -86,7 +88,7 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "explain FILE [NAME=VALUE]...", Short: "Show the rules and keys that a request meets",
 		Example: "  allot rules explain rules.yaml ip=192.0.2.7 path=/login header:X-Plan=pro",
-		Args:    cobra.MinimumNArgs(1),
+		Args:    cobra.MinimumNArgs(1), ValidArgsFunction: completeRulesFiles(1, attributeNames...),
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
@@ -102,29 +104,42 @@ func explainCommand() *cobra.Command {
 	return cmd
 }
 
-func explain(path string, pairs []string) (explanation, error) {
-	e, request := explanation{Rules: []metRule{}}, rules.Attributes{}
+func attributes(pairs []string) (rules.Attributes, error) {
+	request := rules.Attributes{}
 	for _, pair := range pairs {
 		name, value, ok := strings.Cut(pair, "=")
 		if !ok || name == "" {
-			return e, fmt.Errorf("%q is not an attribute; write NAME=VALUE, such as ip=192.0.2.7", pair)
+			return nil, fmt.Errorf("%q is not an attribute; write NAME=VALUE, such as ip=192.0.2.7", pair)
 		}
 		request[rules.Canonical(name)] = value
+	}
+	return request, nil
+}
+
+func explainUnder(c *rules.Config, request rules.Attributes) ([]rules.Hit, rules.Listing, error) {
+	lim, err := allot.NewLocal()
+	if err != nil {
+		return nil, rules.Unlisted, err
+	}
+	defer lim.Close()
+	set, err := rules.New(lim, c)
+	if err != nil {
+		return nil, rules.Unlisted, err
+	}
+	return set.Explain(request)
+}
+
+func explain(path string, pairs []string) (explanation, error) {
+	e := explanation{Rules: []metRule{}}
+	request, err := attributes(pairs)
+	if err != nil {
+		return e, err
 	}
 	c, err := rules.ReadFile(path)
 	if err != nil {
 		return e, err
 	}
-	lim, err := allot.NewLocal()
-	if err != nil {
-		return e, err
-	}
-	defer lim.Close()
-	set, err := rules.New(lim, c)
-	if err != nil {
-		return e, err
-	}
-	hits, listing, err := set.Explain(request)
+	hits, listing, err := explainUnder(c, request)
 	e.List = map[rules.Listing]string{rules.AllowListed: "allow", rules.DenyListed: "deny"}[listing]
 	for _, h := range hits {
 		e.Rules = append(e.Rules, metRule{h.Rule.Name(), h.Key, h.N, h.Value, h.Rule.Limit().String(), h.Override, h.Shadow})

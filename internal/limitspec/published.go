@@ -1,0 +1,54 @@
+package limitspec
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/rate"
+	"github.com/allot/allot/internal/summary"
+)
+
+// Published reads a limit as a node has published it. A leaky bucket gets the default queue.
+func Published(text []byte) (allot.Limit, error) {
+	var s summary.Limit
+	if err := json.Unmarshal(text, &s); err != nil {
+		return allot.Limit{}, err
+	}
+	per := time.Duration(s.PerMicros) * time.Microsecond
+	switch s.Kind {
+	case allot.KindTokenBucket.String():
+		if s.Burst == s.N { // which may be zero
+			return allot.TokenBucket(s.N, per), nil
+		}
+		return allot.TokenBucket(s.N, per).WithBurst(s.Burst), nil
+	case allot.KindLeakyBucket.String():
+		return allot.LeakyBucket(s.N, per), nil
+	case allot.KindCooldown.String():
+		return allot.Cooldown(per), nil
+	case allot.KindFixedWindow.String():
+		return allot.FixedWindow(s.N, per), nil
+	case allot.KindSlidingWindow.String():
+		return allot.SlidingWindow(s.N, per), nil
+	case allot.KindCalendar.String():
+		zone, err := time.LoadLocation(s.Zone)
+		if err != nil || s.Zone == "" || zone == time.Local {
+			return allot.Limit{}, fmt.Errorf("its time zone, %q, has a meaning only on the node", s.Zone)
+		}
+		periods := map[time.Duration]allot.Period{rate.Day: allot.Day, rate.Week: allot.Week, 30 * rate.Day: allot.Month}
+		return allot.Calendar(s.N, periods[per], zone), nil
+	case allot.KindQuota.String():
+		return allot.Quota(s.N, time.UnixMicro(s.UntilMicros)), nil
+	case allot.KindDistinct.String():
+		if s.Approximate {
+			return allot.Distinct(s.N, per).Approximate(), nil
+		}
+		return allot.Distinct(s.N, per), nil
+	case allot.KindConcurrency.String():
+		return allot.Concurrency(s.N), nil
+	case allot.KindUnlimited.String():
+		return allot.Unlimited(), nil
+	}
+	return allot.Limit{}, fmt.Errorf("its kind, %q, is not known to this version", s.Kind)
+}
