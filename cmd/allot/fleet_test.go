@@ -51,19 +51,27 @@ func operateFleet(t *testing.T, client redis.UniversalClient, url string, primar
 	mustContain(t, stdout, "api\n")
 }
 
-func TestOperatingUnderTheMinimalACL(t *testing.T) {
-	t.Parallel()
+// grant runs the first n lines of the documented minimal ACL.
+func grant(t *testing.T, server *redistest.Server, n int) {
+	t.Helper()
 	page, err := os.ReadFile("../../docs/failures.md")
 	if err != nil {
 		t.Fatal(err)
 	}
-	_, rest, _ := strings.Cut(string(page), "\nACL SETUSER ")
-	rights, _, _ := strings.Cut(rest, "\n")
-	server, command := redistest.Start(t), []any{"acl", "setuser"}
-	for word := range strings.FieldsSeq(rights) {
-		command = append(command, word)
+	for _, rest := range strings.Split(string(page), "\nACL SETUSER ")[1 : 1+n] {
+		rights, _, _ := strings.Cut(rest, "\n")
+		command := []any{"acl", "setuser"}
+		for word := range strings.FieldsSeq(rights) {
+			command = append(command, word)
+		}
+		server.Do(command...)
 	}
-	server.Do(command...)
+}
+
+func TestOperatingUnderTheMinimalACL(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	grant(t, server, 1)
 	operateFleet(t, server.Client(t), "redis://allot:PASSWORD@"+server.Addr, 1)
 	if _, stderr := start(t, "top --redis redis://allot:hunter2@"+server.Addr).end(exitError); strings.Contains(stderr, "hunter2") || !strings.Contains(stderr, "WRONGPASS") {
 		t.Errorf("a wrong password gave %q", stderr)
@@ -81,10 +89,13 @@ func TestOperatingThroughSentinel(t *testing.T) {
 func TestOperatingACluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
-	url := "redis+cluster://" + cluster.Addrs()[1]
+	for _, primary := range cluster.Primaries {
+		grant(t, primary, 2)
+	}
+	url := "redis+cluster://allot:PASSWORD@" + cluster.Addrs()[1]
 	operateFleet(t, cluster.Client(t), url, 3)
 
-	cluster.Primaries[0].Kill()
+	cluster.Primaries[0].Freeze()
 	stdout, _ := start(t, "top --redis "+url).end(0)
 	mustContain(t, stdout, "1 of 3 away", "1 node")
 }

@@ -5,12 +5,13 @@ import "strings"
 // longestSpark is how many readings are remembered.
 const longestSpark = 30
 
-// history is the rules in the latest readings, the oldest first. One that failed is nil.
+// history is the rules in the latest readings, the oldest first. One that failed, or
+// found no rules, as when nodes have yet to return after an outage, is nil.
 type history []map[string]Rule
 
 func (h *history) add(rules []Rule) {
 	var byName map[string]Rule
-	if rules != nil {
+	if len(rules) > 0 {
 		byName = make(map[string]Rule, len(rules))
 		for _, r := range rules {
 			byName[r.Name] = r
@@ -20,7 +21,7 @@ func (h *history) add(rules []Rule) {
 }
 
 // sparks draws a rule's last n readings, its allowed and denied rates on one scale. Zero
-// is "_", so that it differs from a little, and a reading that failed is "?".
+// is "_", so that it differs from a little, and a reading that tells nothing is "?".
 func (h history) sparks(rule string, n int) (allowed, denied string) {
 	h = h[max(len(h)-n, 0):]
 	var highest float64

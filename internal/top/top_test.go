@@ -66,7 +66,7 @@ func TestAnOutageKeepsTheLastFiguresAndLeavesAGap(t *testing.T) {
 	v.record(someFleet(), nil)
 	v.record(Fleet{}, errors.New("refused"))
 	picture := strings.Join(v.draw(100, 30, false), "\n")
-	for _, want := range []string{"Cannot read Redis; these figures are", "refused", "alice", "_█?", "_▅?"} {
+	for _, want := range []string{"Cannot read Redis; these figures are", "refused", "alice", "?█?", "?▅?", "?_?"} {
 		if !strings.Contains(picture, want) {
 			t.Errorf("%q is missing from\n%s", want, picture)
 		}

@@ -82,7 +82,7 @@ func (v view) alarms() []line {
 	case v.fleet.Time.IsZero():
 		return []line{{{text: "Connecting to Redis"}}}
 	case len(v.fleet.Nodes) == 0:
-		return []line{{{"No node is running under this prefix; see --prefix", amber}}}
+		return []line{{{"No node is in touch with this Redis; is --prefix right?", amber}}}
 	}
 	return nil
 }
