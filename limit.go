@@ -125,6 +125,28 @@ func (l Limit) WithBurst(burst int64) Limit {
 	return l
 }
 
+// WithCount returns the limit with another count, and its burst or queue in proportion.
+func (l Limit) WithCount(n int64) Limit {
+	s := &l.spec
+	scaled := func(x int64) int64 {
+		return int64(min(math.Round(float64(x)*float64(n)/float64(max(s.N, 1))), local.MaxTokens))
+	}
+	switch {
+	case s.Kind == local.Cooldown || s.Kind == local.Unlimited:
+		return l.faulty("it has no count")
+	case n < 0 || n > local.MaxTokens:
+		return l.faulty("n, %d, must be from 0 to 10^12", n)
+	case s.Kind == local.LeakyBucket:
+		s.Queue = scaled(s.Queue)
+	case s.Kind == local.TokenBucket && s.Burst != s.N:
+		s.Burst = max(scaled(s.Burst), 1)
+	default:
+		s.Burst = n
+	}
+	s.N = n
+	return l
+}
+
 // WithQueue sets how many tokens may be waited for in a [LeakyBucket], across the
 // fleet. Past that, [Rule.Wait] returns [ErrQueueFull].
 func (l Limit) WithQueue(queue int64) Limit {

@@ -68,6 +68,7 @@ type Rule struct {
 	// Shadow counts and reports, and refuses nothing.
 	Shadow bool
 	Ban    *Ban
+	Adapt  *Adapt // moves Limit, and not the overrides
 
 	origin string // the file and line
 }
@@ -185,6 +186,9 @@ func (r *Rule) check(trial *allot.Limiter) error {
 	tried, err := trial.Rule(r.Name, r.Limit, r.Options...)
 	if err != nil {
 		return errors.Unwrap(err) // without the rule's name
+	}
+	if err := r.checkAdapt(); err != nil {
+		return err
 	}
 	if n, _ := r.Limit.Rate(); r.Cost > 1 && n > 0 && tooLarge(tried, r.Cost) {
 		return fmt.Errorf("a cost of %d can never pass %v", r.Cost, r.Limit)

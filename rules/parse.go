@@ -126,7 +126,7 @@ func (r *reader) match(n *yaml.Node, what string) Match {
 var (
 	ruleFields = []string{
 		"name", "match", "by", "missing", "kind", "limit", "burst", "zone", "until", "of", "approximate",
-		"overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban",
+		"overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban", "adapt",
 	}
 	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
 	asOutage  = oneOf(map[string]allot.OutagePolicy{
@@ -176,6 +176,9 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 	}
 	if f["overdraft"] != nil {
 		rule.Options = append(rule.Options, allot.Overdraft(scalar(r, f["overdraft"], "overdraft", asPositive)))
+	}
+	if f["adapt"] != nil {
+		rule.Adapt = r.adapt(f["adapt"])
 	}
 	if f["ban"] != nil {
 		rule.Ban = r.ban(f["ban"])

@@ -16,6 +16,7 @@ import (
 type Set struct {
 	lim     *allot.Limiter
 	log     *slog.Logger
+	adapter Adapter
 	current atomic.Pointer[program]
 
 	watching context.Context // ends with Close
@@ -62,9 +63,14 @@ func (s *Set) Load(c *Config) error {
 	if err != nil {
 		return err
 	}
+	if err := s.adapt(c, p); err != nil {
+		return err
+	}
 	s.current.Store(p)
-	for _, r := range p.rules {
-		_ = s.counters[r.name].SetLimit(r.limit.Limit()) // for Stats; it has been checked
+	for i, r := range p.rules {
+		if c.Rules[i].Adapt == nil {
+			_ = s.counters[r.name].SetLimit(r.limit.Limit()) // for Stats; it has been checked
+		}
 	}
 	return nil
 }

@@ -122,6 +122,9 @@ func explainUnder(c *rules.Config, request rules.Attributes) ([]rules.Hit, rules
 		return nil, rules.Unlisted, err
 	}
 	defer lim.Close()
+	for i := range c.Rules {
+		c.Rules[i].Adapt = nil // it shows the configured limit
+	}
 	set, err := rules.New(lim, c)
 	if err != nil {
 		return nil, rules.Unlisted, err

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/adapt"
 	"github.com/allot/allot/internal/gateway"
 	"github.com/allot/allot/rules"
 )
@@ -89,7 +90,12 @@ func (f *serveFlags) serve(ctx context.Context) error {
 		return err
 	}
 	defer lim.Close()
-	set, err := rules.Watch(lim, f.rules, rules.WithLogger(log))
+	tuner, err := adapt.New(lim, client, adapt.WithLogger(log), adapt.WithMeterProvider(provider))
+	if err != nil {
+		return err
+	}
+	defer tuner.Close()
+	set, err := rules.Watch(lim, f.rules, rules.WithLogger(log), rules.WithAdapter(tuner))
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,89 @@
+package adapt
+
+import (
+	"math"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot"
+)
+
+// sensors reads a node's signals and counts, once a tick however many rules ask.
+type sensors struct {
+	lim     *allot.Limiter
+	readers map[string]func() float64
+	latency latency
+
+	mu      sync.Mutex
+	at      time.Time
+	rules   map[string]allot.RuleStats
+	current map[string]float64
+	earlier map[string]float64
+}
+
+func newSensors(lim *allot.Limiter) *sensors {
+	s := &sensors{lim: lim}
+	box := &container{files: os.DirFS("/")}
+	s.readers = map[string]func() float64{"memory": box.memory, "latency": s.latency.take}
+	if _, ok := processTime(); ok {
+		s.readers["cpu"] = box.cpu
+	}
+	return s
+}
+
+// report returns a rule's counts, and the named signals over the last two ticks.
+func (s *sensors) report(rule string, names []string) report {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.at) >= tickEvery*3/4 {
+		s.at, s.earlier, s.current = time.Now(), s.current, map[string]float64{}
+		s.rules = map[string]allot.RuleStats{}
+		for _, r := range s.lim.Stats().Rules {
+			s.rules[r.Name] = r
+		}
+	}
+	r := report{allowed: s.rules[rule].Allowed, denied: s.rules[rule].Denied, signals: map[string]float64{}}
+	for _, name := range names {
+		level, read := s.current[name]
+		if !read {
+			level = s.readers[name]()
+			s.current[name] = level
+		}
+		if earlier, ok := s.earlier[name]; ok && usable(earlier) && usable(level) {
+			level = (level + earlier) / 2
+		}
+		if usable(level) {
+			r.signals[name] = level
+		}
+	}
+	return r
+}
+
+func usable(level float64) bool { return level >= 0 && level < 1e300 }
+
+// latency is a histogram with eight buckets to each doubling, from a microsecond.
+type latency struct{ counts [8 * 32]atomic.Int64 }
+
+func (l *latency) observe(d time.Duration) {
+	bucket := int(8 * math.Log2(max(float64(d)/1e3, 1)))
+	l.counts[min(bucket, len(l.counts)-1)].Add(1)
+}
+
+// take returns the 95th percentile in seconds, or NaN without requests, and starts afresh.
+func (l *latency) take() float64 {
+	var counts [len(l.counts)]int64
+	var total int64
+	for i := range counts {
+		counts[i] = l.counts[i].Swap(0)
+		total += counts[i]
+	}
+	above := int64(0)
+	for i := len(counts) - 1; i >= 0; i-- {
+		if above += counts[i]; above > total/20 {
+			return math.Exp2((float64(i)+0.5)/8) / 1e6
+		}
+	}
+	return math.NaN()
+}
