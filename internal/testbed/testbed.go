@@ -98,7 +98,7 @@ func (b *Bed) NodeOn(wire *Wire, opts ...allot.Option) *Node {
 	if opts = append(defaults, opts...); b.Place == Local {
 		n.Limiter, err = allot.NewLocal(opts...)
 	} else {
-		n.Limiter, err = allot.New(b.client(wire), opts...)
+		n.Limiter, err = allot.New(b.ClientOn(wire), opts...)
 	}
 	if err != nil {
 		b.t.Fatal(err)
@@ -123,9 +123,10 @@ func (b *Bed) Fleet(size int, opts ...allot.Option) []*Node {
 }
 
 // Client returns a client for looking at Redis, or meddling with it.
-func (b *Bed) Client() *redis.Client { return b.client(b.Wire()) }
+func (b *Bed) Client() *redis.Client { return b.ClientOn(b.Wire()) }
 
-func (b *Bed) client(w *Wire) *redis.Client {
+// ClientOn returns a client that shares the faults of a wire.
+func (b *Bed) ClientOn(w *Wire) *redis.Client {
 	c := redis.NewClient(&redis.Options{
 		Addr:   "127.0.0.1:0", // never dialled; a name would be looked up
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return w.connect() },

@@ -1,0 +1,146 @@
+package adapt_test
+
+import (
+	"bufio"
+	"crypto/sha256"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/adapt"
+	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/redistest"
+)
+
+var overload = flag.Bool("overload", false, "run TestOverload, which needs two idle cores for a minute")
+
+// serviceRedis, when set, makes the test binary be the service: unprotected if it is "none".
+const serviceRedis = "ALLOT_TEST_SERVICE_REDIS"
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	if addr := os.Getenv(serviceRedis); addr != "" {
+		serve(addr)
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// serve hashes for a few milliseconds a request, until its standard input ends.
+func serve(redisAddr string) {
+	block := make([]byte, 1<<20)
+	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, sha256.Sum256(block), sha256.Sum256(block))
+	})
+	if redisAddr != "none" {
+		client := redis.NewClient(&redis.Options{Addr: redisAddr})
+		lim, _ := allot.New(client)
+		rule, _ := lim.Rule("service", allot.TokenBucket(5000, time.Second).WithBurst(500))
+		tuner, _ := adapt.New(lim, client)
+		if err := tuner.Tune(rule, adapt.Config{Floor: 10, Ceiling: 5000, Targets: map[string]float64{"cpu": 0.92}}); err != nil {
+			panic(err)
+		}
+		handler = httplimit.ForRule(rule)(handler)
+	}
+	fmt.Println(httptest.NewServer(handler).URL)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func startService(t *testing.T, redisAddr string) (url string, stop func()) {
+	cmd := exec.Command(os.Args[0])
+	cmd.Env, cmd.Stderr = append(os.Environ(), serviceRedis+"="+redisAddr, "GOMAXPROCS=1"), t.Output()
+	_, err := cmd.StdinPipe()
+	must(t, err)
+	out, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	stop = sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	t.Cleanup(stop)
+	line, _, err := bufio.NewReader(out).ReadLine()
+	must(t, err)
+	return string(line), stop
+}
+
+const patience = 2 * time.Second
+
+var client = &http.Client{Timeout: patience, Transport: &http.Transport{MaxIdleConnsPerHost: 2000}}
+
+// get returns the status, or zero if there was none in time.
+func get(url string) int {
+	response, err := client.Get(url)
+	if err != nil {
+		return 0
+	}
+	defer response.Body.Close()
+	_, _ = io.Copy(io.Discard, response.Body)
+	return response.StatusCode
+}
+
+// drive offers Poisson arrivals. It returns each second's goodput, and the 99th percentile
+// of the requests that were not refused, from some second on.
+func drive(url string, rate float64, seconds, from int) (goodput []int, p99 time.Duration) {
+	var mu sync.Mutex
+	var latencies []time.Duration
+	var callers sync.WaitGroup
+	goodput = make([]int, seconds)
+	start := time.Now()
+	for at := time.Duration(0); int(at.Seconds()) < seconds; at += time.Duration(rand.ExpFloat64() / rate * 1e9) {
+		time.Sleep(time.Until(start.Add(at)))
+		callers.Go(func() {
+			status, second := get(url), int(at.Seconds())
+			mu.Lock()
+			defer mu.Unlock()
+			if status == http.StatusOK {
+				goodput[second]++
+			}
+			if status != http.StatusTooManyRequests && second >= from {
+				latencies = append(latencies, time.Since(start)-at)
+			}
+		})
+	}
+	callers.Wait()
+	slices.Sort(latencies)
+	return goodput, latencies[len(latencies)*99/100]
+}
+
+func TestOverload(t *testing.T) {
+	if !*overload {
+		t.Skip("it needs -overload")
+	}
+	url, stop := startService(t, "none")
+	var served [4]int
+	var callers sync.WaitGroup
+	for i := range served {
+		callers.Go(func() {
+			for end := time.Now().Add(3 * time.Second); time.Now().Before(end); served[i]++ {
+				get(url)
+			}
+		})
+	}
+	callers.Wait()
+	capacity := float64(served[0]+served[1]+served[2]+served[3]) / 3
+	goodput, unprotected := drive(url, 3*capacity, 8, 4)
+	stop()
+	t.Logf("capacity %.0f/s; unprotected: goodput %v, p99 %v", capacity, goodput, unprotected)
+
+	url, _ = startService(t, redistest.Start(t).Addr)
+	goodput, protected := drive(url, 3*capacity, 30, 15)
+	least, most := float64(slices.Min(goodput[15:]))/capacity, float64(slices.Max(goodput[15:]))/capacity
+	t.Logf("protected: goodput %v; from 15 s on, %.0f%% to %.0f%% of capacity, p99 %v", goodput, 100*least, 100*most, protected)
+	if least < 0.8 || protected > unprotected/5 {
+		t.Error("want at least 80% in every second, and a fifth of the latency")
+	}
+}
