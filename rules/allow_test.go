@@ -104,6 +104,19 @@ func TestBansLengthen(t *testing.T) {
 	})
 }
 
+func TestOneBurstEarnsOneBan(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		const text = "rules: [{name: r, by: ip, limit: 2/h, ban: {after: 3/min, for: [1m, 1d]}}]"
+		sets := []*rules.Set{load(t, b.Node().Limiter, text), load(t, b.Node().Limiter, text)}
+		for i := range 30 {
+			time.Sleep(time.Millisecond)
+			allow(t, sets[i%2], "ip=192.0.2.1")
+		}
+		time.Sleep(61 * time.Second)
+		equal(t, "reason", allow(t, sets[0], "ip=192.0.2.1").Reason, allot.Exhausted)
+	})
+}
+
 func TestLoadKeepsUsage(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()

@@ -38,6 +38,11 @@ func (s *Set) strike(ctx context.Context, r *rule, c allot.Check) time.Duration 
 	if d, _ := r.ban.strikes.Allow(ctx, c.Key); !d.Allowed || d.Remaining > 0 {
 		return 0
 	}
+	// For up to a second, another node may go on denying a banned key as if it were not.
+	if d, _ := c.Rule.Peek(ctx, c.Key); d.Reason == allot.Blocked {
+		_ = r.ban.strikes.Reset(ctx, c.Key)
+		return 0
+	}
 	d, _ := r.ban.history.Allow(ctx, c.Key)
 	if !d.Allowed {
 		return 0
