@@ -17,33 +17,23 @@ const MaxCost = 1_000_000_000
 var zeroFraction = regexp.MustCompile(`[.,]00?$`)
 
 func (h header) parse(record []string) (Row, error) {
-	if len(record) > len(h.names) {
-		return Row{}, fmt.Errorf("%d fields, but the header has %d; put quotes around a value that holds %q", len(record), len(h.names), h.delimiter)
-	}
-	field := func(i int) string {
-		if i >= len(record) {
-			return ""
-		}
-		return record[i]
-	}
-
-	seconds, err := h.parseSeconds(field(h.seconds))
+	seconds, err := h.parseSeconds(record[h.seconds])
 	if err != nil {
 		return Row{}, err
 	}
-	row := Row{Seconds: seconds, Key: field(h.key), Cost: 1}
+	row := Row{Seconds: seconds, Key: record[h.key], Cost: 1}
 	if row.Key == "" {
 		return Row{}, errors.New("the key is empty")
 	}
 	if h.cost >= 0 {
-		row.Cost, err = parseCost(field(h.cost))
+		row.Cost, err = parseCost(record[h.cost])
 	}
 	return row, err
 }
 
 func (h header) parseSeconds(text string) (float64, error) {
 	number := text
-	if h.delimiter == ';' { // spreadsheets choose it where the comma marks decimals
+	if h.Delimiter == ';' { // spreadsheets choose it where the comma marks decimals
 		number = strings.Replace(text, ",", ".", 1)
 	}
 	seconds, err := strconv.ParseFloat(number, 64)

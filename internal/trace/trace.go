@@ -3,27 +3,19 @@
 package trace
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/csv"
-	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
-	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/allot/allot/internal/sheet"
 )
 
 // The largest trace that is read.
 const (
-	MaxBytes = 256 << 20
+	MaxBytes = sheet.MaxBytes
 	MaxRows  = 10_000_000
 )
-
-var errTooLarge = fmt.Errorf("larger than the limit of %d MiB", MaxBytes>>20)
 
 // Trace is the content of a file.
 type Trace struct {
@@ -39,39 +31,21 @@ type Row struct {
 }
 
 // ReadFile reads the trace at path.
-func ReadFile(path string) (Trace, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return Trace{}, err
-	}
-	defer func() { _ = file.Close() }()
-
-	if info, err := file.Stat(); err == nil && info.Size() > MaxBytes {
-		return Trace{}, fmt.Errorf("%s: %w", path, errTooLarge)
-	}
-	trace, err := Read(file)
-	if err != nil {
-		return Trace{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return trace, nil
-}
+func ReadFile(path string) (Trace, error) { return sheet.ReadFile(path, Read) }
 
 // Read reads a trace as an editor or a spreadsheet may have saved it: with a
 // byte order mark, titles above the header, blank rows, other delimiters, and
 // rows or columns in any order. An error names the line at fault.
 func Read(r io.Reader) (Trace, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxBytes+1))
+	text, err := sheet.Read(r)
 	if err != nil {
 		return Trace{}, err
 	}
-	if len(text) > MaxBytes {
-		return Trace{}, errTooLarge
-	}
-	head, body, err := findHeader(text)
+	head, err := findHeader(text)
 	if err != nil {
 		return Trace{}, err
 	}
-	rows, err := readRows(head, body)
+	rows, err := readRows(head)
 	if err != nil {
 		return Trace{}, err
 	}
@@ -79,55 +53,18 @@ func Read(r io.Reader) (Trace, error) {
 	return Trace{Rows: rows, Ignored: head.ignored()}, nil
 }
 
-func readRows(head header, body []byte) ([]Row, error) {
+func readRows(head header) ([]Row, error) {
 	var rows []Row
-	for records := newReader(body, head.delimiter); ; {
-		record, err := records.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if bad, ok := errors.AsType[*csv.ParseError](err); ok {
-			return nil, fmt.Errorf("line %d: %w", head.line+bad.StartLine, bad.Err)
-		}
-		if err != nil {
-			return nil, err
-		}
-		record = trim(record)
-		// The header comes again where files were joined end to end.
-		if len(record) == 0 || slices.EqualFunc(record, head.names, strings.EqualFold) {
-			continue
-		}
+	err := head.Rows(func(_ int, fields []string) error {
 		if len(rows) == MaxRows {
-			return nil, fmt.Errorf("more than the limit of %d rows", MaxRows)
+			return fmt.Errorf("more than the limit of %d rows", MaxRows)
 		}
-		row, err := head.parse(record)
-		if err != nil {
-			line, _ := records.FieldPos(0)
-			return nil, fmt.Errorf("line %d: %w", head.line+line, err)
-		}
+		row, err := head.parse(fields)
 		rows = append(rows, row)
+		return err
+	})
+	if err == nil && len(rows) == 0 {
+		err = fmt.Errorf("line %d: no requests follow the header", head.Line)
 	}
-	if len(rows) == 0 {
-		return nil, fmt.Errorf("line %d: no requests follow the header", head.line)
-	}
-	return rows, nil
-}
-
-func newReader(text []byte, delimiter rune) *csv.Reader {
-	r := csv.NewReader(bytes.NewReader(text))
-	r.Comma = delimiter
-	r.FieldsPerRecord = -1
-	r.TrimLeadingSpace = delimiter != '\t' // it would swallow empty fields
-	return r
-}
-
-// trim removes the space around fields, and empty fields from the end.
-func trim(record []string) []string {
-	used := 0
-	for i := range record {
-		if record[i] = strings.TrimSpace(record[i]); record[i] != "" {
-			used = i + 1
-		}
-	}
-	return record[:used]
+	return rows, err
 }
