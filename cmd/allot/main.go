@@ -44,7 +44,7 @@ func run() int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.AddCommand(demoCommand(), loadCommand(), nodeCommand(), rulesCommand(), serveCommand())
+	root.AddCommand(demoCommand(), forecastCommand(), loadCommand(), nodeCommand(), rulesCommand(), serveCommand())
 	root.AddCommand(topCommand(), inspectCommand(), resetCommand(), blockCommand())
 	completeOnlyWhatFits(root)
 
