@@ -28,6 +28,9 @@ type Lease struct {
 	missed atomic.Uint64 // the same of calls not answered
 	terms  atomic.Pointer[terms]
 
+	contended atomic.Bool
+	stripes   stripes
+
 	limit    *Limit
 	id       string
 	allowed  bool // whether the rule permits leasing
@@ -52,6 +55,7 @@ type Lease struct {
 type terms struct {
 	deadline time.Duration // of the tokens in hand
 	renewAt  time.Duration
+	stripes  stripes       // the lease's
 	low      int64         // renew when fewer are in hand
 	refill   time.Duration // the least time until a full limit, once a token is spent
 	crowded  bool          // the node has a small part of a ration
@@ -85,14 +89,21 @@ func (s *Lease) Take(now time.Duration, cost int64) (v Verdict, signal Signal) {
 	if now >= t.renewAt {
 		signal = Due
 	}
-	inHand, tally, ok := s.spend(t, now, cost, oneCall)
+	hand, denied := &s.hand, &s.denied
+	if t.stripes != nil {
+		own := t.stripes.own()
+		if denied = &own.denied; int64(own.hand.Load()&maxInHand) >= cost {
+			hand = &own.hand
+		}
+	}
+	inHand, tally, ok := s.spend(hand, t, now, cost, oneCall)
 	if ok {
 		v, signal = t.admission(now, inHand), signal|Answered
-		if inHand < t.low {
+		if inHand < t.low && hand == &s.hand {
 			signal |= Due
 		}
 	} else if v, ok = t.Deny(now, cost, inHand); ok {
-		tally, signal = s.deny(cost), signal|Answered
+		tally, signal = s.deny(denied, cost), signal|Answered
 	} else {
 		tally = s.missed.Add(oneCall + uint64(cost))
 	}
@@ -102,19 +113,26 @@ func (s *Lease) Take(now time.Duration, cost int64) (v Verdict, signal Signal) {
 	return v, signal
 }
 
-// deny counts a denial. Its cost goes with the misses', where a carry into the count of
-// calls does no harm, unless it is too small to cause one between two reviews.
-func (s *Lease) deny(cost int64) uint64 {
+// deny counts a denial. A cost that could carry into the count of calls between two reviews
+// goes with those of the misses, where that does no harm.
+func (s *Lease) deny(denied *atomic.Uint64, cost int64) uint64 {
 	if cost >= 1<<(tokenBits-24) {
 		s.missed.Add(uint64(cost))
 		cost = 0
 	}
-	return s.denied.Add(oneCall + uint64(cost))
+	for {
+		old := denied.Load()
+		if tally := old + oneCall + uint64(cost); denied.CompareAndSwap(old, tally) {
+			return tally
+		}
+		s.contended.Store(true)
+	}
 }
 
 // Count returns how many calls Take has allowed and denied since the last Count, and the
 // status that it denies with.
 func (s *Lease) Count() (allowed, denied int64, status Status) {
+	s.gather()
 	served, refused := s.hand.Load(), s.denied.Load()
 	allowed, denied = int64((served>>tokenBits-s.servedCounted)&callMask), int64((refused-s.deniedCounted)>>tokenBits)
 	s.servedCounted, s.deniedCounted = served>>tokenBits, refused
@@ -125,15 +143,16 @@ func (s *Lease) Count() (allowed, denied int64, status Status) {
 func (s *Lease) Crowded() bool { return s.terms.Load().crowded }
 
 // spend takes cost out of the hand if it is there, and returns what is then in it.
-func (s *Lease) spend(t *terms, now time.Duration, cost int64, call uint64) (inHand int64, tally uint64, ok bool) {
+func (s *Lease) spend(hand *atomic.Uint64, t *terms, now time.Duration, cost int64, call uint64) (inHand int64, tally uint64, ok bool) {
 	for now < t.deadline {
-		old := s.hand.Load()
+		old := hand.Load()
 		if inHand = int64(old & maxInHand); inHand < cost {
 			break
 		}
-		if tally = old + call - uint64(cost); s.hand.CompareAndSwap(old, tally) {
+		if tally = old + call - uint64(cost); hand.CompareAndSwap(old, tally) {
 			return inHand - cost, tally, true
 		}
+		s.contended.Store(true)
 	}
 	return inHand, 0, false
 }
@@ -145,7 +164,8 @@ func (t *terms) admission(now time.Duration, inHand int64) Verdict {
 // Retry is Take for a request that Take has already counted.
 func (s *Lease) Retry(now time.Duration, cost int64) (Verdict, bool) {
 	t := s.terms.Load()
-	inHand, _, ok := s.spend(t, now, cost, 0)
+	s.gather()
+	inHand, _, ok := s.spend(&s.hand, t, now, cost, 0)
 	if !ok {
 		return t.Deny(now, cost, inHand)
 	}
@@ -189,10 +209,15 @@ func (s *Lease) remove(n int64) int64 {
 
 // InHand is the number of tokens that may be spent at now.
 func (s *Lease) InHand(now time.Duration) int64 {
-	if now >= s.terms.Load().deadline {
+	t := s.terms.Load()
+	if now >= t.deadline {
 		return 0
 	}
-	return int64(s.hand.Load() & maxInHand)
+	tokens := s.hand.Load() & maxInHand
+	for i := range t.stripes {
+		tokens += t.stripes[i].hand.Load() & maxInHand
+	}
+	return int64(tokens)
 }
 
 // Word is what Redis last said about the key.

@@ -21,6 +21,7 @@ func (s *Lease) RenewAt() time.Duration { return s.terms.Load().renewAt }
 // Review measures demand and says what the key calls for. After Release the
 // lease is finished; if the key is still hot it will be given a new one.
 func (s *Lease) Review(now time.Duration) Plan {
+	s.gather()
 	t := *s.terms.Load()
 	if now < t.renewAt && s.InHand(now) >= t.low {
 		return Rest
@@ -33,6 +34,7 @@ func (s *Lease) Review(now time.Duration) Plan {
 	s.leasing = worth && (!t.empty || !s.demand.trickles(s.limit, t.left))
 	// Look again soon if the renewal goes unanswered, or there is none to make.
 	t.renewAt, t.low = now+max(s.demand.horizon(s.limit), shortHorizon), 0
+	s.addStripes(&t)
 	s.terms.Store(&t)
 	if !s.leasing || t.idle {
 		return Rest
@@ -41,6 +43,7 @@ func (s *Lease) Review(now time.Duration) Plan {
 }
 
 func (s *Lease) measure(now time.Duration) {
+	s.gather()
 	hand, missed := s.hand.Load(), s.missed.Load()+s.denied.Load()
 	calls := (hand>>tokenBits - s.lastHand>>tokenBits + (missed-s.lastMissed)>>tokenBits) & callMask
 	tokens := (s.lastHand-hand)&maxInHand + (missed-s.lastMissed)&maxInHand
@@ -130,6 +133,8 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 	if t.spare > 0 {
 		t.low = (inHand + pool) / 2
 	}
+	s.addStripes(t)
+	s.scatter(t)
 	s.terms.Store(t)
 	s.reserved, s.sent, s.stamp = 0, Renewal{}, reply.Now
 	return verdicts, true

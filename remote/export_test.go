@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -66,3 +67,10 @@ var (
 	MembersKey = membersKey
 	SlotOf     = slotOf
 )
+
+// Probe finds out at once whether calls may be grouped.
+func (s *Store) Probe(ctx context.Context) bool {
+	s.grouping.probed.Store(time.Now().Unix())
+	s.grouping.works.Store(s.probe(ctx))
+	return s.grouping.works.Load()
+}

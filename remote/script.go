@@ -19,7 +19,11 @@ type script struct{ source, hash string }
 
 // newScript joins Lua files. Their comments are not sent to Redis, but the
 // lines stay where they are.
-func newScript(names ...string) *script {
+func newScript(names ...string) *script { return compile(join(names...)) }
+
+func compile(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
+
+func join(names ...string) string {
 	var source strings.Builder
 	for _, name := range names {
 		text, err := files.ReadFile("lua/" + name + ".lua")
@@ -33,7 +37,7 @@ func newScript(names ...string) *script {
 			source.WriteString(line)
 		}
 	}
-	return &script{source.String(), redis.NewScript(source.String()).Hash()}
+	return source.String()
 }
 
 func recordScript(engine string) *script {
@@ -41,7 +45,7 @@ func recordScript(engine string) *script {
 }
 
 var (
-	bucketScript  = newScript("shortcut", "common", "bucket", "escrow", "split", "record")
+	bucketScript  = compile("local function general(KEYS, ARGV) " + recordScript("bucket").source + "end\n" + join("takes"))
 	counterScript = recordScript("counter")
 	logScript     = recordScript("log")
 	setScript     = recordScript("set")

@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -29,6 +30,8 @@ type Store struct {
 	space  Space
 	mapped atomic.Bool // whether a cluster client knows its slots
 	owners *owners     // nil unless it is a cluster client
+
+	grouping grouping
 }
 
 // NewStore returns a store for one fleet. It does not touch Redis.
@@ -46,22 +49,15 @@ func (s *Store) Exec(ctx context.Context, calls []*Call) {
 	const attempts = 4
 	withSource := false
 	for attempt := 1; len(calls) > 0; attempt++ {
-		cmds := make([]command, len(calls))
-		pipe := s.client.Pipeline()
-		for i, c := range calls {
-			cmds[i] = newCommand(ctx, encode(c.Key, &c.Request, c.Date, withSource))
-			_ = pipe.Process(ctx, cmds[i]) // it only queues
-		}
-		_, failure := pipe.Exec(ctx)
-
+		s.send(ctx, s.group(ctx, calls), withSource)
 		var again []*Call
-		for i, c := range calls {
-			c.Reply, c.Err = result(cmds[i], failure)
+		for _, c := range calls {
 			switch {
 			case c.Err == nil && c.Reply.Status == local.OffDate:
 				c.Date, c.Err = c.Reply.Now, errOffDate
 			case redis.HasErrorPrefix(c.Err, "NOSCRIPT"):
 				withSource = true
+			case errors.Is(c.Err, errAlone):
 			default:
 				continue
 			}
@@ -73,13 +69,32 @@ func (s *Store) Exec(ctx context.Context, calls []*Call) {
 	}
 }
 
-func result(cmd command, failure error) (local.Reply, error) {
-	values, err := cmd.Result()
-	if err == nil && len(values) == 0 {
-		err = failure // the pipeline failed before it reached this command
+// send runs one command for each group of calls, in one pipeline.
+func (s *Store) send(ctx context.Context, groups [][]*Call, withSource bool) {
+	cmds := make([]command, len(groups))
+	pipe := s.client.Pipeline()
+	for i, group := range groups {
+		if c := group[0]; len(group) == 1 {
+			cmds[i] = newCommand(ctx, encode(c.Key, &c.Request, c.Date, withSource))
+		} else {
+			cmds[i] = newCommand(ctx, encodeGroup(group, withSource))
+		}
+		_ = pipe.Process(ctx, cmds[i]) // it only queues
 	}
-	if err != nil {
-		return local.Reply{}, redact(err)
+	_, failure := pipe.Exec(ctx)
+
+	for i, group := range groups {
+		values, err := cmds[i].Result()
+		if err == nil && len(values) == 0 {
+			err = failure // the pipeline failed before it reached this command
+		}
+		switch c := group[0]; {
+		case len(group) > 1:
+			s.decodeGroup(group, values, redact(err))
+		case err != nil:
+			c.Reply, c.Err = local.Reply{}, redact(err)
+		default:
+			c.Reply, c.Err = decode(values)
+		}
 	}
-	return decode(values)
 }

@@ -1,0 +1,76 @@
+package local
+
+import (
+	"math/bits"
+	"runtime"
+	"sync/atomic"
+	_ "unsafe" // for go:linkname
+)
+
+// A key that several cores ask for at once would have them all write one cache line.
+// Once a lease has seen that, each processor gets a stripe: a part of the hand, and its own
+// count of denials. Tokens move between the hand and the stripes only in calls that do not
+// overlap, so a renewal never misses any that are on their way.
+type stripes []stripe
+
+type stripe struct {
+	hand, denied atomic.Uint64 // tallies
+	_            [112]byte     // two lines, since they are fetched in pairs
+}
+
+const (
+	maxStripes = 64
+	// stripeRequests is the least that makes a stripe's tokens worth setting apart.
+	stripeRequests = 64
+)
+
+// The runtime keeps these two for use from outside it: see go.dev/issue/67401.
+
+//go:linkname procPin runtime.procPin
+func procPin() int
+
+//go:linkname procUnpin runtime.procUnpin
+func procUnpin()
+
+// own returns the running processor's stripe. Any other would be as right, only slower.
+func (s stripes) own() *stripe {
+	id := procPin()
+	procUnpin()
+	return &s[id&(len(s)-1)]
+}
+
+// addStripes gives the lease stripes, if its callers have collided.
+func (s *Lease) addStripes(t *terms) {
+	if s.stripes == nil && s.contended.Load() {
+		s.stripes = make(stripes, min(1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)), maxStripes))
+	}
+	t.stripes = s.stripes
+}
+
+// scatter moves three quarters of the hand to the stripes, if it is large enough. The rest
+// serves whoever empties a stripe, and calls for a renewal when half of it is gone.
+func (s *Lease) scatter(t *terms) {
+	count := uint64(len(s.stripes))
+	for count > 0 && t.spare > 0 {
+		old := s.hand.Load()
+		part := old & maxInHand * 3 / 4 / count
+		if float64(part) < stripeRequests*s.demand.cost() {
+			return
+		}
+		if s.hand.CompareAndSwap(old, old-part*count) {
+			for i := range s.stripes {
+				s.stripes[i].hand.Add(part)
+			}
+			t.low /= 4
+			return
+		}
+	}
+}
+
+// gather moves the stripes' tokens and counts back. It must precede any reckoning.
+func (s *Lease) gather() {
+	for i := range s.stripes {
+		s.hand.Add(s.stripes[i].hand.Swap(0))
+		s.denied.Add(s.stripes[i].denied.Swap(0))
+	}
+}

@@ -1,0 +1,54 @@
+package local
+
+import (
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// Callers spend from stripes while renewals gather and scatter them.
+func TestStripesLoseAndMakeNoTokens(t *testing.T) {
+	const stock = 3_000_000
+	l := &Limit{Kind: FixedWindow, N: stock, Burst: stock, Per: Day}
+	var lease Lease
+	var record Record
+	lease.Init(l, "id", true, 1, time.Millisecond, 1000, 1000)
+	lease.contended.Store(true)
+	var now, allowed, denied atomic.Int64
+	var counted [2]int64
+	scattered := false
+	renew := func(recall bool) Reply {
+		at := time.Duration(now.Add(int64(time.Microsecond)))
+		a, d, _ := lease.Count()
+		counted[0], counted[1] = counted[0]+a, counted[1]+d
+		q := lease.Begin(at, nil, recall)
+		reply := record.Apply(Ceil(at), &q)
+		lease.Finish(q.Lease.Seq, &reply, at, Ceil(at), nil)
+		scattered = scattered || lease.InHand(at) > int64(lease.hand.Load()&maxInHand)
+		return reply
+	}
+
+	var callers sync.WaitGroup
+	var stop atomic.Bool
+	renew(false)
+	for range 4 {
+		callers.Go(func() {
+			for !stop.Load() {
+				if v, signal := lease.Take(time.Duration(now.Load()), 1); v.Allowed {
+					allowed.Add(1)
+				} else if signal&Answered != 0 {
+					denied.Add(1)
+				}
+			}
+		})
+	}
+	for renewals := 0; allowed.Load() < stock/3 && renewals < 900_000; renewals++ {
+		renew(false)
+	}
+	stop.Store(true)
+	callers.Wait()
+	if used := stock - renew(true).Left; !scattered || used != allowed.Load() || counted != [2]int64{used, denied.Load()} {
+		t.Errorf("scattered: %v; %d allowed and %d denied, %d used, %d counted", scattered, allowed.Load(), denied.Load(), used, counted)
+	}
+}
