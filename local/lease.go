@@ -132,8 +132,10 @@ func (s *Lease) deny(denied *atomic.Uint64, cost int64) uint64 {
 // Count returns how many calls Take has allowed and denied since the last Count, and the
 // status that it denies with.
 func (s *Lease) Count() (allowed, denied int64, status Status) {
-	s.gather()
 	served, refused := s.hand.Load(), s.denied.Load()
+	for i := range s.stripes {
+		served, refused = served+s.stripes[i].hand.Load(), refused+s.stripes[i].denied.Load()
+	}
 	allowed, denied = int64((served>>tokenBits-s.servedCounted)&callMask), int64((refused-s.deniedCounted)>>tokenBits)
 	s.servedCounted, s.deniedCounted = served>>tokenBits, refused
 	return allowed, denied, s.terms.Load().status

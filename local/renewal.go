@@ -88,6 +88,7 @@ func (s *Lease) Begin(now time.Duration, waiting []int64, recall bool) Request {
 	}
 	ask.Held = int64(s.hand.Load()&maxInHand) + s.pinned - s.owed
 
+	s.scatter(s.terms.Load())
 	s.sent, s.sentAt = ask, now
 	return Request{Op: Renew, Limit: s.limit, Lease: ask}
 }
@@ -110,6 +111,7 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 	}
 	// Drop what Redis no longer has in escrow before extending the deadline.
 	// Take reads the terms first, so it never sees old tokens under new terms.
+	s.gather()
 	dropped := s.sent.Held - reply.Kept
 	dropped -= s.remove(dropped)
 	pool := s.reserved - min(dropped, s.reserved)
@@ -134,7 +136,9 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 		t.low = (inHand + pool) / 2
 	}
 	s.addStripes(t)
-	s.scatter(t)
+	if s.scatter(t) {
+		t.low /= 4
+	}
 	s.terms.Store(t)
 	s.reserved, s.sent, s.stamp = 0, Renewal{}, reply.Now
 	return verdicts, true

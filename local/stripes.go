@@ -47,24 +47,24 @@ func (s *Lease) addStripes(t *terms) {
 	t.stripes = s.stripes
 }
 
-// scatter moves three quarters of the hand to the stripes, if it is large enough. The rest
-// serves whoever empties a stripe, and calls for a renewal when half of it is gone.
-func (s *Lease) scatter(t *terms) {
+// scatter moves three quarters of the hand to the stripes, if it is large enough, and
+// reports whether it did. The rest serves whoever empties a stripe.
+func (s *Lease) scatter(t *terms) bool {
 	count := uint64(len(s.stripes))
 	for count > 0 && t.spare > 0 {
 		old := s.hand.Load()
 		part := old & maxInHand * 3 / 4 / count
 		if float64(part) < stripeRequests*s.demand.cost() {
-			return
+			break
 		}
 		if s.hand.CompareAndSwap(old, old-part*count) {
 			for i := range s.stripes {
 				s.stripes[i].hand.Add(part)
 			}
-			t.low /= 4
-			return
+			return true
 		}
 	}
+	return false
 }
 
 // gather moves the stripes' tokens and counts back. It must precede any reckoning.
