@@ -73,3 +73,13 @@ func BenchmarkNewKeys(b *testing.B) {
 		}
 	})
 }
+
+func BenchmarkNewKeysOneCaller(b *testing.B) {
+	r := benchRule(b, allot.TokenBucket(100, time.Second))
+	b.ReportAllocs()
+	for i := 0; b.Loop(); i++ {
+		if d, err := r.Allow(ctx, strconv.Itoa(i)); d.Source != allot.FromRedis {
+			b.Fatal(d, err)
+		}
+	}
+}
