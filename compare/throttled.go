@@ -1,0 +1,36 @@
+package main
+
+import (
+	"context"
+	"math"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/throttled/throttled/v2"
+	goredisstore "github.com/throttled/throttled/v2/store/goredisstore.v9"
+
+	"github.com/allot/allot"
+)
+
+// throttledRedis reads a key, decides in the process, and swaps the key if it is
+// unchanged. It may try without end: with the default of 10 tries, callers who
+// share a key get errors.
+var throttledRedis = contender{
+	name: "throttled",
+	open: func(client *redis.Client, l limit) (limiter, error) {
+		store, err := goredisstore.NewCtx(client, peerPrefix+":")
+		if err != nil {
+			return limiter{}, err
+		}
+		// MaxBurst counts the calls after the first.
+		quota := throttled.RateQuota{MaxRate: throttled.PerDuration(int(l.n), l.per), MaxBurst: int(l.n - 1)}
+		lim, err := throttled.NewGCRARateLimiterCtx(store, quota)
+		if err != nil {
+			return limiter{}, err
+		}
+		lim.SetMaxCASAttemptsLimit(math.MaxInt)
+		return limiter{allow: func(ctx context.Context, key string) (bool, allot.Source, error) {
+			limited, _, err := lim.RateLimitCtx(ctx, key, 1)
+			return err == nil && !limited, allot.FromRedis, err
+		}}, nil
+	},
+}
