@@ -11,7 +11,8 @@ var (
 	allocations = column{"allocs", 2}      // of the whole process, for each decision
 	redisCPU    = column{"Redis CPU ns/decision", 0}
 	fromMemory  = column{"% from memory", 3}
-	hotKeys     = column{"hot keys", 0}
+	hotKeys     = column{"hot at end", 0}
+	heated      = column{"hot at start", 0} // before the warm-up
 
 	neverWaited = column{"% under 1 ms", 3}
 	timeWaited  = column{"% of time waiting", 1}

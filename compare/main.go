@@ -26,7 +26,7 @@ import (
 func main() {
 	var s session
 	flag.IntVar(&s.rounds, "rounds", 5, "samples of each contender in a row; slow rows take at most 1 or 3")
-	flag.DurationVar(&s.sampleTime, "time", 300*time.Millisecond, "length of a sample; slow rows take a multiple of it")
+	flag.DurationVar(&s.sampleTime, "time", 250*time.Millisecond, "length of a sample; slow rows take a multiple of it")
 	flag.IntVar(&s.keys, "keys", 100_000, "keys to weigh in Redis; a hundredth and a tenth as many are hot in scale-keys")
 	only := flag.String("only", "", "run just the rows whose name contains one of these comma-separated `words`")
 	list := flag.Bool("list", false, "list the rows, and run none")

@@ -16,6 +16,7 @@ var (
 	modest  = limit{100, time.Minute}
 	lasting = limit{100, 24 * time.Hour} // so that no key expires before it is weighed
 	roomy   = limit{1_000_000, time.Second}
+	deep    = limit{60_000_000, time.Minute} // as roomy, with a minute's burst
 
 	memoryPeers = []contender{timeRate, goLimiter, ululeMemory}
 	redisPeers  = []contender{redisRate, ululeRedis, throttledRedis}
@@ -66,10 +67,9 @@ func redisRows() []row {
 		return enter(flatOut{limit: modest, callers: callers, keys: dealt(keyCount), once: true}, onRedis...)
 	}
 	return []row{{
-		name: "hot-redis", about: "one key under its limit, 64 callers; throttled has 1, since more only undo each other's swaps",
+		name: "hot-redis", about: "one key under its limit, 64 callers",
 		columns: columns,
-		entries: append(enter(flatOut{limit: vast, callers: crowd, keys: oneKey}, allotMetered, redisRate, ululeRedis),
-			enter(flatOut{limit: vast, callers: 1, keys: oneKey}, throttledRedis)...),
+		entries: enter(flatOut{limit: vast, callers: crowd, keys: oneKey}, onRedis...),
 		targets: []target{speedOver(atLeast(300), redisPeerNames...)},
 	}, {
 		name: "new-keys-crowd", about: "a new key for every call, 64 callers", columns: columns, entries: newKeys(crowd),
@@ -100,17 +100,19 @@ func distanceRows() []row {
 }
 
 func memoryRows(keys int) []row {
-	cold := processMemory{limit: lasting, keys: keys * 2 / 5} // by default, fewer than allot remembers
+	// A node has most reason to remember a key that is exhausted. By default these
+	// are fewer than allot has room for.
+	cold := processMemory{limit: spent, keys: keys * 2 / 5}
 	return []row{{
 		name: "memory-redis", about: "used_memory for keys of 12 bytes, each asked for once", maxRounds: 1,
 		columns: []column{keyBytes, usageBytes, keysCounted}, entries: enter(redisMemory{lasting}, onRedis...),
-		targets: []target{figureOf(allotMetered.name, keyBytes, atMost(110))},
+		targets: []target{figureOf(allotMetered.name, keyBytes, atMost(110)), figureOf(allotMetered.name, usageBytes, atMost(110))},
 	}, {
-		name: "memory-process", about: "live heap for each key that is kept", maxRounds: 1,
+		name: "memory-process", about: "live heap for each key that is kept; a cold one has spent its limit", maxRounds: 1,
 		columns: []column{keyBytes, keysCounted, emptyKB},
 		entries: append([]entry{
 			enterAs("allot, cold", cold, allotMetered),
-			enterAs("allot, hot", processMemory{limit: roomy, keys: keys / 20, hot: true}, allotMetered),
+			enterAs("allot, hot", processMemory{limit: deep, keys: keys / 20, hot: true}, allotMetered),
 		}, enter(cold, goLimiter, ululeMemory)...),
 		targets: []target{figureOf("allot, cold", keyBytes, atMost(400)), figureOf("allot, hot", keyBytes, atMost(400))},
 	}}
@@ -118,17 +120,17 @@ func memoryRows(keys int) []row {
 
 func scaleRows(keys int) []row {
 	hot := func(n int) entry {
-		return enterAs(fmt.Sprint(n, " keys"), flatOut{limit: roomy, callers: 1, keys: shuffled(n), heat: n, long: true}, allotMetered)
+		return enterAs(fmt.Sprint(n, " keys"), flatOut{limit: deep, callers: 1, keys: shuffled(n), heat: n, long: true}, allotMetered)
 	}
 	var (
 		fewKeys, manyKeys   = hot(keys / 100), hot(keys / 10)
 		fewRules, manyRules = allotRuleFile(100), allotRuleFile(1000)
-		unused              = enterAs("never used", idle{limit: roomy}, allotMetered)
-		used                = enterAs(fmt.Sprintf("after %d hot keys", keys/100), idle{roomy, keys / 100}, allotMetered)
+		unused              = enterAs("never used", idle{limit: deep}, allotMetered)
+		used                = enterAs(fmt.Sprintf("after %d hot keys", keys/100), idle{deep, keys / 100}, allotMetered)
 	)
 	return []row{{
-		name: "scale-keys", about: "hot keys in shuffled order, 1 goroutine", maxRounds: 3,
-		columns: []column{nanos, redisCPU, fromMemory, hotKeys}, entries: []entry{manyKeys, fewKeys},
+		name: "scale-keys", about: "hot keys of 60,000,000/minute in shuffled order, 1 goroutine", maxRounds: 3,
+		columns: []column{nanos, redisCPU, fromMemory, heated, hotKeys}, entries: []entry{manyKeys, fewKeys},
 		targets: []target{timeOver(atMost(2), fewKeys.name)},
 	}, {
 		name: "scale-rules", about: "a request that meets 3 rules of a file, 1 goroutine", maxRounds: 3,

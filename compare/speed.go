@@ -56,11 +56,15 @@ func (w flatOut) sample(ctx context.Context, s session, c contender) (got figure
 		if err := f[0].heat(ctx, w.heat); err != nil {
 			return err
 		}
+		var hotAtStart int
+		if w.heat > 0 {
+			hotAtStart = f[0].stats().HotKeys
+		}
 		if err := w.run(ctx, callers, warmUp); err != nil {
 			return err
 		}
 		if got, err = w.timed(ctx, s, callers, length); err == nil && w.heat > 0 {
-			got[hotKeys] = float64(f[0].stats().HotKeys)
+			got[heated], got[hotKeys] = float64(hotAtStart), float64(f[0].stats().HotKeys)
 		}
 		return err
 	})

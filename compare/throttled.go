@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"hash/maphash"
 	"math"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/throttled/throttled/v2"
@@ -12,8 +14,8 @@ import (
 )
 
 // throttledRedis reads a key, decides in the process, and swaps the key if it is
-// unchanged. It may try without end: with the default of 10 tries, callers who
-// share a key get errors.
+// unchanged. Callers who share a key undo each other's swaps, so it is helped twice:
+// a node's callers take turns at a key, and may try more than the default 10 times.
 var throttledRedis = contender{
 	name: "throttled",
 	open: func(client *redis.Client, l limit) (limiter, error) {
@@ -28,7 +30,11 @@ var throttledRedis = contender{
 			return limiter{}, err
 		}
 		lim.SetMaxCASAttemptsLimit(math.MaxInt)
+		locks, seed := make([]sync.Mutex, 1<<14), maphash.MakeSeed()
 		return limiter{allow: func(ctx context.Context, key string) (bool, allot.Source, error) {
+			lock := &locks[maphash.String(seed, key)%uint64(len(locks))]
+			lock.Lock()
+			defer lock.Unlock()
 			limited, _, err := lim.RateLimitCtx(ctx, key, 1)
 			return err == nil && !limited, allot.FromRedis, err
 		}}, nil
