@@ -33,5 +33,6 @@ var (
 	// These spoil a sample, and are shown only if there are any.
 	unexpected = column{"answers were not the expected one", 0}
 	fellBack   = column{"decisions fell back", 0}
-	flaws      = []column{unexpected, fellBack}
+	neverHot   = column{"keys were not hot when the warm-up began", 0}
+	flaws      = []column{unexpected, fellBack, neverHot}
 )

@@ -65,6 +65,7 @@ func (w flatOut) sample(ctx context.Context, s session, c contender) (got figure
 		}
 		if got, err = w.timed(ctx, s, callers, length); err == nil && w.heat > 0 {
 			got[heated], got[hotKeys] = float64(hotAtStart), float64(f[0].stats().HotKeys)
+			got[neverHot] = float64(w.heat - hotAtStart)
 		}
 		return err
 	})
