@@ -18,6 +18,11 @@ const (
 	rationCalls = 500
 	crowdTick   = 80 * time.Millisecond
 
+	// Far from its limit a key can take its time: until a lease has served easyRequests,
+	// and until the node's hot keys together need only easyCalls renewals a second.
+	easyRequests, easyCalls = 64, 1000
+	easyHorizon             = 600 * time.Millisecond
+
 	leaseRequests = 8  // that a lease should serve
 	burstRequests = 32 // that a limit must hold, or its keys stay exact
 	coldRate      = 6  // requests per second below which a key is no longer hot
@@ -26,6 +31,17 @@ const (
 // demand measures what callers ask of a key, in sums that fade with time.
 type demand struct {
 	calls, tokens, seconds float64
+	easy                   time.Duration // the horizon far from the limit; zero when near it
+}
+
+// relax sets the horizon for a key with so much left, among a node's hot keys. It is far
+// from its limit if most is left, and a lease would take only a little of that.
+func (d *demand) relax(l *Limit, left int64, keys int) {
+	d.easy = min(max(timeFor(easyRequests, d.callRate()), time.Duration(keys)*time.Second/easyCalls), easyHorizon)
+	// A tally's count of calls must not wrap between two reviews.
+	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.callRate()*d.easy.Seconds() > callMask/16 {
+		d.easy = 0
+	}
 }
 
 // add counts the requests of the last span. Old figures fade over memory, or
@@ -50,7 +66,7 @@ func (d *demand) cost() float64 { return max(d.tokens/max(d.calls, 1e-9), 1) }
 // horizon is the time in which a lease serves enough requests, but no longer
 // than the limit allows.
 func (d *demand) horizon(l *Limit) time.Duration {
-	return min(max(timeFor(leaseRequests, d.callRate()), shortHorizon), maxHorizon(l))
+	return max(min(max(timeFor(leaseRequests, d.callRate()), shortHorizon), maxHorizon(l)), d.easy)
 }
 
 // tick is the horizon under rationing, given the node's share in millionths:
@@ -85,7 +101,7 @@ func (d *demand) leasable(l *Limit, held bool) bool {
 	if held {
 		slack = 0.5
 	}
-	served := d.callRate() * maxHorizon(l).Seconds()
+	served := d.callRate() * max(maxHorizon(l), d.easy).Seconds()
 	return l.N > 0 && float64(l.Burst) >= slack*burstRequests*d.cost() && served >= slack*leaseRequests/2
 }
 

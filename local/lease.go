@@ -31,6 +31,9 @@ type Lease struct {
 	contended atomic.Bool
 	stripes   stripes
 
+	// HotKeys is how many the node has, this one included.
+	HotKeys int
+
 	limit    *Limit
 	id       string
 	allowed  bool // whether the rule permits leasing

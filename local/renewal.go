@@ -27,6 +27,7 @@ func (s *Lease) Review(now time.Duration) Plan {
 		return Rest
 	}
 	s.measure(now)
+	s.demand.relax(s.limit, t.left, s.HotKeys)
 	worth := s.allowed && s.demand.leasable(s.limit, s.leasing)
 	if s.demand.callRate() < coldRate || s.leasing && !worth {
 		return Release
@@ -146,6 +147,7 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 
 func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 	t := &terms{Word: NewWord(&Request{Op: Renew, Limit: s.limit}, reply, at)}
+	s.demand.relax(s.limit, t.left, s.HotKeys)
 	horizon := s.demand.horizon(s.limit)
 	if reply.Status == Open && reply.Left >= 0 { // a debt is paid with leased tokens first
 		// Counted from before the request left, less 0.2% for clocks that drift.

@@ -49,6 +49,7 @@ func (r *Reconciler) Add(h *Holder, publish func() bool) {
 	if publish() {
 		h.index = len(r.order)
 		r.order = append(r.order, h)
+		r.hot.Add(1)
 		r.holders[h.Name] = append(slices.Clip(r.holders[h.Name]), h)
 		r.busy()
 	}
@@ -57,6 +58,7 @@ func (r *Reconciler) Add(h *Holder, publish func() bool) {
 func (r *Reconciler) remove(h *Holder) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.hot.Add(-1)
 	last := r.order[len(r.order)-1]
 	r.order[h.index], last.index = last, h.index
 	r.order = slices.Delete(r.order, len(r.order)-1, len(r.order))
@@ -116,6 +118,7 @@ func (h *Holder) review(now time.Duration) {
 		return // the reply clears nudged
 	}
 	h.count()
+	h.Lease.HotKeys = int(h.r.hot.Load())
 	plan := h.Lease.Review(now)
 	switch {
 	case plan == local.Release && h.pins == 0 && len(h.queue) == 0:
