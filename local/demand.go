@@ -45,10 +45,11 @@ func (d *demand) relax(l *Limit, left int64, keys int) {
 }
 
 // add counts the requests of the last span. Old figures fade over memory, or
-// at once if traffic has jumped.
+// at once if traffic has jumped. A span under a millisecond cannot show that: other cores
+// go on calling between the reading of the clock and that of the tallies.
 func (d *demand) add(calls, tokens int64, span, memory time.Duration) {
 	fade := math.Exp(-float64(span) / float64(memory))
-	if float64(calls) > 2*d.callRate()*span.Seconds()+2*leaseRequests && d.calls > 0 {
+	if float64(calls) > 2*d.callRate()*span.Seconds()+2*leaseRequests && d.calls > 0 && span >= time.Millisecond {
 		fade = min(fade, float64(calls)/d.calls, span.Seconds()/d.seconds)
 	}
 	d.calls = d.calls*fade + float64(calls)

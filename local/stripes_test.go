@@ -52,3 +52,16 @@ func TestStripesLoseAndMakeNoTokens(t *testing.T) {
 		t.Errorf("scattered: %v; %d allowed and %d denied, %d used, %d counted", scattered, allowed.Load(), denied.Load(), used, counted)
 	}
 }
+
+func TestCallsDuringARenewalDoNotShrinkTheLease(t *testing.T) {
+	l := &Limit{Kind: TokenBucket, N: 1e9, Burst: 1e9, Per: Second}
+	var lease Lease
+	lease.Init(l, "id", true, 0, 100*time.Millisecond, 1e6, 1e6)
+	lease.Review(50 * time.Millisecond)
+	for range 100 { // on another core, after the clock was read
+		lease.Take(50*time.Millisecond, 1)
+	}
+	if want := lease.Begin(50*time.Millisecond, nil, false).Lease.Want; want < 100_000 {
+		t.Errorf("it asks for %d tokens at millions a second", want)
+	}
+}

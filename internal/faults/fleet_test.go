@@ -167,11 +167,14 @@ func TestFlappingEarnsNothingAndLogsOnce(t *testing.T) {
 		nodes := []*testbed.Node{b.Node(logs[0].option()), b.Node(logs[1].option())}
 		time.Sleep(time.Second)
 		start := time.Now()
-		l := startLoad(t, 5*ms, testbed.Rules(nodes, "api", allot.TokenBucket(rate, time.Second).WithBurst(burst)), allow("key"))
+		api := testbed.Rules(nodes, "api", allot.TokenBucket(rate, time.Second).WithBurst(burst))
+		l := startLoad(t, 5*ms, api, allow("key"))
 		for range flaps {
 			for _, step := range []func(*testbed.Wire){(*testbed.Wire).Refuse, (*testbed.Wire).Heal} {
-				step(nodes[0].Wire)
-				step(nodes[1].Wire)
+				for i, n := range nodes {
+					step(n.Wire)
+					_, _ = api[i].Peek(ctx, "key") // a node that denies from memory could miss an outage
+				}
 				time.Sleep(700 * ms)
 			}
 		}
