@@ -27,7 +27,7 @@ type Check struct {
 // Those that need Redis go out together, under one timeout; if all the keys are
 // hot, none does. A denial that is known in memory spares the others their round
 // trip, and so may not be the longest wait. With no checks, the request is allowed.
-func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (Decision, error) {
+func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (d Decision, err error) {
 	var few [4]claim
 	claims, err := l.claims(ctx, few[:], checks)
 	if err != nil {
@@ -38,7 +38,8 @@ func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (Decision, erro
 			return Decision{}, c.rule.wrongKind(c.plan, "AllowAll, which cannot release a slot,")
 		}
 	}
-	return l.decideAll(ctx, claims)
+	err = l.decideAll(ctx, claims, &d)
+	return d, err
 }
 
 // claims returns a claim for each check: in the blank ones given, if they are enough.
@@ -76,7 +77,7 @@ func (l *Limiter) claims(ctx context.Context, claims []claim, checks []Check) ([
 	return claims[:len(checks)], ctx.Err()
 }
 
-func (l *Limiter) decideAll(ctx context.Context, claims []claim) (Decision, error) {
+func (l *Limiter) decideAll(ctx context.Context, claims []claim, d *Decision) error {
 	if l.link == nil {
 		l.together.Lock()
 		defer l.together.Unlock()
@@ -85,7 +86,7 @@ func (l *Limiter) decideAll(ctx context.Context, claims []claim) (Decision, erro
 	patience := l.newPatience(ctx, now)
 	for {
 		if err := l.attempt(claims, now, &patience); err != nil {
-			return Decision{}, err
+			return err
 		}
 		if !denied(claims) || !mayPassElsewhere(claims, &patience) {
 			break
@@ -96,11 +97,14 @@ func (l *Limiter) decideAll(ctx context.Context, claims []claim) (Decision, erro
 		now = l.clock.Now()
 	}
 	for i := range claims {
-		if err := claims[i].finish(ctx, now); err != nil {
-			return Decision{}, err
+		if c := &claims[i]; !c.counted {
+			if err := c.finish(ctx, now); err != nil {
+				return err
+			}
 		}
 	}
-	return verdictOf(claims), nil
+	d.speakFor(claims)
+	return nil
 }
 
 // mayPassElsewhere reports whether every claim that was denied is worth another try.
@@ -214,21 +218,20 @@ func denied(claims []claim) bool {
 	return false
 }
 
-// verdictOf speaks for all the claims that were answered. Its source is the
-// furthest that any had to go.
-func verdictOf(claims []claim) Decision {
-	d, source := &Decision{Allowed: true}, FromMemory
+// speakFor makes d the answer of all the claims that have one. If they pass, its source
+// is the furthest that any had to go.
+func (d *Decision) speakFor(claims []claim) {
+	chosen, source := &Decision{Allowed: true}, FromMemory
 	for i := range claims {
 		if c := &claims[i].decision; c.Source != 0 {
-			if source = max(source, c.Source); d.Rule == nil || c.outweighs(d) {
-				d = c
+			if source = max(source, c.Source); chosen.Rule == nil || c.outweighs(chosen) {
+				chosen = c
 			}
 		}
 	}
-	if d.Allowed {
+	if *d = *chosen; d.Allowed {
 		d.Source = source
 	}
-	return *d
 }
 
 // held reports whether the claim's tokens are in escrow under a name of their own.

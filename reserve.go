@@ -29,8 +29,8 @@ func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, D
 	if err != nil {
 		return nil, Decision{}, err
 	}
-	d, err := l.decideAll(ctx, claims)
-	if !d.Allowed {
+	var d Decision
+	if err := l.decideAll(ctx, claims, &d); !d.Allowed {
 		return nil, d, err
 	}
 	return &Reservation{claims: claims}, d, nil

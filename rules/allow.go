@@ -46,13 +46,14 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 		return result, nil
 	}
 
-	if result.Decision, err = s.charge(ctx, &result, hits, false); err != nil {
+	if err = s.charge(ctx, &result, &result.Decision, hits, false); err != nil {
 		return result, err
 	}
 	for i := range hits {
 		switch h := &hits[i]; {
 		case h.Shadow && result.Allowed:
-			if d, err := s.charge(ctx, &result, hits[i:i+1], true); err == nil && !d.Allowed {
+			var d allot.Decision
+			if err := s.charge(ctx, &result, &d, hits[i:i+1], true); err == nil && !d.Allowed {
 				result.Shadowed = append(result.Shadowed, d)
 				s.report(h.rule, d)
 			}
@@ -65,9 +66,9 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 	return result, nil
 }
 
-// charge charges the hits of shadow rules, or those of the others, together. It adds
-// any slots that it takes to r.
-func (s *Set) charge(ctx context.Context, r *Result, hits []Hit, shadow bool) (allot.Decision, error) {
+// charge charges the hits of shadow rules, or those of the others, together, and
+// answers in d. It adds any slots that it takes to r.
+func (s *Set) charge(ctx context.Context, r *Result, d *allot.Decision, hits []Hit, shadow bool) (err error) {
 	var few [4]allot.Check
 	checks, first := few[:0], len(r.slots)
 	for i := range hits {
@@ -78,13 +79,15 @@ func (s *Set) charge(ctx context.Context, r *Result, hits []Hit, shadow bool) (a
 		}
 	}
 	if len(r.slots) == first {
-		return s.lim.AllowAll(ctx, checks...)
+		*d, err = s.lim.AllowAll(ctx, checks...)
+		return err
 	}
-	reservation, d, err := s.lim.Reserve(ctx, checks...)
+	var reservation *allot.Reservation
+	reservation, *d, err = s.lim.Reserve(ctx, checks...)
 	for i := range r.slots[first:] {
 		r.slots[first+i].reservation = reservation
 	}
-	return d, err
+	return err
 }
 
 const shadowLogEvery = time.Minute

@@ -12,7 +12,7 @@ import (
 type index struct {
 	attribute
 	absent   []int32
-	exact    map[string][]int32
+	exact    table[[]int32]
 	networks map[netip.Prefix][]int32
 	lengths  []int // of those networks
 	patterns *segment
@@ -21,9 +21,6 @@ type index struct {
 func (x *index) add(id int32, values []string) error {
 	if len(values) == 0 {
 		return errors.New("an empty list would select nothing")
-	}
-	if x.exact == nil {
-		x.exact = map[string][]int32{}
 	}
 	for _, text := range values {
 		var err error
@@ -52,7 +49,7 @@ func (x *index) add(id int32, values []string) error {
 	return nil
 }
 
-func (x *index) addExact(id int32, value string) { x.exact[value] = append(x.exact[value], id) }
+func (x *index) addExact(id int32, value string) { x.exact.set(value, append(x.exact.get(value), id)) }
 
 func (x *index) addNetwork(id int32, text string) error {
 	network, err := netip.ParsePrefix(text)
@@ -82,7 +79,7 @@ func (x *index) find(ids []int32, v *view) []int32 {
 	if value == "" {
 		return append(ids, x.absent...)
 	}
-	ids = append(ids, x.exact[value]...)
+	ids = append(ids, x.exact.get(value)...)
 	if x.patterns != nil {
 		if value == "/" { // it has no segment
 			value = ""

@@ -68,7 +68,9 @@ func (m *matcher) find(ids []int32, v *view) []int32 {
 	for _, x := range m.indexes {
 		ids = x.find(ids, v)
 	}
-	slices.Sort(ids)
+	if !slices.IsSorted(ids) {
+		slices.Sort(ids)
+	}
 	found, previous := ids[:0], int32(-1)
 	for _, id := range ids {
 		if id != previous && selects(m.rest[id], v) {

@@ -9,7 +9,7 @@ const maxSegments = 64
 
 // segment is a place in a tree of path patterns.
 type segment struct {
-	named map[string]*segment
+	named table[*segment]
 	any   *segment
 	// The matches whose patterns end here, and those that also take anything below.
 	ending, below []int32
@@ -63,13 +63,10 @@ func (x *index) addPattern(id int32, pattern string) error {
 }
 
 func (s *segment) child(name string) *segment {
-	if s.named == nil {
-		s.named = map[string]*segment{}
+	if s.named.get(name) == nil {
+		s.named.set(name, new(segment))
 	}
-	if s.named[name] == nil {
-		s.named[name] = new(segment)
-	}
-	return s.named[name]
+	return s.named.get(name)
 }
 
 // find appends the matches for what is left of a path: nothing, or a slash and more.
@@ -82,7 +79,7 @@ func (s *segment) find(ids []int32, rest string) []int32 {
 		name = name[:i]
 	}
 	rest = rest[1+len(name):]
-	if next := s.named[name]; next != nil {
+	if next := s.named.get(name); next != nil {
 		ids = next.find(ids, rest)
 	}
 	if s.any != nil {

@@ -99,7 +99,11 @@ func (v *view) value(a attribute) string {
 	case pathForm:
 		return v.path
 	case methodForm:
-		return strings.ToUpper(v.Attribute(a.name))
+		method := v.Attribute(a.name)
+		if method == "GET" || method == "POST" {
+			return method
+		}
+		return strings.ToUpper(method)
 	case hostForm:
 		return hostName(v.Attribute(a.name))
 	}

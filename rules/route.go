@@ -36,7 +36,8 @@ func (s *Set) Explain(req Request) ([]Hit, Listing, error) { return s.current.Lo
 func (p *program) route(hits []Hit, req Request) ([]Hit, Listing, error) {
 	var onePath [1]string
 	paths := readings(onePath[:0], req.Attribute("path"))
-	v := view{Request: req, ipv6Prefix: p.ipv6Prefix, cleanPath: paths[0]}
+	var v view
+	v.Request, v.ipv6Prefix, v.cleanPath = req, p.ipv6Prefix, paths[0]
 	for _, v.path = range paths {
 		if p.deny.first(&v) >= 0 {
 			return nil, DenyListed, nil
