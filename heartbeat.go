@@ -170,6 +170,7 @@ func (s *server) restore(now, until time.Duration) {
 		k.log.Warn("allot: Redis has lost data; quotas pause while the nodes restore them", "server", s.label())
 	}
 	if until-last > beatEvery/2 {
+		k.losses.Add(1)
 		k.background.Restore()
 	}
 }

@@ -189,6 +189,9 @@ func (l Limit) Rate() (n int64, per time.Duration) {
 	return l.spec.N, l.spec.Per.Duration()
 }
 
+// Burst returns the most tokens that the limit holds at once.
+func (l Limit) Burst() int64 { return l.spec.Burst }
+
 // String describes the limit, as in "TokenBucket 100 per 1s, burst 200".
 func (l Limit) String() string {
 	s := &l.spec

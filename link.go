@@ -41,6 +41,7 @@ type link struct {
 	servers    atomic.Pointer[map[string]*server] // by address; "" takes the records of unknown ones
 	away       atomic.Int32                       // how many of them are
 	restoring  atomic.Bool                        // whether any has ever lost data
+	losses     atomic.Int64                       // how often that has been found
 	complained atomic.Int64                       // when a bad record was last logged
 
 	traffic redisTraffic

@@ -36,6 +36,7 @@ type publisher struct {
 
 	limits   map[string]Limit // as published
 	limitsAt time.Duration
+	losses   int64
 }
 
 func (l *Limiter) publish(store *remote.Store) {
@@ -105,9 +106,9 @@ func (r *RuleStats) fallbacks() (n int64) {
 
 func (p *publisher) publishLimits(ctx context.Context, s Stats, now time.Duration) {
 	up := p.lim.link.Up(p.lim.space.LimitsKey())
-	if !up || now-p.limitsAt > limitsEvery { // a server that returns may have lost them
+	if losses := p.lim.link.losses.Load(); !up || losses != p.losses || now-p.limitsAt > limitsEvery { // a server that returns may have lost them
 		clear(p.limits)
-		p.limitsAt = now
+		p.limitsAt, p.losses = now, losses
 	}
 	changed, texts := map[string]Limit{}, map[string][]byte{}
 	for _, r := range s.Rules {

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -98,7 +99,7 @@ func (t *Tuner) Tune(rule *allot.Rule, c Config) error {
 	if rule == nil {
 		return errors.New("adapt: the rule is nil")
 	}
-	m := rules.Moving{Name: rule.Name(), Limit: rule.Limit(), Adapt: c, Set: rule.SetLimit}
+	m := rules.Moving{Name: rule.Name(), Limit: rule.Limit(), Adapt: canonical(c), Set: rule.SetLimit}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.check(m); err != nil {
@@ -112,8 +113,10 @@ func (t *Tuner) Tune(rule *allot.Rule, c Config) error {
 func (t *Tuner) Adapt(moving []rules.Moving) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	kept := map[string]bool{}
-	for _, m := range moving {
+	kept, moving := map[string]bool{}, slices.Clone(moving)
+	for i := range moving {
+		moving[i].Adapt = canonical(moving[i].Adapt)
+		m := moving[i]
 		if c := t.controllers[m.Name]; c == nil || !c.fromSet {
 			if err := t.check(m); err != nil {
 				return err

@@ -157,6 +157,49 @@ func TestTheLimitSettlesUnderItsTarget(t *testing.T) {
 	})
 }
 
+func TestACutCausesNoBlackout(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		var cpu dial
+		m := newMember(t, b, cpu.as("CPU"))
+		m.rule = m.MustRule("r", allot.TokenBucket(1000, time.Second))
+		must(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 100, Ceiling: 1000, Steps: []adapt.Step{{Signal: "Cpu", Over: 0.8, Limit: 100}}}))
+		m.offer(2000, 2*time.Second, nil)
+		cpu.set(0.9)
+		m.offer(2000, 2*time.Second, nil)
+		admitted := 0
+		if m.offer(500, 5*time.Second, func(n int) { admitted += n }); admitted < 450 || admitted > 520 {
+			t.Errorf("%d were admitted in 5 s at 100 a second", admitted)
+		}
+	})
+}
+
+func TestALimitRisesWhateverTheCost(t *testing.T) {
+	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
+		m := join(t, b, 500, adapt.Config{Floor: 10, Ceiling: 5000, Targets: map[string]float64{"q": 1}}, new(dial).as("q"))
+		for range 3000 {
+			_, _ = m.rule.AllowN(ctx, "", 10)
+			time.Sleep(5 * time.Millisecond)
+		}
+		m.wantLimit(t, "after 15 s", 900, 1100)
+	})
+}
+
+func TestALimitSurvivesLossOfData(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		var q dial
+		q.set(2)
+		m := join(t, b, 3000, adapt.Config{Floor: 100, Ceiling: 3000, Targets: map[string]float64{"q": 1}}, q.as("q"))
+		time.Sleep(15 * time.Second)
+		b.Mini.FlushAll()
+		time.Sleep(2 * time.Second)
+		m.wantLimit(t, "afterwards", 100, 100)
+		time.Sleep(2 * time.Second)
+		if !b.Mini.Exists("allot:1:_:limits") {
+			t.Error("the limits were not published again")
+		}
+	})
+}
+
 func TestLatencyAndTheFloor(t *testing.T) {
 	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
 		m := join(t, b, 1000, adapt.Config{Floor: 50, Ceiling: 1000, Targets: map[string]float64{"latency": 0.1}})
@@ -253,8 +296,9 @@ func TestFromARulesFile(t *testing.T) {
 			t.Helper()
 			result, err := set.Allow(ctx, rules.Attributes{})
 			must(t, err)
-			if inStats, _ := m.Stats().Rules[0].Limit.Rate(); result.Limit != n || inStats != n {
-				t.Errorf("%s: the limit is %d, and %d in Stats; want %d", when, result.Limit, inStats, n)
+			applied, _ := result.Rule.Limit().Rate()
+			if inStats, _ := m.Stats().Rules[0].Limit.Rate(); applied != n || inStats != n {
+				t.Errorf("%s: the limit is %d, and %d in Stats; want %d", when, applied, inStats, n)
 			}
 		}
 		want("cold", 300)

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/allot/allot"
 	"github.com/allot/allot/rules"
 )
 
@@ -30,10 +31,12 @@ type controller struct {
 	running context.Context
 	stop    context.CancelFunc
 
-	mu      sync.Mutex
-	rule    rules.Moving
-	known   state // the fleet's, as last heard; zero until then
-	applied int64
+	mu                    sync.Mutex
+	rule                  rules.Moving
+	known                 state // the fleet's, as last heard; zero until then
+	applied, appliedBurst int64
+	burst                 float64 // of a token bucket, as of burstAt
+	burstAt               time.Time
 
 	// These belong to run.
 	predictor predictor
@@ -43,6 +46,9 @@ type controller struct {
 func (c *controller) configure(m rules.Moving) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.rule.Limit != m.Limit {
+		c.burst = 0
+	}
 	c.rule = m
 	if c.known.Rate == 0 {
 		c.applied = 0
@@ -87,7 +93,7 @@ func (c *controller) tick(rule *rules.Moving) error {
 		return err
 	}
 	if news.leading {
-		next := news.state
+		next := c.resume(&news)
 		if rule.Adapt.Forecast != nil {
 			if err := c.predictor.advance(c.running, c.board, rule, &next, &news); err != nil {
 				return err
@@ -111,6 +117,32 @@ func (c *controller) tick(rule *rules.Moving) error {
 	return nil
 }
 
+// resume returns the state to step from: the fleet's or, if Redis has lost that, this node's.
+func (c *controller) resume(n *news) state {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if n.state.Rate > 0 || c.known.Rate == 0 {
+		return n.state
+	}
+	s := c.known
+	s.At, s.Allowed, s.Denied, n.fresh = 0, n.allowed, n.denied, false
+	return s
+}
+
+// limit returns the limit for a count. A burst shrinks slowly, because a bucket admits
+// nothing until its usage has drained to within the burst.
+func (c *controller) limit(count int64, cold bool) allot.Limit {
+	limit, now := c.rule.Limit.WithCount(count), time.Now()
+	if limit.Kind() != allot.KindTokenBucket {
+		return limit
+	}
+	if c.burst -= deadBand * float64(count) / seconds(&c.rule) * now.Sub(c.burstAt).Seconds(); cold {
+		c.burst = 0
+	}
+	c.burst, c.burstAt = max(c.burst, float64(limit.Burst())), now
+	return limit.WithBurst(int64(c.burst))
+}
+
 // apply puts the known limit in force, within this node's own bounds.
 func (c *controller) apply(always bool) {
 	s := c.known
@@ -119,10 +151,13 @@ func (c *controller) apply(always bool) {
 	}
 	a := &c.rule.Adapt
 	count := min(max(int64(math.Round(s.Rate*seconds(&c.rule))), a.Floor), a.Ceiling)
-	if count == c.applied && !always {
+	// Each new limit makes the rule's hot keys cold for a moment, so a burst changes in steps.
+	limit := c.limit(count, a.WarmUp != nil && s.Warmed == 0)
+	if count == c.applied && !always && limit.Burst() > c.appliedBurst*99/100 {
 		return
 	}
-	if err := c.rule.Set(c.rule.Limit.WithCount(count)); err != nil {
+	c.appliedBurst = limit.Burst()
+	if err := c.rule.Set(limit); err != nil {
 		c.tuner.log.Error("allot: a limit could not be changed", "rule", c.rule.Name, "cause", err.Error())
 		return
 	}
@@ -143,6 +178,19 @@ func seconds(rule *rules.Moving) float64 {
 		return per.Seconds()
 	}
 	return 1
+}
+
+// canonical returns a with its signals named as in a rules file.
+func canonical(a Config) Config {
+	targets := a.Targets
+	a.Targets, a.Steps = map[string]float64{}, slices.Clone(a.Steps)
+	for name, target := range targets {
+		a.Targets[rules.Canonical(name)] = target
+	}
+	for i := range a.Steps {
+		a.Steps[i].Signal = rules.Canonical(a.Steps[i].Signal)
+	}
+	return a
 }
 
 // signalsOf lists the signals that a goes by.

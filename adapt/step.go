@@ -22,9 +22,10 @@ type state struct {
 	Allowed int64 `json:"allowed"`
 	Denied  int64 `json:"denied"`
 
-	Load      float64 `json:"load,omitempty"`       // the rate that the targets allow
-	StepCap   float64 `json:"step_cap,omitempty"`   // the rate of the step that is in force,
-	StepUntil int64   `json:"step_until,omitempty"` // and for how long at least
+	Configured float64 `json:"configured"`
+	Load       float64 `json:"load,omitempty"`       // the rate that the targets allow
+	StepCap    float64 `json:"step_cap,omitempty"`   // the rate of the step that is in force,
+	StepUntil  int64   `json:"step_until,omitempty"` // and for how long at least
 
 	Busy   int64 `json:"busy,omitempty"`   // when there last were requests
 	Warmed int64 `json:"warmed,omitempty"` // when they began; zero while the fleet is cold
@@ -37,7 +38,7 @@ type state struct {
 
 const (
 	// A busy CPU cannot show how much more is asked of it, so at saturated the limit is cut
-	// by more than the target would say. No cut is deeper.
+	// by more than the target would say.
 	saturated, deepestCut = 0.97, 0.6
 
 	// A rise closes gain of the distance to the target. CPU grows in step with the rate,
@@ -80,6 +81,9 @@ func step(rule *rules.Moving, s *state, n *news) {
 		}
 	}
 
+	if s.Configured != configured || n.fresh { // start again from what the user has said
+		s.Configured, s.Load = configured, 0
+	}
 	if len(a.Targets) > 0 {
 		s.Load = min(cmp.Or(s.Load, configured), full)
 		about := s.followTargets(rule, n)
@@ -107,7 +111,7 @@ func (s *state) followTargets(rule *rules.Moving, n *news) (detail string) {
 	if s.At == 0 || elapsed > 5*stepEvery.Seconds() { // the counts span an outage
 		return ""
 	}
-	factor := math.Inf(1)
+	factor, full := math.Inf(1), false
 	for _, name := range signalsOf(&rule.Adapt) {
 		target, level := rule.Adapt.Targets[name], n.signals[name]
 		f := target / max(level, 1e-9)
@@ -115,7 +119,7 @@ func (s *state) followTargets(rule *rules.Moving, n *news) (detail string) {
 		case target == 0:
 			continue
 		case name == "cpu" && level >= max(saturated, target):
-			f = deepestCut
+			f, full = deepestCut, true
 		case f < 1:
 			f = max(f, deepestCut)
 		case name == "cpu":
@@ -128,19 +132,16 @@ func (s *state) followTargets(rule *rules.Moving, n *news) (detail string) {
 		}
 	}
 
-	admitted := float64(n.allowed-s.Allowed) / elapsed
-	isRate := rule.Limit.Kind() != allot.KindConcurrency
 	switch {
 	case math.Abs(factor-1) < deadBand:
-	case factor < 1 && isRate && admitted > 0 && rule.Adapt.Targets["cpu"] > 0:
-		// A limit far above the traffic would take long to bite.
-		s.Load = min(s.Load, 1.2*admitted) * factor
-	case factor < 1:
-		s.Load *= factor
-	case n.denied == s.Denied: // nothing shows what more would do
+	case full && rule.Limit.Kind() != allot.KindConcurrency:
+		// A limit far above the traffic would take long to bite. Requests may cost more than
+		// a token each, so their rate is only a hint.
+		admitted := float64(n.allowed-s.Allowed) / elapsed
+		s.Load = min(s.Load, max(1.2*admitted, s.Load/4)) * factor
+	case factor > 1 && n.denied == s.Denied: // nothing shows what more would do
 		s.Load *= min(factor, slowRise)
-	case isRate && admitted < 0.7*s.Load && s.Reason == "load": // usage from before the last cut is still draining
-	case s.Reason == "load":
+	case factor < 1 || s.Reason == "load":
 		s.Load *= factor
 	}
 	return detail

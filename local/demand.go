@@ -38,8 +38,7 @@ type demand struct {
 // from its limit if most is left, and a lease would take only a little of that.
 func (d *demand) relax(l *Limit, left int64, keys int) {
 	d.easy = min(max(timeFor(easyRequests, d.callRate()), time.Duration(keys)*time.Second/easyCalls), easyHorizon)
-	// A tally's count of calls must not wrap between two reviews.
-	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.callRate()*d.easy.Seconds() > callMask/16 {
+	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
 	}
 }
@@ -60,6 +59,12 @@ func (d *demand) add(calls, tokens int64, span, memory time.Duration) {
 func (d *demand) callRate() float64 { return d.calls / max(d.seconds, 1e-6) }
 
 func (d *demand) tokenRate() float64 { return d.tokens / max(d.seconds, 1e-6) }
+
+// wrapTime is the longest between two reviews in which a tally's count of calls is far
+// from wrapping.
+func (d *demand) wrapTime() time.Duration {
+	return time.Duration(min(callMask/16/d.callRate(), 1) * float64(time.Second))
+}
 
 // cost is that of the average request.
 func (d *demand) cost() float64 { return max(d.tokens/max(d.calls, 1e-9), 1) }

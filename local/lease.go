@@ -100,6 +100,9 @@ func (s *Lease) Take(now time.Duration, cost int64) (v Verdict, signal Signal) {
 		}
 	}
 	inHand, tally, ok := s.spend(hand, t, now, cost, oneCall)
+	if !ok && t.stripes != nil && t.spare > 0 { // it may fit once the stripes are gathered
+		inHand = s.InHand(now)
+	}
 	if ok {
 		v, signal = t.admission(now, inHand), signal|Answered
 		if inHand < t.low && hand == &s.hand {

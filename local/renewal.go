@@ -178,7 +178,7 @@ func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
 		t.trust = min(t.earliest, at.Sent+trustLongest)
 	case t.empty && t.spare == 0:
 		// Nothing to report and nothing to get.
-		t.renewAt, t.idle = max(t.renewAt, min(t.earliest, t.trust)), true
+		t.renewAt, t.idle = max(t.renewAt, min(t.earliest, t.trust, at.Received+s.demand.wrapTime())), true
 	}
 	return t
 }

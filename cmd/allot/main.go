@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -38,6 +39,7 @@ func run() int {
 	root := &cobra.Command{
 		Use:           "allot",
 		Short:         "Watch, measure and operate rate limits that a fleet shares",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -63,6 +65,13 @@ func run() int {
 		return exitExcess
 	}
 	return exitError
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "unknown"
 }
 
 // causes splits errors that were joined, so that each gets a line.
