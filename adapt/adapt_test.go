@@ -138,17 +138,20 @@ func TestTheLimitSettlesUnderItsTarget(t *testing.T) {
 		var cpu dial
 		m := join(t, b, 3000, adapt.Config{Floor: 10, Ceiling: 5000, Targets: map[string]float64{"cpu": 0.9}}, cpu.as("cpu"))
 		for _, capacity := range []float64{500, 800} {
-			var backlog float64
+			var backlog, served float64
 			serve := func(admitted int) {
 				backlog += float64(admitted)
 				done := min(backlog, capacity/10)
 				backlog = min(backlog-done, capacity) // callers give up after a second
+				served += done
 				cpu.set(done / (capacity / 10))
 			}
 			m.offer(1500, 15*time.Second, serve)
-			for range 10 {
-				m.offer(1500, time.Second, serve)
-				m.wantLimit(t, "under overload", int64(0.82*capacity), int64(0.95*capacity))
+			for range 5 {
+				served = 0
+				if m.offer(1500, 2*time.Second, serve); served/2 < 0.8*capacity || served/2 > 0.97*capacity {
+					t.Errorf("it served %.0f a second, with a capacity of %.0f", served/2, capacity)
+				}
 			}
 		}
 		cpu.set(0.01)

@@ -24,6 +24,7 @@ type state struct {
 
 	Configured float64 `json:"configured"`
 	Load       float64 `json:"load,omitempty"`       // the rate that the targets allow
+	Saturated  int     `json:"saturated,omitempty"`  // the steps in a row in which the CPU was
 	StepCap    float64 `json:"step_cap,omitempty"`   // the rate of the step that is in force,
 	StepUntil  int64   `json:"step_until,omitempty"` // and for how long at least
 
@@ -38,8 +39,8 @@ type state struct {
 
 const (
 	// A busy CPU cannot show how much more is asked of it, so at saturated the limit is cut
-	// by more than the target would say.
-	saturated, deepestCut = 0.97, 0.6
+	// by saturatedCut more than the target would say, for each step that this has lasted.
+	saturated, saturatedCut, deepestCut = 0.95, 0.12, 0.6
 
 	// A rise closes gain of the distance to the target. CPU grows in step with the rate,
 	// and may rise by fastRise at once. Other signals have a knee, so by slowRise.
@@ -119,7 +120,7 @@ func (s *state) followTargets(rule *rules.Moving, n *news) (detail string) {
 		case target == 0:
 			continue
 		case name == "cpu" && level >= max(saturated, target):
-			f, full = deepestCut, true
+			f, full = max(f-saturatedCut*float64(s.Saturated), deepestCut), true
 		case f < 1:
 			f = max(f, deepestCut)
 		case name == "cpu":
@@ -132,13 +133,16 @@ func (s *state) followTargets(rule *rules.Moving, n *news) (detail string) {
 		}
 	}
 
+	if s.Saturated++; !full {
+		s.Saturated = 0
+	}
 	switch {
-	case math.Abs(factor-1) < deadBand:
-	case full && rule.Limit.Kind() != allot.KindConcurrency:
+	case math.Abs(factor-1) < deadBand && !full:
+	case full && s.Load >= s.Configured && rule.Limit.Kind() != allot.KindConcurrency:
 		// A limit far above the traffic would take long to bite. Requests may cost more than
 		// a token each, so their rate is only a hint.
 		admitted := float64(n.allowed-s.Allowed) / elapsed
-		s.Load = min(s.Load, max(1.2*admitted, s.Load/4)) * factor
+		s.Load = min(s.Load, max(1.2*admitted, s.Load/8)) * deepestCut
 	case factor > 1 && n.denied == s.Denied: // nothing shows what more would do
 		s.Load *= min(factor, slowRise)
 	case factor < 1 || s.Reason == "load":
