@@ -36,10 +36,20 @@ type note struct {
 
 func newMemo(keys int) (*memo, error) {
 	size := int64(keys+1) / 2 // the tables have their part of the memory too
-	cache, err := ristretto.NewCache(&ristretto.Config[uint64, *note]{
-		NumCounters: 10 * size, MaxCost: size, BufferItems: 64, IgnoreInternalCost: true,
+	m := new(memo)
+	var err error
+	m.cache, err = ristretto.NewCache(&ristretto.Config[uint64, *note]{
+		NumCounters: 10 * size, MaxCost: size, BufferItems: 64, IgnoreInternalCost: true, OnReject: m.rejected,
 	})
-	return &memo{cache: cache}, err
+	return m, err
+}
+
+// rejected keeps a note that Ristretto refused only because an older one for its key was
+// still queued. It runs on Ristretto's goroutine, which Clear and Close wait for.
+func (m *memo) rejected(item *ristretto.Item[*note]) {
+	if old, ok := m.cache.Get(item.Key); ok && old.Sent <= item.Value.Sent {
+		m.cache.Set(item.Key, item.Value, 1)
+	}
 }
 
 func (m *memo) get(id local.Key) *note {

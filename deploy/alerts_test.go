@@ -22,7 +22,8 @@ func TestAlertsWithPromtool(t *testing.T) {
 // exported returns /metrics of a gateway that has allowed, denied, leased and fallen back.
 func exported(t *testing.T) string {
 	redis := redistest.Mini(t)
-	g := startGateway(t, redis.Addr(), "rules: [{name: api, by: [ip], limit: 10000/s}, {name: shut, match: {path: /shut}, limit: 1/day}]")
+	g := startGateway(t, redis.Addr(), "rules: [{name: api, by: [ip], limit: 10000/s}, {name: shut, match: {path: /shut}, limit: 1/day}, "+
+		"{name: cold, match: {path: /cold}, limit: 10/s, adapt: {floor: 1, ceiling: 10, warm-up: {from: 50%, over: 1m}}}]")
 	check := func(path string) {
 		send(t, "127.0.0.1", g.addr, "GET /check", "X-Forwarded-For", "192.0.2.1", "X-Forwarded-Method", "GET", "X-Forwarded-Uri", path)
 	}
