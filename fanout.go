@@ -75,7 +75,7 @@ func (c *claim) divide(p *patience, s *split, l *layout, q local.Request) []int6
 	if q.Op == local.Refund {
 		_ = c.onShards(s, l, p, func(shard *claim, p *patience) error {
 			shard.exchangeNews(c.rule.lim.background.Holders(shard.name()), p)
-			shard.send(c.rule.lim.clock.Now(), local.Request{Op: local.Peek, Limit: &shard.spec, Cost: 1})
+			shard.send(c.rule.lim.clock.Now(), shard.peekRequest())
 			reply, err := shard.receive(p)
 			if err == nil {
 				used[shard.shard] = shard.spec.Burst - reply.Left - reply.Out
@@ -89,10 +89,19 @@ func (c *claim) divide(p *patience, s *split, l *layout, q local.Request) []int6
 		costs[i], used[i] = min(rest, used[i]), 0
 		rest -= costs[i]
 	}
-	for i, turn := 0, rand.IntN(count); i < count; i++ {
-		costs[i] += (rest + int64((i+turn)%count)) / int64(count)
+	for i, part := range spread(rest, count) {
+		costs[i] += part
 	}
 	return costs
+}
+
+// spread divides a cost into even parts. Which of them get the remainder is random.
+func spread(cost int64, count int) []int64 {
+	parts, turn := make([]int64, count), rand.IntN(count)
+	for i := range parts {
+		parts[i] = (cost + int64((i+turn)%count)) / int64(count)
+	}
+	return parts
 }
 
 // peekShards adds up what the shards of a key have left.

@@ -130,18 +130,24 @@ func (c *claim) recall(now time.Duration) bool {
 		c.granted(&reply, FromMemory, byTable)
 		return true
 	}
-	if c.hot == nil {
-		c.observe(now)
-		if v, ok := lim.memo.deny(c, now); ok {
-			c.answer(v, FromMemory, nobody)
-			return true
-		}
+	if c.hot == nil && c.recallCold(now) {
+		return true
 	}
 	if c.stranded || lim.link.troubled() && !c.server().open(c.plan, now) {
 		c.fallBack(now)
 		return true
 	}
 	return c.overdraft >= c.cost && c.overdraw(now)
+}
+
+// recallCold counts a request for a cold key, and denies it if it is known not to pass yet.
+func (c *claim) recallCold(now time.Duration) bool {
+	c.observe(now)
+	v, denied := c.rule.lim.memo.deny(c, now)
+	if denied {
+		c.answer(v, FromMemory, nobody)
+	}
+	return denied
 }
 
 // overdraw answers c ahead of Redis, unless Redis has too much to catch up on, or

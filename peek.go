@@ -1,7 +1,6 @@
 package allot
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/allot/allot/local"
@@ -22,7 +21,7 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 		c.recall(now)
 		return c.decision, nil
 	case lim.link == nil:
-		reply := c.applyAlone(now, local.Request{Op: local.Peek, Limit: &c.spec, Cost: 1})
+		reply := c.applyAlone(now, c.peekRequest())
 		c.granted(&reply, FromMemory, nobody)
 		return c.decision, nil
 	}
@@ -38,6 +37,11 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	return c.decision, nil
 }
 
+// peekRequest asks what one token would meet in the claim's own record.
+func (c *claim) peekRequest() local.Request {
+	return local.Request{Op: local.Peek, Limit: &c.spec, Cost: 1}
+}
+
 func (c *claim) peek(p *patience) error {
 	if s := c.rule.lim.splits.find(c.id()); s != nil {
 		if l := s.layout.Load(); l != nil && c.peekShards(p, s, l) == nil {
@@ -48,10 +52,13 @@ func (c *claim) peek(p *patience) error {
 		return err
 	}
 	s, l, err := c.layoutOf(p)
+	if err != nil {
+		return err
+	}
 	if l != nil {
 		return c.peekShards(p, s, l)
 	}
-	if err = cmp.Or(err, c.peekHere(p)); err == nil && c.moved {
+	if err = c.peekHere(p); err == nil && c.moved {
 		return errUnsettled
 	}
 	return err
@@ -62,7 +69,7 @@ func (c *claim) peekHere(p *patience) error {
 	now := c.rule.lim.clock.Now()
 	c.hot, c.home = c.rule.findHot(c.plan, c.print, 1), nil // the answer is about this record alone
 	if c.server().open(c.plan, now) {
-		c.send(now, local.Request{Op: local.Peek, Limit: &c.spec, Cost: 1})
+		c.send(now, c.peekRequest())
 		if reply, err := c.receive(p); err == nil {
 			c.answer(c.withOwnLease(reply.Verdict()), FromRedis, nobody)
 			return nil
@@ -73,7 +80,7 @@ func (c *claim) peekHere(p *patience) error {
 }
 
 func (c *claim) peekWithoutRedis() {
-	reply, _ := c.withoutRedis(c.rule.lim.clock.Now(), local.Request{Op: local.Peek, Limit: &c.spec, Cost: 1})
+	reply, _ := c.withoutRedis(c.rule.lim.clock.Now(), c.peekRequest())
 	c.granted(&reply, FromFallback, nobody)
 }
 

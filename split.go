@@ -146,7 +146,7 @@ func (s *split) bequeath() {
 func (s *split) settle(p *plan, cost int64, why purpose) error {
 	lim := s.rule.lim
 	home := &claim{rule: s.rule, plan: p, print: s.print, cost: cost, record: s.name}
-	q := local.Request{Op: local.Peek, Limit: &p.spec, Cost: 1}
+	q := home.peekRequest()
 	if why == divide || why == extend {
 		defer func() { s.tried.Store(int64(lim.clock.Now())) }()
 		if tags := lim.link.shardTags(home.shardCount()); tags != "" {

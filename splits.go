@@ -3,7 +3,6 @@ package allot
 import (
 	"hash/maphash"
 	"maps"
-	"math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -49,11 +48,11 @@ func (l *Limiter) forward(call *remote.Call) {
 		s.hinted.Add(-1)
 	}
 	names := newLayout(call.Key, call.Reply.Layout).names
-	q, count, turn := call.Request, int64(len(names)), rand.IntN(len(names))
-	q.Limit = new(q.Limit.Shard(count, call.Reply.Layout.Epoch))
-	for i, name := range names {
-		if q.Cost = (call.Request.Cost + int64((i+turn)%len(names))) / count; q.Cost > 0 {
-			l.background.Post(name, q)
+	q := call.Request
+	q.Limit = new(q.Limit.Shard(int64(len(names)), call.Reply.Layout.Epoch))
+	for i, part := range spread(call.Request.Cost, len(names)) {
+		if q.Cost = part; part > 0 {
+			l.background.Post(names[i], q)
 		}
 	}
 }

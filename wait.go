@@ -40,15 +40,14 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 		left = min(time.Until(deadline), left)
 	}
 	if line := lim.lines.find(&c); lim.link != nil && (line == nil || !line.short.Load()) { // those who lack tokens come first
-		if v, ok := c.recallForWait(now); ok {
-			switch c.answer(v, FromMemory, nobody); {
-			case v.Allowed || v.Retry == Never:
-				c.count(now)
-				return c.refusal()
-			case v.Retry > left:
-				c.count(now)
-				return r.tooLate(v.Retry)
-			}
+		c.recallForWait(now)
+		switch d := &c.decision; {
+		case d.Allowed || d.RetryAfter == Never:
+			c.count(now)
+			return c.refusal()
+		case d.Source != 0 && d.RetryAfter > left:
+			c.count(now)
+			return r.tooLate(d.RetryAfter)
 		}
 	}
 
@@ -65,15 +64,11 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 	}
 }
 
-// recallForWait tries a lease, and what Redis last said.
-func (c *claim) recallForWait(now time.Duration) (local.Verdict, bool) {
-	if hot := c.rule.findHot(c.plan, c.print, c.cost); hot != nil {
-		v, signal := hot.Lease.Take(now, c.cost)
-		c.counted = hot.heed(signal)
-		return v, c.counted
+// recallForWait answers c from a lease, or from what Redis last said, if it can.
+func (c *claim) recallForWait(now time.Duration) {
+	if c.tryLease(now); c.hot == nil {
+		c.recallCold(now)
 	}
-	c.observe(now)
-	return c.rule.lim.memo.deny(c, now)
 }
 
 // countWait counts a wait that its line has ended.
