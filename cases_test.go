@@ -147,6 +147,23 @@ func TestLoweredLimit(t *testing.T) {
 	})
 }
 
+// A lease under the old limit would go on claiming a share of the new one.
+func TestANewLimitEndsTheOldLease(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		n := b.Node()
+		r := n.MustRule("r", allot.TokenBucket(10000, time.Second))
+		for range 2000 {
+			take(t, r, "k", 2)
+			time.Sleep(ms / 4)
+		}
+		equal(t, "hot keys", n.Stats().HotKeys, 1)
+		must(t, r.SetLimit(allot.TokenBucket(9000, time.Second)))
+		time.Sleep(110 * ms)
+		equal(t, "hot keys afterwards", n.Stats().HotKeys, 0)
+		equal(t, "tokens", n.Stats().Rules[0].Tokens, 4000)
+	})
+}
+
 func TestStaleDenial(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.TokenBucket(2, time.Minute))

@@ -77,17 +77,17 @@ func (c *claim) valid(ctx context.Context) error {
 }
 
 // id names the claim's record in a table.
-func (c *claim) id() local.Key { return c.idUnder(c.plan) }
+func (c *claim) id() local.Key { return c.rule.id(c.plan, c.print) }
 
 // homeID is id for the key as a whole, and not the shard that the claim may be at.
-func (c *claim) homeID() local.Key { return c.idUnder(c.homePlan()) }
+func (c *claim) homeID() local.Key { return c.rule.id(c.homePlan(), c.print) }
 
 const kindMask = 1<<4 - 1
 
-func (c *claim) idUnder(p *plan) local.Key {
+func (c *counters) id(p *plan, key hotkey.Print) local.Key {
 	return local.Key{
-		Group: c.rule.index<<4 | int32(p.spec.Kind),
-		Hash:  c.rule.secret.Hash(c.print) ^ p.recordSalt, Check: c.rule.check.Hash(c.print) ^ p.recordSalt,
+		Group: c.index<<4 | int32(p.spec.Kind),
+		Hash:  c.secret.Hash(key) ^ p.recordSalt, Check: c.check.Hash(key) ^ p.recordSalt,
 	}
 }
 

@@ -17,6 +17,9 @@ type outcomes [FromFallback + 1][Unavailable + 1]atomic.Int64
 func (c *claim) count(now time.Duration) {
 	if d := &c.decision; d.Source != 0 && !c.counted {
 		c.rule.count(c.homeID(), c.key, now, d.Source, d.Reason, 1)
+		if d.Reason == 0 && c.cost > 1 {
+			c.rule.surcharge.Add(c.cost - 1)
+		}
 	}
 }
 

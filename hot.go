@@ -9,12 +9,20 @@ import (
 )
 
 // hotKey is a key that is asked for often, under one limit. After a change of
-// limit the key is cold again, and the old entry fades away.
+// limit the key is cold again, and the old entry hands back its lease.
 type hotKey struct {
+	print hotkey.Print
+	plan  *plan
+	rule  *Rule
 	leasesync.Holder
-	counters *counters
-	plan     *plan
-	print    hotkey.Print
+
+	home  *plan  // the rule's, when the key became hot
+	split *split // if it is a shard
+
+	key   string // as HotKeys shows it
+	cost  int64  // of a typical request
+	calls int64  // to Redis,
+	since time.Duration
 }
 
 // findHot returns the entry for a key, if it is hot and n is a cost that could pass.
@@ -23,7 +31,7 @@ func (c *counters) findHot(p *plan, key hotkey.Print, n int64) *hotKey {
 	if node == nil || uint64(n-1) >= p.hotCost {
 		return nil
 	}
-	if h := &node.Value; h.print == key && (h.plan == p || h.counters == c && h.plan.same(p)) {
+	if h := &node.Value; h.print == key && (h.plan == p || h.rule.counters == c && h.plan.same(p)) {
 		return h
 	}
 	return nil
@@ -35,7 +43,7 @@ func (h *hotKey) heed(signal local.Signal) bool {
 		h.Nudge()
 	}
 	if signal&local.Yield != 0 {
-		h.counters.lim.yield()
+		h.rule.lim.yield()
 	}
 	return signal&local.Answered != 0
 }
@@ -52,57 +60,55 @@ func (c *claim) observe(now time.Duration) {
 		return
 	}
 	node := new(hotkey.Node[hotKey])
-	h, id := &node.Value, c.id()
-	h.counters, h.plan, h.print, h.Name = c.rule.counters, c.plan, c.print, c.name()
-	h.Lease.Init(&c.spec, lim.newID(), !c.noLease && !lim.transient, now, heat.Span, heat.Calls, heat.Tokens)
-	h.Dropped = func() {
-		lim.hot.Remove(node)
-		if w := h.Lease.Word(); w.Sent > 0 {
-			lim.memo.bequeath(id, w, lim.clock.Read(lim.clock.Now()))
-			lim.remembered()
-		}
-	}
-	if s := c.split; c.home != nil { // its decisions are counted as its key's
-		h.Counted = func(t leasesync.Tally) {
-			s.calls.Add(t.Calls)
-			h.counters.countTokens(&t)
-		}
+	h := &node.Value
+	h.rule, h.plan, h.home, h.print, h.Name, h.Key = c.rule, c.plan, c.homePlan(), c.print, c.name(), h
+	if h.since, h.cost = now, heat.Tokens/heat.Calls; c.home != nil {
+		h.split = c.split
 	} else {
-		h.Counted = (&meter{hot: h, rule: c.rule, id: id, key: hotkey.Shorten(c.key), since: now, cost: heat.Tokens / heat.Calls}).add
+		h.key = hotkey.Shorten(c.key)
 	}
+	h.Lease.Init(&c.spec, lim.newID(), !c.noLease && !lim.transient, now, heat.Span, heat.Calls, heat.Tokens)
 	lim.background.Add(&h.Holder, func() bool { return lim.hot.Add(hash, node) })
 }
 
-// meter takes in what a hot key has counted, and has the key split if it costs too much.
-type meter struct {
-	hot  *hotKey
-	rule *Rule
-	id   local.Key
-	key  string
-	cost int64 // of a typical request
+// Outdated implements leasesync.Key.
+func (h *hotKey) Outdated() bool { return !h.rule.plan.Load().same(h.home) }
 
-	calls int64
-	since time.Duration
+// Dropped implements leasesync.Key.
+func (h *hotKey) Dropped() {
+	lim := h.rule.lim
+	lim.hot.Remove(h.rule.secret.Hash(h.print) ^ h.plan.limitSalt)
+	if w := h.Lease.Word(); w.Sent > 0 {
+		lim.memo.bequeath(h.rule.id(h.plan, h.print), w, lim.clock.Read(lim.clock.Now()))
+		lim.remembered()
+	}
 }
 
-func (m *meter) add(t leasesync.Tally) {
-	lim := m.rule.lim
-	now := lim.clock.Now()
-	m.rule.countTokens(&t)
-	m.rule.count(m.id, m.key, now, FromMemory, 0, t.Allowed)
-	m.rule.count(m.id, m.key, now, FromMemory, reasons[t.Status], t.Denied)
+// Counted implements leasesync.Key. It has the key split if it costs too much.
+func (h *hotKey) Counted(t leasesync.Tally) {
+	c, lim := h.rule.counters, h.rule.lim
+	if c.countTokens(&t); h.split != nil { // its decisions are counted as its key's
+		h.split.calls.Add(t.Calls)
+		return
+	}
+	now, id := lim.clock.Now(), c.id(h.plan, h.print)
+	c.count(id, h.key, now, FromMemory, 0, t.Allowed)
+	c.count(id, h.key, now, FromMemory, reasons[t.Status], t.Denied)
+	if t.Tokens != t.Allowed {
+		c.surcharge.Add(t.Tokens - t.Allowed)
+	}
 
-	if m.calls += t.Calls; now-m.since < time.Second/2 {
+	if h.calls += t.Calls; now-h.since < time.Second/2 {
 		return
 	}
 	// The other nodes are taken to be as busy as this one.
-	rate := float64(m.calls*lim.link.fleet.Size()) / (now - m.since).Seconds()
-	m.calls, m.since = 0, now
-	if p := m.hot.plan; rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 && lim.link.away.Load() == 0 {
-		c := claim{rule: m.rule, plan: p, print: m.hot.print, cost: m.cost, hot: m.hot}
-		if c.shardCount() > 1 {
-			if s := lim.splits.open(&c); s.mayTry(now) {
-				s.start(p, m.cost, divide)
+	rate := float64(h.calls*lim.link.fleet.Size()) / (now - h.since).Seconds()
+	h.calls, h.since = 0, now
+	if p := h.plan; rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 && lim.link.away.Load() == 0 {
+		typical := claim{rule: h.rule, plan: p, print: h.print, cost: h.cost, hot: h}
+		if typical.shardCount() > 1 {
+			if s := lim.splits.open(&typical); s.mayTry(now) {
+				s.start(p, h.cost, divide)
 			}
 		}
 	}

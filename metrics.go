@@ -25,11 +25,11 @@ type metrics struct {
 	fleet        attribute.KeyValue
 	registration metric.Registration
 
-	decisions, tokens, calls, errors metric.Int64ObservableCounter
-	limit, size, away, keys          metric.Int64ObservableGauge
-	period, peak                     metric.Float64ObservableGauge
-	duration                         metric.Float64Histogram
-	inFleet                          []metric.RecordOption
+	decisions, cost, tokens, calls, errors metric.Int64ObservableCounter
+	limit, size, away, keys                metric.Int64ObservableGauge
+	period, peak                           metric.Float64ObservableGauge
+	duration                               metric.Float64Histogram
+	inFleet                                []metric.RecordOption
 }
 
 // export starts the metrics or, failing that, closes the limiter.
@@ -56,6 +56,7 @@ func (l *Limiter) export() error {
 		return g
 	}
 	m.decisions = counter("allot.decisions", "{decision}", "Answers of a rule")
+	m.cost = counter("allot.tokens", "{token}", "The cost of the requests that a rule allowed")
 	m.tokens = counter("allot.lease.tokens", "{token}", "Tokens that were leased, returned or wasted")
 	m.calls = counter("allot.redis.calls", "{call}", "Script calls about keys")
 	m.errors = counter("allot.redis.errors", "{call}", "Script calls that failed")
@@ -96,6 +97,9 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 			}
 			o.ObserveInt64(m.decisions, d.Count, with(rule, attribute.String("allot.result", result),
 				attribute.String("allot.reason", d.Reason.String()), attribute.String("allot.source", d.Source.String())))
+		}
+		if r.Tokens > 0 {
+			o.ObserveInt64(m.cost, r.Tokens, with(rule))
 		}
 		if r.Leased > 0 {
 			for state, n := range map[string]int64{"leased": r.Leased, "returned": r.Returned, "wasted": r.Wasted} {

@@ -29,6 +29,7 @@ type RuleStats struct {
 	Name            string
 	Limit           Limit
 	Allowed, Denied int64
+	Tokens          int64           // the cost of those allowed
 	Decisions       []DecisionCount // those that there have been
 
 	// Tokens that Redis has leased to this node, that it has handed back, and that
@@ -84,5 +85,6 @@ func (r *Rule) stats() RuleStats {
 			}
 		}
 	}
+	s.Tokens = s.Allowed + r.surcharge.Load()
 	return s
 }

@@ -206,6 +206,7 @@ func TestALimitSurvivesLossOfData(t *testing.T) {
 func TestLatencyAndTheFloor(t *testing.T) {
 	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
 		m := join(t, b, 1000, adapt.Config{Floor: 50, Ceiling: 1000, Targets: map[string]float64{"latency": 0.1}})
+		time.Sleep(time.Millisecond) // so that no reading splits a twenty
 		for slowOfTwenty, want := range []int64{1000, 1000, 50} {
 			for range 100 {
 				for i := range 20 {

@@ -22,10 +22,19 @@ type board interface {
 	history(ctx context.Context, length time.Duration, before int64) ([]float64, error)
 }
 
+// counts are a rule's decisions, and the cost of those allowed.
+type counts struct {
+	Allowed int64 `json:"allowed"`
+	Denied  int64 `json:"denied"`
+	Tokens  int64 `json:"tokens"`
+}
+
+func (c counts) offered() int64 { return c.Allowed + c.Denied }
+
 // report is what a node has seen.
 type report struct {
-	allowed, denied int64 // since it started
-	signals         map[string]float64
+	counts  // since it started
+	signals map[string]float64
 }
 
 // news is the state and, if it is the node's turn to take a step, what that needs.
@@ -33,10 +42,10 @@ type news struct {
 	state   state
 	leading bool
 
-	now             int64
-	allowed, denied int64              // by the whole fleet, ever
-	signals         map[string]float64 // the mean over the nodes
-	fresh           bool               // whether no node is left from the last step
+	now     int64
+	counts                     // by the whole fleet, ever
+	signals map[string]float64 // the mean over the nodes
+	fresh   bool               // whether no node is left from the last step
 }
 
 // localBoard serves a fleet of one.
@@ -49,7 +58,7 @@ type localBoard struct {
 func (b *localBoard) exchange(_ context.Context, r report) (news, error) {
 	now := time.Now().UnixMicro()
 	due := now-b.state.At >= (stepEvery-tickEvery/2).Microseconds() || now < b.state.At
-	return news{state: b.state, leading: due, now: now, allowed: r.allowed, denied: r.denied, signals: r.signals}, nil
+	return news{state: b.state, leading: due, now: now, counts: r.counts, signals: r.signals}, nil
 }
 
 func (b *localBoard) store(_ context.Context, s state) (bool, error) {

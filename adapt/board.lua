@@ -1,13 +1,13 @@
 -- One node's report on a limit that adapts, or the leader's new state.
 --
 -- KEYS[1]  a hash
--- ARGV     node, "report", allowed, denied, signals; or node, "store", state
+-- ARGV     node, "report", allowed, denied, tokens, signals; or node, "store", state
 -- Stored   field leader: "node expiry stepped"
 --          field state:  JSON
---          field totals: "allowed denied", over all nodes ever
---          field n:<id>: "time joined allowed denied signals"
+--          field totals: "allowed denied tokens", over all nodes ever
+--          field n:<id>: "time joined allowed denied tokens signals"
 -- Reply    to a report: state; and if it is the node's turn to step, also now, allowed,
---          denied, 1 if every node is new, and each live node's signals.
+--          denied, tokens, 1 if every node is new, and each live node's signals.
 --          To a store: "stored", or nothing.
 --
 -- Invariant: only the node that holds the lease writes the state. A node's counts are
@@ -30,12 +30,14 @@ if ARGV[2] == 'store' then
   return {'stored'}
 end
 
-local allowed, denied = match(stored[3] or '0 0', '^(%d+) (%d+)$')
-local joined, was_allowed, was_denied = match(stored[4] or '', '^%d+ (%d+) (%d+) (%d+)')
-allowed = format('%.0f', allowed + math.max(ARGV[3] - (was_allowed or ARGV[3]), 0))
-denied = format('%.0f', denied + math.max(ARGV[4] - (was_denied or ARGV[4]), 0))
-redis.call('HSET', key, 'totals', allowed .. ' ' .. denied,
-  own, format('%.0f %s %s %s %s', now, joined or format('%.0f', now), ARGV[3], ARGV[4], ARGV[5]))
+local totals = {match(stored[3] or '0 0 0', '^(%d+) (%d+) (%d+)$')}
+local was = {match(stored[4] or '', '^%d+ (%d+) (%d+) (%d+) (%d+)')}
+for i = 1, 3 do
+  local added = math.max(ARGV[i + 2] - (was[i + 1] or ARGV[i + 2]), 0)
+  totals[i] = format('%.0f', math.fmod((totals[i] or 0) + added, 2 ^ 53))
+end
+redis.call('HSET', key, 'totals', table.concat(totals, ' '),
+  own, format('%.0f %s %s', now, was[1] or format('%.0f', now), table.concat(ARGV, ' ', 3)))
 redis.call('PEXPIRE', key, LIFE)
 
 local reply = {stored[2] or ''}
@@ -43,18 +45,18 @@ local clock_stepped_back = now < stepped
 if not clock_stepped_back and (leader ~= node and now < expiry or now - stepped < STEP) then return reply end
 
 redis.call('HSET', key, 'leader', format('%s %.0f %.0f', node, now + LEASE, now))
-reply[2], reply[3], reply[4], reply[5] = format('%.0f', now), allowed, denied, '1'
+reply = {reply[1], format('%.0f', now), totals[1], totals[2], totals[3], '1'}
 local fields = redis.call('HGETALL', key)
 for i = 1, #fields, 2 do
   if string.sub(fields[i], 1, 2) == 'n:' then
-    local seen, since, signals = match(fields[i + 1], '^(%d+) (%d+) %d+ %d+ (.*)$')
+    local seen, since, signals = match(fields[i + 1], '^(%d+) (%d+) %d+ %d+ %d+ (.*)$')
     if not seen or now - seen > FORGET then
       redis.call('HDEL', key, fields[i])
     elseif now - seen <= LIVE then
       reply[#reply + 1] = signals
-      if since + 0 <= stepped then reply[5] = '0' end
+      if since + 0 <= stepped then reply[6] = '0' end
     end
   end
 end
-if stepped > 0 and now - stepped < 2 * LEASE + LIVE then reply[5] = '0' end -- one fleet followed another at once
+if stepped > 0 and now - stepped < 2 * LEASE + LIVE then reply[6] = '0' end -- one fleet followed another at once
 return reply

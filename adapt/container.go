@@ -19,6 +19,7 @@ type container struct {
 
 	at             time.Time
 	process, group float64 // CPU seconds at that time
+	waits, waited  float64 // for a processor, by then: how many, and the seconds in all
 }
 
 const cgroup = "sys/fs/cgroup/"
@@ -52,10 +53,24 @@ func highest(levels ...float64) float64 {
 	return most
 }
 
-// cpu is the fraction that has been used since the last call.
+// cpu is the fraction that has been used since the last call, plus the seconds of work that
+// wait. Those tell a backlog from a busy moment.
 func (c *container) cpu() float64 {
 	process, _ := processTime()
-	return c.cpuAt(time.Now(), process.Seconds(), runtime.GOMAXPROCS(0))
+	sample := []metrics.Sample{{Name: "/sched/latencies:seconds"}}
+	metrics.Read(sample)
+	return c.cpuAt(time.Now(), process.Seconds(), runtime.GOMAXPROCS(0)) + c.meanWait(sample[0].Value.Float64Histogram())
+}
+
+// meanWait is how long goroutines have waited for a processor since the last call.
+func (c *container) meanWait(h *metrics.Float64Histogram) float64 {
+	var waits, waited float64
+	for i, count := range h.Counts {
+		waits, waited = waits+float64(count), waited+float64(count)*max(h.Buckets[i], 0)
+	}
+	mean := (waited - c.waited) / max(waits-c.waits, 1)
+	c.waits, c.waited = waits, waited
+	return mean
 }
 
 func (c *container) cpuAt(now time.Time, process float64, cores int) float64 {

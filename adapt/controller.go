@@ -21,6 +21,9 @@ const (
 	tickEvery = stepEvery / 4
 
 	redisPatience = 2 * time.Second
+
+	// A burst that is in use changes by burstDrift of the rate, in steps of burstStep seconds' worth.
+	burstDrift, burstStep = 0.01, 0.05
 )
 
 // controller is one node's part in moving one limit.
@@ -99,7 +102,9 @@ func (c *controller) tick(rule *rules.Moving) error {
 				return err
 			}
 		}
-		step(rule, &next, &news)
+		if step(rule, &next, &news); next.Rate < news.state.Rate/2 {
+			c.adopt(next) // on a node that is overloaded, the store may take seconds
+		}
 		ctx, cancel := context.WithTimeout(c.running, redisPatience) // a fit may have taken a while
 		defer cancel()
 		stored, err := c.board.store(ctx, next)
@@ -108,13 +113,17 @@ func (c *controller) tick(rule *rules.Moving) error {
 		}
 		news.state = next
 	}
+	c.adopt(news.state)
+	return nil
+}
+
+func (c *controller) adopt(s state) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if news.state.Rate > 0 && c.running.Err() == nil {
-		c.known = news.state
+	if s.Rate > 0 && c.running.Err() == nil {
+		c.known = s
 		c.apply(false)
 	}
-	return nil
 }
 
 // resume returns the state to step from: the fleet's or, if Redis has lost that, this node's.
@@ -125,22 +134,28 @@ func (c *controller) resume(n *news) state {
 		return n.state
 	}
 	s := c.known
-	s.At, s.Allowed, s.Denied, n.fresh = 0, n.allowed, n.denied, false
+	s.At, s.counts, n.fresh = 0, n.counts, false
 	return s
 }
 
-// limit returns the limit for a count. A burst shrinks slowly, because a bucket admits
-// nothing until its usage has drained to within the burst.
-func (c *controller) limit(count int64, cold bool) allot.Limit {
+// limit returns the limit for a count. The part of a burst that is in use shrinks slowly,
+// because a bucket admits nothing until its usage is within the burst. Under load it grows
+// slowly too, because all that is added passes at once.
+func (c *controller) limit(count int64, s *state) allot.Limit {
 	limit, now := c.rule.Limit.WithCount(count), time.Now()
 	if limit.Kind() != allot.KindTokenBucket {
 		return limit
 	}
-	if c.burst -= deadBand * float64(count) / seconds(&c.rule) * now.Sub(c.burstAt).Seconds(); cold {
-		c.burst = 0
+	burst, drift := float64(limit.Burst()), burstDrift*float64(count)/seconds(&c.rule)*now.Sub(c.burstAt).Seconds()
+	switch cold := c.rule.Adapt.WarmUp != nil && s.Warmed == 0; {
+	case c.burst == 0 || cold:
+	case burst < c.burst:
+		burst = max(burst, min(c.burst-drift, s.Used))
+	case s.Reason == "load" && s.Used >= c.burst:
+		burst = min(burst, c.burst+drift)
 	}
-	c.burst, c.burstAt = max(c.burst, float64(limit.Burst())), now
-	return limit.WithBurst(int64(c.burst))
+	c.burst, c.burstAt = burst, now
+	return limit.WithBurst(int64(burst))
 }
 
 // apply puts the known limit in force, within this node's own bounds.
@@ -152,8 +167,8 @@ func (c *controller) apply(always bool) {
 	a := &c.rule.Adapt
 	count := min(max(int64(math.Round(s.Rate*seconds(&c.rule))), a.Floor), a.Ceiling)
 	// Each new limit makes the rule's hot keys cold for a moment, so a burst changes in steps.
-	limit := c.limit(count, a.WarmUp != nil && s.Warmed == 0)
-	if count == c.applied && !always && limit.Burst() > c.appliedBurst*99/100 {
+	limit := c.limit(count, &s)
+	if count == c.applied && !always && math.Abs(float64(limit.Burst()-c.appliedBurst)) < burstStep*float64(count)/seconds(&c.rule)+0.5 {
 		return
 	}
 	c.appliedBurst = limit.Burst()

@@ -2,6 +2,7 @@ package adapt_test
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/sha256"
 	"flag"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -25,7 +27,12 @@ import (
 	"github.com/allot/allot/internal/redistest"
 )
 
-var overload = flag.Bool("overload", false, "run TestOverload, which needs two idle cores for a minute")
+var (
+	overload = flag.Bool("overload", false, "run TestOverload, which needs two idle cores for a minute")
+	work     = flag.Int("overload.work", 8, "the megabytes that its service hashes for each request")
+	burst    = flag.Int64("overload.burst", 0, "the burst of its limit of 5,000 a second, if not the default")
+	target   = flag.Float64("overload.target", 0.95, "its target for the CPU")
+)
 
 // serviceRedis, when set, makes the test binary be the service: unprotected if it is "none".
 const serviceRedis = "ALLOT_TEST_SERVICE_REDIS"
@@ -33,6 +40,7 @@ const serviceRedis = "ALLOT_TEST_SERVICE_REDIS"
 func TestMain(m *testing.M) {
 	logging.Disable()
 	if addr := os.Getenv(serviceRedis); addr != "" {
+		flag.Parse()
 		serve(addr)
 		return
 	}
@@ -43,14 +51,16 @@ func TestMain(m *testing.M) {
 func serve(redisAddr string) {
 	block := make([]byte, 1<<20)
 	var handler http.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprint(w, sha256.Sum256(block), sha256.Sum256(block))
+		for range *work {
+			fmt.Fprint(w, sha256.Sum256(block)[0])
+		}
 	})
 	if redisAddr != "none" {
 		client := redis.NewClient(&redis.Options{Addr: redisAddr})
 		lim, _ := allot.New(client)
-		rule, _ := lim.Rule("service", allot.TokenBucket(5000, time.Second).WithBurst(500))
+		rule, _ := lim.Rule("service", allot.TokenBucket(5000, time.Second).WithBurst(cmp.Or(*burst, 5000)))
 		tuner, _ := adapt.New(lim, client)
-		if err := tuner.Tune(rule, adapt.Config{Floor: 10, Ceiling: 5000, Targets: map[string]float64{"cpu": 0.92}}); err != nil {
+		if err := tuner.Tune(rule, adapt.Config{Floor: 10, Ceiling: 5000, Targets: map[string]float64{"cpu": *target}}); err != nil {
 			panic(err)
 		}
 		handler = httplimit.ForRule(rule)(handler)
@@ -60,7 +70,7 @@ func serve(redisAddr string) {
 }
 
 func startService(t *testing.T, redisAddr string) (url string, stop func()) {
-	cmd := exec.Command(os.Args[0])
+	cmd := exec.Command(os.Args[0], os.Args[1:]...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), serviceRedis+"="+redisAddr, "GOMAXPROCS=1"), t.Output()
 	_, err := cmd.StdinPipe()
 	must(t, err)
@@ -116,31 +126,48 @@ func drive(url string, rate float64, seconds, from int) (goodput []int, p99 time
 	return goodput, latencies[len(latencies)*99/100]
 }
 
-func TestOverload(t *testing.T) {
-	if !*overload {
-		t.Skip("it needs -overload")
-	}
+// capacity is what an unprotected service answers in a second, to callers who wait their turn.
+func capacity(t *testing.T) float64 {
+	const span = 5 * time.Second
 	url, stop := startService(t, "none")
-	var served [4]int
+	defer stop()
+	var served atomic.Int64
 	var callers sync.WaitGroup
-	for i := range served {
+	start := time.Now()
+	for range 4 {
 		callers.Go(func() {
-			for end := time.Now().Add(3 * time.Second); time.Now().Before(end); served[i]++ {
-				get(url)
+			for time.Since(start) < span && get(url) == http.StatusOK {
+				served.Add(1)
 			}
 		})
 	}
 	callers.Wait()
-	capacity := float64(served[0]+served[1]+served[2]+served[3]) / 3
-	goodput, unprotected := drive(url, 3*capacity, 8, 4)
-	stop()
-	t.Logf("capacity %.0f/s; unprotected: goodput %v, p99 %v", capacity, goodput, unprotected)
+	return float64(served.Load()) / time.Since(start).Seconds()
+}
 
-	url, _ = startService(t, redistest.Start(t).Addr)
-	goodput, protected := drive(url, 3*capacity, 30, 15)
-	least, most := float64(slices.Min(goodput[15:]))/capacity, float64(slices.Max(goodput[15:]))/capacity
-	t.Logf("protected: goodput %v; from 15 s on, %.0f%% to %.0f%% of capacity, p99 %v", goodput, 100*least, 100*most, protected)
-	if least < 0.8 || protected > unprotected/5 {
+func TestOverload(t *testing.T) {
+	if !*overload {
+		t.Skip("it needs -overload")
+	}
+	before := capacity(t)
+	url, stop := startService(t, redistest.Start(t).Addr)
+	goodput, protected := drive(url, 3*before, 30, 15)
+	stop()
+	after := capacity(t) // a shared machine's speed drifts
+
+	url, _ = startService(t, "none")
+	collapse, unprotected := drive(url, 3*before, 8, 4)
+	t.Logf("capacity %.0f/s before and %.0f/s after; unprotected: goodput %v, p99 %v", before, after, collapse, unprotected)
+
+	var sum int
+	for _, n := range goodput[15:] {
+		sum += n
+	}
+	percent := func(n int) float64 { return 100 * float64(n) / ((before + after) / 2) }
+	least := percent(slices.Min(goodput[15:]))
+	t.Logf("protected: goodput %v; from 15 s on, %.0f%% of capacity (%.0f%% to %.0f%%), p99 %v",
+		goodput, percent(sum)/15, least, percent(slices.Max(goodput[15:])), protected)
+	if least < 80 || protected > unprotected/5 {
 		t.Error("want at least 80% in every second, and a fifth of the latency")
 	}
 }

@@ -21,7 +21,7 @@ type predictor struct {
 // advance records an interval that has ended, and forecasts the next.
 func (p *predictor) advance(ctx context.Context, b board, rule *rules.Moving, s *state, n *news) error {
 	a, interval := &rule.Adapt, cmp.Or(rule.Adapt.Forecast.Interval, time.Minute)
-	length, offered := interval.Microseconds(), n.allowed+n.denied
+	length, offered := interval.Microseconds(), n.offered()
 	current := n.now / length
 	if n.now-s.At > max(5*stepEvery.Microseconds(), length/10) { // nobody knows when those requests came
 		s.Before = -1

@@ -35,22 +35,22 @@ func (b *redisBoard) exchange(ctx context.Context, r report) (n news, err error)
 	if err != nil {
 		return n, err
 	}
-	reply, err := boardScript.Run(ctx, b.client, []string{b.key}, b.node, "report", r.allowed, r.denied, signals).StringSlice()
+	reply, err := boardScript.Run(ctx, b.client, []string{b.key}, b.node, "report", r.Allowed, r.Denied, r.Tokens, signals).StringSlice()
 	if err != nil || len(reply) == 0 {
 		return n, err
 	}
 	if json.Unmarshal([]byte(reply[0]), &n.state) != nil { // there is none yet, or the leader will replace it
 		n.state = state{}
 	}
-	if n.leading = len(reply) >= 5; !n.leading {
+	if n.leading = len(reply) >= 6; !n.leading {
 		return n, nil
 	}
-	for i, into := range []*int64{&n.now, &n.allowed, &n.denied} {
+	for i, into := range []*int64{&n.now, &n.Allowed, &n.Denied, &n.Tokens} {
 		if *into, err = strconv.ParseInt(reply[i+1], 10, 64); err != nil {
 			return n, err
 		}
 	}
-	n.fresh, n.signals = reply[4] == "1", mean(reply[5:])
+	n.fresh, n.signals = reply[5] == "1", mean(reply[6:])
 	return n, nil
 }
 

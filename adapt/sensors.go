@@ -18,7 +18,7 @@ type sensors struct {
 
 	mu      sync.Mutex
 	at      time.Time
-	rules   map[string]allot.RuleStats
+	rules   map[string]counts
 	current map[string]float64
 	earlier map[string]float64
 }
@@ -39,12 +39,12 @@ func (s *sensors) report(rule string, names []string) report {
 	defer s.mu.Unlock()
 	if time.Since(s.at) >= tickEvery*3/4 {
 		s.at, s.earlier, s.current = time.Now(), s.current, map[string]float64{}
-		s.rules = map[string]allot.RuleStats{}
+		s.rules = map[string]counts{}
 		for _, r := range s.lim.Stats().Rules {
-			s.rules[r.Name] = r
+			s.rules[r.Name] = counts{r.Allowed, r.Denied, r.Tokens}
 		}
 	}
-	r := report{allowed: s.rules[rule].Allowed, denied: s.rules[rule].Denied, signals: map[string]float64{}}
+	r := report{counts: s.rules[rule], signals: map[string]float64{}}
 	for _, name := range names {
 		level, read := s.current[name]
 		if !read {

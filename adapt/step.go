@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/allot/allot"
 	"github.com/allot/allot/rules"
 )
 
@@ -18,13 +17,14 @@ type state struct {
 	Reason string  `json:"reason"`
 	Detail string  `json:"detail,omitempty"`
 
-	At      int64 `json:"at"` // of the last step
-	Allowed int64 `json:"allowed"`
-	Denied  int64 `json:"denied"`
+	At int64 `json:"at"` // of the last step
+	counts
+
+	Used float64 `json:"used,omitempty"` // the most of its burst that any key can have used
 
 	Configured float64 `json:"configured"`
 	Load       float64 `json:"load,omitempty"`       // the rate that the targets allow
-	Saturated  int     `json:"saturated,omitempty"`  // the steps in a row in which the CPU was
+	Gain       float64 `json:"gain,omitempty"`       // of the last step on CPU; negative for a cut
 	StepCap    float64 `json:"step_cap,omitempty"`   // the rate of the step that is in force,
 	StepUntil  int64   `json:"step_until,omitempty"` // and for how long at least
 
@@ -38,17 +38,6 @@ type state struct {
 }
 
 const (
-	// A busy CPU cannot show how much more is asked of it, so at saturated the limit is cut
-	// by saturatedCut more than the target would say, for each step that this has lasted.
-	saturated, saturatedCut, deepestCut = 0.95, 0.12, 0.6
-
-	// A rise closes gain of the distance to the target. CPU grows in step with the rate,
-	// and may rise by fastRise at once. Other signals have a knee, so by slowRise.
-	gain, fastRise, slowRise = 0.5, 1.25, 1.05
-
-	// Changes below this fraction are noise.
-	deadBand = 0.02
-
 	// stepHold keeps a step in force, since it brings its own signal back under the mark.
 	stepHold = 10 * time.Second
 
@@ -82,14 +71,17 @@ func step(rule *rules.Moving, s *state, n *news) {
 		}
 	}
 
+	met := s.meet(rule, n)
 	if s.Configured != configured || n.fresh { // start again from what the user has said
 		s.Configured, s.Load = configured, 0
 	}
 	if len(a.Targets) > 0 {
 		s.Load = min(cmp.Or(s.Load, configured), full)
-		about := s.followTargets(rule, n)
+		about := s.followTargets(rule, n, met)
 		s.Load = min(max(s.Load, floor), full)
-		if s.Load < full || a.Forecast == nil {
+		if s.Reason == "load" && floor < s.Load && s.Load < full && math.Abs(s.Load/s.Rate-1) < deadBand {
+			lower(s.Rate, "load", s.Detail)
+		} else if s.Load < full || a.Forecast == nil {
 			lower(s.Load, "load", about)
 		}
 	}
@@ -102,53 +94,7 @@ func step(rule *rules.Moving, s *state, n *news) {
 		reason, detail = "warm-up", "100%"
 	}
 	s.Rate, s.Reason, s.Detail = max(rate, floor), reason, detail
-	s.At, s.Allowed, s.Denied = n.now, n.allowed, n.denied
-}
-
-// followTargets moves s.Load by the signal that is furthest over its target, or allows the
-// least rise.
-func (s *state) followTargets(rule *rules.Moving, n *news) (detail string) {
-	elapsed := float64(n.now-s.At) / 1e6
-	if s.At == 0 || elapsed > 5*stepEvery.Seconds() { // the counts span an outage
-		return ""
-	}
-	factor, full := math.Inf(1), false
-	for _, name := range signalsOf(&rule.Adapt) {
-		target, level := rule.Adapt.Targets[name], n.signals[name]
-		f := target / max(level, 1e-9)
-		switch {
-		case target == 0:
-			continue
-		case name == "cpu" && level >= max(saturated, target):
-			f, full = max(f-saturatedCut*float64(s.Saturated), deepestCut), true
-		case f < 1:
-			f = max(f, deepestCut)
-		case name == "cpu":
-			f = min(1+gain*(f-1), fastRise)
-		default:
-			f = min(1+gain*(f-1), slowRise)
-		}
-		if f < factor {
-			factor, detail = f, fmt.Sprintf("%s is %.3g, target %.3g", name, level, target)
-		}
-	}
-
-	if s.Saturated++; !full {
-		s.Saturated = 0
-	}
-	switch {
-	case math.Abs(factor-1) < deadBand && !full:
-	case full && s.Load >= s.Configured && rule.Limit.Kind() != allot.KindConcurrency:
-		// A limit far above the traffic would take long to bite. Requests may cost more than
-		// a token each, so their rate is only a hint.
-		admitted := float64(n.allowed-s.Allowed) / elapsed
-		s.Load = min(s.Load, max(1.2*admitted, s.Load/8)) * deepestCut
-	case factor > 1 && n.denied == s.Denied: // nothing shows what more would do
-		s.Load *= min(factor, slowRise)
-	case factor < 1 || s.Reason == "load":
-		s.Load *= factor
-	}
-	return detail
+	s.At, s.counts = n.now, n.counts
 }
 
 // followSteps sets s.StepCap to the lowest step whose signal is over its mark.
@@ -172,7 +118,7 @@ func (s *state) warmth(w *WarmUp, n *news) float64 {
 	}
 	// Requests are counted through an outage, so that is no idle time. A fleet that was
 	// gone altogether has only new nodes.
-	busy := n.allowed+n.denied > s.Allowed+s.Denied
+	busy := n.offered() > s.offered()
 	if n.fresh || !busy && n.now-s.Busy >= cmp.Or(w.Idle, defaultIdle).Microseconds() {
 		s.Warmed = 0
 	}

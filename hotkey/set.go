@@ -54,12 +54,13 @@ func (s *Set[V]) Add(hash uint64, n *Node[V]) bool {
 	return true
 }
 
-// Remove takes n out. A reader that has reached n can still go on from it.
-func (s *Set[V]) Remove(n *Node[V]) {
+// Remove takes out the node with the given hash. A reader that has reached it can still
+// go on from it.
+func (s *Set[V]) Remove(hash uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for link := s.bucket(n.hash); link.Load() != nil; link = &link.Load().next {
-		if link.Load() == n {
+	for link := s.bucket(hash); link.Load() != nil; link = &link.Load().next {
+		if n := link.Load(); n.hash == hash {
 			link.Store(n.next.Load())
 			s.room++
 			return

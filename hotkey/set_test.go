@@ -15,8 +15,8 @@ func TestSetMatchesABoundedMap(t *testing.T) {
 		for range 500 {
 			hash, node := random.Uint64N(4)<<32|random.Uint64N(3), new(hotkey.Node[int]) // long chains
 			if old := want[hash]; old != nil && random.IntN(2) == 0 {
-				set.Remove(old)
-				set.Remove(old)
+				set.Remove(hash)
+				set.Remove(hash)
 				delete(want, hash)
 			} else if added := set.Add(hash, node); added != (old == nil && len(want) < size) {
 				t.Fatalf("seed %d: adding %x to %d of %d keys gave %v", seed, hash, len(want), size, added)
@@ -43,7 +43,7 @@ func TestReadersFindAKeyWhileItsNeighboursChange(t *testing.T) {
 					t.Error("a reader lost its way")
 					return
 				}
-				set.Remove(node)
+				set.Remove((i + 1) << 32)
 			}
 		})
 	}

@@ -52,6 +52,7 @@ type Lease struct {
 	lastMissed uint64 // with the denied
 
 	servedCounted, deniedCounted uint64
+	uncounted                    int64 // tokens that Take had spent by measuredAt, less those counted
 }
 
 // terms is what Take needs of the latest reply.
@@ -135,16 +136,25 @@ func (s *Lease) deny(denied *atomic.Uint64, cost int64) uint64 {
 	}
 }
 
-// Count returns how many calls Take has allowed and denied since the last Count, and the
-// status that it denies with.
-func (s *Lease) Count() (allowed, denied int64, status Status) {
+// Answers is what Take has answered.
+type Answers struct {
+	Allowed, Denied int64
+	Tokens          int64  // of those allowed
+	Status          Status // of those denied
+}
+
+// Count returns the answers since the last Count.
+func (s *Lease) Count() Answers {
 	served, refused := s.hand.Load(), s.denied.Load()
 	for i := range s.stripes {
 		served, refused = served+s.stripes[i].hand.Load(), refused+s.stripes[i].denied.Load()
 	}
-	allowed, denied = int64((served>>tokenBits-s.servedCounted)&callMask), int64((refused-s.deniedCounted)>>tokenBits)
-	s.servedCounted, s.deniedCounted = served>>tokenBits, refused
-	return allowed, denied, s.terms.Load().status
+	a := Answers{
+		Allowed: int64((served>>tokenBits - s.servedCounted) & callMask), Denied: int64((refused - s.deniedCounted) >> tokenBits),
+		Tokens: s.uncounted + int64((s.lastHand-served)&maxInHand), Status: s.terms.Load().status,
+	}
+	s.servedCounted, s.deniedCounted, s.uncounted = served>>tokenBits, refused, s.uncounted-a.Tokens
+	return a
 }
 
 // Crowded reports whether the key's tokens are rationed among many nodes.

@@ -47,7 +47,9 @@ func (s *Lease) measure(now time.Duration) {
 	s.gather()
 	hand, missed := s.hand.Load(), s.missed.Load()+s.denied.Load()
 	calls := (hand>>tokenBits - s.lastHand>>tokenBits + (missed-s.lastMissed)>>tokenBits) & callMask
-	tokens := (s.lastHand-hand)&maxInHand + (missed-s.lastMissed)&maxInHand
+	spent := (s.lastHand - hand) & maxInHand
+	tokens := spent + (missed-s.lastMissed)&maxInHand
+	s.uncounted += int64(spent)
 	if now > s.measuredAt || calls > 0 {
 		memory := 2 * max(s.demand.horizon(s.limit), shortHorizon)
 		s.demand.add(int64(calls), int64(tokens), now-s.measuredAt, memory)

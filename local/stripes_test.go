@@ -16,12 +16,12 @@ func TestStripesLoseAndMakeNoTokens(t *testing.T) {
 	lease.Init(l, "id", true, 1, time.Millisecond, 1000, 1000)
 	lease.contended.Store(true)
 	var now, allowed, denied atomic.Int64
-	var counted [2]int64
+	var counted [3]int64
 	scattered := false
 	renew := func(recall bool) Reply {
 		at := time.Duration(now.Add(int64(time.Microsecond)))
-		a, d, _ := lease.Count()
-		counted[0], counted[1] = counted[0]+a, counted[1]+d
+		a := lease.Count()
+		counted = [3]int64{counted[0] + a.Allowed, counted[1] + a.Tokens, counted[2] + a.Denied}
 		q := lease.Begin(at, nil, recall)
 		reply := record.Apply(Ceil(at), &q)
 		lease.Finish(q.Lease.Seq, &reply, at, Ceil(at), nil)
@@ -48,7 +48,7 @@ func TestStripesLoseAndMakeNoTokens(t *testing.T) {
 	}
 	stop.Store(true)
 	callers.Wait()
-	if used := stock - renew(true).Left; !scattered || used != allowed.Load() || counted != [2]int64{used, denied.Load()} {
+	if used := stock - renew(true).Left; !scattered || used != allowed.Load() || counted != [3]int64{used, used, denied.Load()} {
 		t.Errorf("scattered: %v; %d allowed and %d denied, %d used, %d counted", scattered, allowed.Load(), denied.Load(), used, counted)
 	}
 }

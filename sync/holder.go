@@ -9,17 +9,23 @@ import (
 	"github.com/allot/allot/local"
 )
 
+// Key is the hot key that a Holder works for. Its methods must not block.
+type Key interface {
+	// Counted is told now and then what the lease has answered, and how many calls it has cost.
+	Counted(Tally)
+	// Outdated reports whether its limit has been replaced.
+	Outdated() bool
+	// Dropped is called once, when the key is no longer hot.
+	Dropped()
+}
+
 // Holder drives the lease of one hot key. At most one renewal is under way;
 // callers who find the lease dry share the next one.
 type Holder struct {
 	// Lease may be asked to Take, and for its Word and InHand. The rest is the holder's.
 	Lease local.Lease
 	Name  string // of the record
-	// Dropped is called once, when the key is no longer hot.
-	Dropped func()
-	// Counted is told now and then what the lease has answered, and how many calls the key
-	// has cost. It must not block.
-	Counted func(Tally)
+	Key   Key
 
 	r      *Reconciler
 	nudged atomic.Bool
@@ -121,7 +127,7 @@ func (h *Holder) review(now time.Duration) {
 	h.Lease.HotKeys = int(h.r.hot.Load())
 	plan := h.Lease.Review(now)
 	switch {
-	case plan == local.Release && h.pins == 0 && len(h.queue) == 0:
+	case (plan == local.Release || h.Key.Outdated()) && h.pins == 0 && len(h.queue) == 0:
 		h.drop(now)
 	case plan != local.Rest || len(h.queue) > 0:
 		h.renew(now)
@@ -141,7 +147,7 @@ func (h *Holder) retire() {
 // renewal is under way, together with those that it brings.
 func (h *Holder) drop(now time.Duration) {
 	h.retired = true
-	h.Dropped()
+	h.Key.Dropped()
 	defer h.count()
 	h.r.remove(h)
 	if h.flight == nil {

@@ -8,9 +8,8 @@ import (
 
 // Tally is what a hot key has done since the last one.
 type Tally struct {
-	Allowed, Denied int64
-	Status          local.Status // of those denied
-	Calls           int64        // to Redis
+	local.Answers
+	Calls int64 // to Redis
 
 	Leased, Returned, Wasted int64
 }
@@ -18,9 +17,9 @@ type Tally struct {
 // count must precede a change of the status that the lease denies with.
 func (h *Holder) count() {
 	t := h.tally
-	t.Allowed, t.Denied, t.Status = h.Lease.Count()
+	t.Answers = h.Lease.Count()
 	h.tally = Tally{}
-	h.Counted(t)
+	h.Key.Counted(t)
 }
 
 // offered counts tokens that were offered back at some time. They are wasted if the
