@@ -54,6 +54,7 @@ type session struct {
 	pipe   *remote.Pipe
 	ctx    context.Context // ends with the session
 	cancel context.CancelCauseFunc
+	soon   atomic.Pointer[context.Context] // see alarm
 }
 
 func newServer(k *link, addr string) *server {
@@ -67,6 +68,18 @@ func (s *server) newSession() *session {
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
 	n.pipe = remote.NewPipe(n.exec)
 	return n
+}
+
+// alarm returns a context that ends within half a timeout, or with the session. Nearly every
+// wait is over by then, and so sets no timer of its own, which would wake another thread.
+func (n *session) alarm() context.Context {
+	if soon := n.soon.Load(); soon != nil && (*soon).Err() == nil {
+		return *soon
+	}
+	soon, ring := context.WithCancel(n.ctx)
+	time.AfterFunc(n.server.link.lim.timeout/2, ring)
+	n.soon.Store(&soon)
+	return soon
 }
 
 // open reports whether requests under p should go to the server.
@@ -95,9 +108,9 @@ func (n *session) exec(calls []*remote.Call) {
 	// The callers may have contexts that end sooner, or be nobody at all.
 	done, patience := make(chan struct{}), k.lim.newPatience(context.Background(), k.clock.Now())
 	patience.watchdog = true
-	watchdog := time.AfterFunc(patience.timeout, func() { _ = patience.await(done, n) })
+	callOff := context.AfterFunc(n.alarm(), func() { _ = patience.await(done, n) })
 	k.store.Exec(n.ctx, calls)
-	watchdog.Stop()
+	callOff()
 	close(done)
 	var failure error
 	answered, failed := false, 0

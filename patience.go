@@ -41,11 +41,19 @@ func (p *patience) await(done <-chan struct{}, s *session) (err error) {
 		return nil
 	}
 	var gone <-chan struct{}
-	if s != nil {
-		gone = s.ctx.Done()
-	}
 	began := p.clock.Now()
-	timer := time.NewTimer(p.deadline - began)
+	if s != nil {
+		if gone = s.ctx.Done(); began-p.start < p.timeout/2 {
+			select {
+			case <-done:
+				return nil
+			case <-s.alarm().Done():
+			case <-p.ctx.Done():
+				return p.ctx.Err()
+			}
+		}
+	}
+	timer := time.NewTimer(p.deadline - p.clock.Now())
 	defer timer.Stop()
 	for !p.spent {
 		select {

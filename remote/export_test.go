@@ -24,7 +24,7 @@ local redis = {call = function(command, ...)
     return 1
   end
   return real.call(command, ...)
-end}
+end, pcall = real.pcall}
 local reply = (function() %s end)()
 return {spans[KEYS[1]] or 0, spans[KEYS[#KEYS]] or 0, unpack(reply)}`
 

@@ -13,7 +13,7 @@ import (
 	"github.com/allot/allot/local"
 )
 
-// Plain takes under one limit can share a script call, which halves their cost to Redis.
+// A bucket's plain takes or renewals can share a script call, which halves their cost to Redis.
 // That needs all keys to be on one server. A plain client may still point at a proxy,
 // which may refuse such a call or, worse, run it all where the first key lives. So it is
 // tried out first.
@@ -31,8 +31,9 @@ type grouping struct {
 	probed atomic.Int64 // in Unix seconds
 }
 
-func isPlainTake(q *local.Request) bool {
-	return q.Op == local.Take && q.Limit.Kind.IsBucket() && q.Count <= 1 && q.Patience == 0 && q.Limit.Epoch == 0
+// groupable is false for the end of a hold, which must precede the take that it was sent with.
+func groupable(q *local.Request) bool {
+	return q.Limit.Kind.IsBucket() && (q.Op == local.Take && q.Count <= 1 && q.Patience == 0 || q.Op == local.Renew && q.Lease.Unit > 0)
 }
 
 // group divides calls into those of one command each. Groups come last, so that a debt is
@@ -40,16 +41,17 @@ func isPlainTake(q *local.Request) bool {
 func (s *Store) group(ctx context.Context, calls []*Call) (commands [][]*Call) {
 	var groups [][]*Call
 	commands = make([][]*Call, 0, len(calls))
-	may := len(calls) > 3 && s.mayGroup(ctx)
+	may := len(calls) > 2 && s.mayGroup(ctx)
 	for i, c := range calls {
 		q := &c.Request
-		if !may || !isPlainTake(q) || errors.Is(c.Err, errAlone) {
+		if !may || !groupable(q) || errors.Is(c.Err, errAlone) {
 			commands = append(commands, calls[i:i+1])
 			continue
 		}
 		recent := groups[max(len(groups)-8, 0):] // so that many limits cost no quadratic time
 		if g := slices.IndexFunc(recent, func(g []*Call) bool {
-			return len(g) < maxGroup && g[0].Request.Cost == q.Cost && *g[0].Request.Limit == *q.Limit
+			first := &g[0].Request
+			return len(g) < maxGroup && first.Op == q.Op && first.Cost == q.Cost && (first.Limit == q.Limit || *first.Limit == *q.Limit)
 		}); g >= 0 {
 			recent[g] = append(recent[g], c)
 		} else {
@@ -91,19 +93,26 @@ func encodeGroup(group []*Call, withSource bool) []any {
 	for _, c := range group {
 		args = append(args, c.Key)
 	}
-	q := &group[0].Request
-	return append(args, int64(q.Op), q.Limit.N, int64(q.Limit.Per), q.Limit.Burst, q.Cost)
+	if args = appendHead(args, &group[0].Request); group[0].Request.Op == local.Renew {
+		args = slices.Grow(args, 8*len(group))
+		for _, c := range group {
+			args = appendRenewal(args, &c.Request.Lease)
+		}
+	}
+	return args
 }
 
-// decodeGroup gives each call its part of a reply, as lua/takes.lua lays it out.
+// decodeGroup gives each call its part of a reply, as lua/quick.lua lays it out.
 func (s *Store) decodeGroup(group []*Call, values []int64, err error) {
 	if redis.HasErrorPrefix(err, "CROSSSLOT") { // the server has become a cluster since the probe
 		s.grouping.works.Store(false)
 		err = errAlone
 	}
-	for _, c := range group {
+	for i, c := range group {
 		switch c.Reply, c.Err = (local.Reply{}), err; {
 		case err != nil:
+		case len(values) > 0 && values[0] == -1 && i > 0:
+			c.Reply, c.Err, values = group[i-1].Reply, group[i-1].Err, values[1:]
 		case len(values) == 0 || values[0] < 0 || values[0] >= int64(len(values)):
 			c.Err = errors.New("a script's reply is cut short")
 		case values[0] == 0:

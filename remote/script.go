@@ -40,12 +40,12 @@ func join(names ...string) string {
 	return source.String()
 }
 
-func recordScript(engine string) *script {
-	return newScript("common", engine, "escrow", "split", "record")
-}
+func general(engine string) string { return join("common", engine, "escrow", "split", "record") }
+
+func recordScript(engine string) *script { return compile(join("grant") + general(engine)) }
 
 var (
-	bucketScript  = compile("local function general(KEYS, ARGV) " + recordScript("bucket").source + "end\n" + join("takes"))
+	bucketScript  = compile(join("grant") + "local function general(KEYS, ARGV) " + general("bucket") + "end\n" + join("quick"))
 	counterScript = recordScript("counter")
 	logScript     = recordScript("log")
 	setScript     = recordScript("set")
@@ -101,12 +101,7 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 	} else {
 		args = append(s.call(withSource, 1), key)
 	}
-	if l.Epoch == 0 {
-		args = append(args, int64(q.Op))
-	} else {
-		args = append(args, fmt.Sprintf("%d %d", q.Op, l.Epoch))
-	}
-	args = append(args, l.N, int64(l.Per), l.Burst, q.Cost)
+	args = appendHead(args, q)
 	required := len(args)
 
 	switch {
@@ -128,7 +123,7 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 	case local.Hold:
 		args = append(args, r.ID)
 	case local.Renew:
-		args = append(args, r.ID, r.Seq, r.Held, r.Back, r.Unit, r.Need, r.Want, r.Demand)
+		args = appendRenewal(args, r)
 	case local.Divide:
 		args = append(args, int64(q.Patience), q.Member)
 	case local.Begin, local.End:
@@ -147,6 +142,20 @@ func encode(key string, q *local.Request, date local.Micros, withSource bool) []
 }
 
 const zero int64 = 0
+
+func appendHead(args []any, q *local.Request) []any {
+	l := q.Limit
+	if l.Epoch == 0 {
+		args = append(args, int64(q.Op))
+	} else {
+		args = append(args, fmt.Sprintf("%d %d", q.Op, l.Epoch))
+	}
+	return append(args, l.N, int64(l.Per), l.Burst, q.Cost)
+}
+
+func appendRenewal(args []any, r *local.Renewal) []any {
+	return append(args, r.ID, r.Seq, r.Held, r.Back, r.Unit, r.Need, r.Want, r.Demand)
+}
 
 func decode(values []int64) (local.Reply, error) {
 	var v [17]int64

@@ -10,7 +10,7 @@ local commands = {
   -- A write that can grow comes first: a server out of memory refuses only that.
   {'HSET', key, 'f', '1'}, {'PEXPIRE', key, '1000'}, {'HGET', key, 'f'}, {'HMGET', key, 'f'},
   -- DEL is tried while the key has a TTL, and a type that the next check can use.
-  {'HGETALL', key}, {'HDEL', key, 'none'}, {'DEL', key},
+  {'HSETNX', key, 'f', '1'}, {'EXISTS', key}, {'HGETALL', key}, {'HDEL', key, 'none'}, {'DEL', key},
   {'ZADD', key, '1', 'm'}, {'ZSCORE', key, 'm'}, {'ZCARD', key}, {'ZCOUNT', key, '0', '1'},
   {'ZRANGE', key, '0', '0'}, {'ZREMRANGEBYSCORE', key, '0', '0'}, {'ZREM', key, 'm'},
   {'PFADD', key, 'm'}, {'PFCOUNT', key}, {'DEL', key},

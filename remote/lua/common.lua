@@ -1,4 +1,4 @@
--- The start of every record script. A script is this file, one engine,
+-- What every record script shares. A script is grant.lua, this file, one engine,
 -- escrow.lua, split.lua and record.lua, and is the twin of local.Record.
 --
 -- KEYS[1]  the record, a hash
@@ -13,9 +13,7 @@
 local TAKE, PEEK, HOLD, RENEW, CHARGE, REPAY, REFUND, UNBOOK, BLOCK, RESET = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local DIVIDE, BEGIN, END, MERGE = 11, 12, 13, 14
 local OPEN, BLOCKED, ENDED, RESTORING, STALE, OFF_DATE, MOVED = 0, 1, 2, 3, 4, 5, 6
-local CENTURY, LEASE_LIFE, MAX_USAGE = 3153600000000000, 1000000, 1e15
-
-local min, max, floor, format, match = math.min, math.max, math.floor, string.format, string.match
+local CENTURY, MAX_USAGE = 3153600000000000, 1e15
 
 local key = KEYS[1]
 local op, epoch = match(ARGV[1], '^(%d+) ?(%d*)$')

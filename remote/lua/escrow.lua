@@ -72,31 +72,3 @@ local function expire(now, void)
   end
   return spent, when
 end
-
--- grant decides how many of the free tokens go to h, which is not among the
--- holders. It returns them, and h's share in millionths if they are rationed.
-local function grant(h, known, kept, free, unit, need, want)
-  local total = demand + h.demand
-  local share = h.demand / total
-  local fair = share * free
-  local credit, most = fair, max(need + want - kept, 0)
-  local granted, millionths = 0, 0
-
-  local rate = n / per * 1e6
-  local scarce = min(burst / 2, rate * 2, max(rate / 10, 4 * (holders + 1) * unit))
-  if known and not engine.refill then scarce = max(scarce, total / 40) end
-  if not engine.window_end and total > rate and free < scarce then
-    if known then
-      credit = h.credit / 1000 + share * max(given + free - h.supply, 0)
-      credit = credit + (fair - credit) / 16
-    end
-    millionths = math.ceil(share * 1e6)
-    granted = min(floor(max(credit, 0) / unit + 0.5) * unit, free, most)
-  else
-    granted = min(max(need - kept, 0, floor(share * (free + kept) / 2) - kept), most, free)
-  end
-  if need > 0 and kept + granted < unit then granted = 0 end
-  h.supply, h.credit = given + free, floor(min(credit - granted, burst) * 1000)
-  given = math.fmod(given + granted, 2 ^ 50)
-  return granted, millionths
-end

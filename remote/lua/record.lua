@@ -148,7 +148,9 @@ local function renew()
 
   local left = burst - engine.used() - out - kept
   if status == OPEN and h.demand > 0 then
-    granted, share = grant(h, known, kept, max(left, 0), arg(5), arg(6), arg(7))
+    local kind = engine.refill and 'bucket' or engine.window_end and 'counter' or 'log'
+    granted, share, given = grant(kind, n / per * 1e6, burst, holders + 1, demand + h.demand, given,
+      h, known, kept, max(left, 0), arg(5), arg(6), arg(7))
   end
   own, ttl = kept + granted, min(h.expires, window_end()) - now
   h.tokens = own

@@ -10,7 +10,7 @@
 --
 -- Invariant: home and its shards never grant at the same time.
 
-local SPLIT_REST, HOME_MEMORY, SHARD_MEMORY = 10000000, 3600000000, 600000000
+local SPLIT_REST, HOME_MEMORY = 10000000, 3600000000
 
 local function read_split(text)
   local state, at, rest = readable(match(text, '^(%l+) (%d+)(.*)$'))
