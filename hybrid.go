@@ -26,14 +26,17 @@ func (r *Rule) AllowN(ctx context.Context, key string, n int64) (d Decision, err
 	return
 }
 
+// allow is the whole way of nearly every request for a hot key.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
 	p, fingerprint := r.plan.Load(), hotkey.NewPrint(key)
 	hot := r.findHot(p, fingerprint, n)
 	if hot != nil && ctx.Err() == nil {
-		v, signal := hot.Lease.Take(r.lim.clock.Now(), n)
-		if signal == local.Answered || hot.heed(signal) {
-			d.set(r, p, v, FromMemory)
-			return nil
+		if v, move, signal := hot.Lease.Propose(r.lim.clock.Now(), n); signal == local.Answered {
+			// Set before the move, which flushes these writes. The caller's copy would wait for them.
+			if d.set(r, p, v, FromMemory); move.Make() {
+				return nil
+			}
+			hot.Lease.Collided()
 		}
 	}
 	if p.spec.Kind.IsSet() {
@@ -71,8 +74,11 @@ func (c *claim) decide(ctx context.Context) error {
 	}
 	now := lim.clock.Now()
 	patience := lim.newPatience(ctx, now)
+	if c.hot != nil {
+		c.tryLease(now)
+	}
 	for {
-		if c.mayBeSplit() && c.findShard(&patience) || c.tries+c.detours > 0 {
+		if c.decision.Source == 0 && (c.mayBeSplit() && c.findShard(&patience) || c.tries+c.detours > 0) {
 			now = lim.clock.Now()
 			c.tryLease(now)
 		}

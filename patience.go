@@ -111,7 +111,7 @@ func (l *Limiter) yield() {
 	before := l.clock.Now()
 	runtime.Gosched()
 	if l.clock.Now()-before < 50*time.Microsecond {
-		l.spared.Store(7)
+		l.spared.Store(31)
 	}
 }
 

@@ -12,8 +12,6 @@ const (
 	oneCall   = 1 << tokenBits
 	maxInHand = oneCall - 1
 	callMask  = 1<<(64-tokenBits) - 1
-
-	yieldEvery = 1024
 )
 
 // Lease is a node's side of a hot key: the tokens in its hand, how long it may
@@ -28,8 +26,8 @@ type Lease struct {
 	missed atomic.Uint64 // the same of calls not answered
 	terms  atomic.Pointer[terms]
 
-	contended atomic.Bool
-	stripes   stripes
+	collisions atomic.Uint32 // of callers with one another, since the last look
+	stripes    stripes
 
 	// HotKeys is how many the node has, this one included.
 	HotKeys int
@@ -68,16 +66,6 @@ type terms struct {
 	Word
 }
 
-// Signal tells the caller of Take what it did and what is to be done.
-type Signal uint8
-
-// Signals, as bits.
-const (
-	Answered Signal = 1 << iota // the verdict stands
-	Due                         // it is time to renew
-	Yield                       // let other goroutines run: this one has had many answers
-)
-
 // Init readies a lease for a key that has just been asked for calls times, for
 // tokens in all, within span. If allowed is false it never holds tokens.
 func (s *Lease) Init(l *Limit, id string, allowed bool, now, span time.Duration, calls, tokens int64) {
@@ -85,55 +73,6 @@ func (s *Lease) Init(l *Limit, id string, allowed bool, now, span time.Duration,
 	s.demand.add(calls, tokens, span, time.Second)
 	s.leasing = allowed && s.demand.leasable(l, false)
 	s.terms.Store(&terms{renewAt: now + shortHorizon, Word: Word{Limit: l}})
-}
-
-// Take answers a request from memory, if it can.
-func (s *Lease) Take(now time.Duration, cost int64) (v Verdict, signal Signal) {
-	t := s.terms.Load() // before the tokens: see Finish
-	if now >= t.renewAt {
-		signal = Due
-	}
-	hand, denied := &s.hand, &s.denied
-	if t.stripes != nil {
-		own := t.stripes.own()
-		if denied = &own.denied; int64(own.hand.Load()&maxInHand) >= cost {
-			hand = &own.hand
-		}
-	}
-	inHand, tally, ok := s.spend(hand, t, now, cost, oneCall)
-	if !ok && t.stripes != nil && t.spare > 0 { // it may fit once the stripes are gathered
-		inHand = s.InHand(now)
-	}
-	if ok {
-		v, signal = t.admission(now, inHand), signal|Answered
-		if inHand < t.low && hand == &s.hand {
-			signal |= Due
-		}
-	} else if v, ok = t.Deny(now, cost, inHand); ok {
-		tally, signal = s.deny(denied, cost), signal|Answered
-	} else {
-		tally = s.missed.Add(oneCall + uint64(cost))
-	}
-	if tally>>tokenBits%yieldEvery == 0 {
-		signal |= Yield
-	}
-	return v, signal
-}
-
-// deny counts a denial. A cost that could carry into the count of calls between two reviews
-// goes with those of the misses, where that does no harm.
-func (s *Lease) deny(denied *atomic.Uint64, cost int64) uint64 {
-	if cost >= 1<<(tokenBits-24) {
-		s.missed.Add(uint64(cost))
-		cost = 0
-	}
-	for {
-		old := denied.Load()
-		if tally := old + oneCall + uint64(cost); denied.CompareAndSwap(old, tally) {
-			return tally
-		}
-		s.contended.Store(true)
-	}
 }
 
 // Answers is what Take has answered.
@@ -159,37 +98,6 @@ func (s *Lease) Count() Answers {
 
 // Crowded reports whether the key's tokens are rationed among many nodes.
 func (s *Lease) Crowded() bool { return s.terms.Load().crowded }
-
-// spend takes cost out of the hand if it is there, and returns what is then in it.
-func (s *Lease) spend(hand *atomic.Uint64, t *terms, now time.Duration, cost int64, call uint64) (inHand int64, tally uint64, ok bool) {
-	for now < t.deadline {
-		old := hand.Load()
-		if inHand = int64(old & maxInHand); inHand < cost {
-			break
-		}
-		if tally = old + call - uint64(cost); hand.CompareAndSwap(old, tally) {
-			return inHand - cost, tally, true
-		}
-		s.contended.Store(true)
-	}
-	return inHand, 0, false
-}
-
-func (t *terms) admission(now time.Duration, inHand int64) Verdict {
-	return Verdict{Ruling: Ruling{Allowed: true}, Left: t.left + inHand, Reset: max(t.reset-now, t.refill)}
-}
-
-// Retry is Take for a request that Take has already counted.
-func (s *Lease) Retry(now time.Duration, cost int64) (Verdict, bool) {
-	t := s.terms.Load()
-	s.gather()
-	inHand, _, ok := s.spend(&s.hand, t, now, cost, 0)
-	if !ok {
-		return t.Deny(now, cost, inHand)
-	}
-	s.lastHand -= uint64(cost)
-	return t.admission(now, inHand), true
-}
 
 // Pin marks tokens that were just taken as not yet spent. They stay in escrow
 // until Unpin: had a renewal reported them spent, the limit could refill behind

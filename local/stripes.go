@@ -22,6 +22,8 @@ const (
 	maxStripes = 64
 	// stripeRequests is the least that makes a stripe's tokens worth setting apart.
 	stripeRequests = 64
+	// A lone caller may collide this often with a renewal.
+	strayCollisions = 8
 )
 
 // The runtime keeps these two for use from outside it: see go.dev/issue/67401.
@@ -41,7 +43,7 @@ func (s stripes) own() *stripe {
 
 // addStripes gives the lease stripes, if its callers have collided.
 func (s *Lease) addStripes(t *terms) {
-	if s.stripes == nil && s.contended.Load() {
+	if s.stripes == nil && s.collisions.Swap(0) > strayCollisions {
 		s.stripes = make(stripes, min(1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)), maxStripes))
 	}
 	t.stripes = s.stripes

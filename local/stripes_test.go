@@ -14,7 +14,7 @@ func TestStripesLoseAndMakeNoTokens(t *testing.T) {
 	var lease Lease
 	var record Record
 	lease.Init(l, "id", true, 1, time.Millisecond, 1000, 1000)
-	lease.contended.Store(true)
+	lease.collisions.Store(strayCollisions + 1)
 	var now, allowed, denied atomic.Int64
 	var counted [3]int64
 	scattered := false

@@ -114,14 +114,15 @@ func (w *Word) Status() Status { return w.status }
 // Deny answers a request of the given cost if it is known not to pass yet, with
 // inHand tokens leased.
 func (w *Word) Deny(now time.Duration, cost, inHand int64) (Verdict, bool) {
-	if now >= w.trust || cost <= w.spare+inHand || cost > w.most {
-		return Verdict{}, false
+	if more, ok := w.denies(now, cost, inHand); ok {
+		return w.denial(now, more, inHand), true
 	}
-	more := w.more(cost, inHand)
-	if now-more >= w.earliest {
-		return Verdict{}, false
-	}
-	return w.denial(now, more, inHand), true
+	return Verdict{}, false
+}
+
+func (w *Word) denies(now time.Duration, cost, inHand int64) (more time.Duration, ok bool) {
+	more = w.more(cost, inHand)
+	return more, now < w.trust && cost > w.spare+inHand && cost <= w.most && now-more < w.earliest
 }
 
 // more is how much longer than retry a cost must wait.

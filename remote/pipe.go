@@ -2,6 +2,7 @@ package remote
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -44,6 +45,7 @@ type Pipe struct {
 	mu     sync.Mutex
 	work   sync.Cond
 	queue  []*Call
+	flying int   // calls in the workers' hands
 	closed error // why
 }
 
@@ -68,11 +70,16 @@ func (p *Pipe) Send(calls ...*Call) error {
 	case len(p.queue) >= maxQueue:
 		return ErrPipeFull
 	}
-	if p.queue = append(p.queue, calls...); len(p.queue) == len(calls) {
+	was := p.ready()
+	if p.queue = append(p.queue, calls...); !was && p.ready() {
 		p.work.Signal()
 	}
 	return nil
 }
+
+// ready reports whether a batch should leave. A round trip costs both ends as much as
+// several calls do, so a batch overtakes no more calls than it has itself.
+func (p *Pipe) ready() bool { return len(p.queue) >= min(max(p.flying, 1), maxBatch) }
 
 // Close fails the calls that are queued, and all later ones, with cause. A worker
 // that is waiting for Redis cannot be interrupted, and ends when the client gives up.
@@ -91,7 +98,7 @@ func (p *Pipe) Close(cause error) {
 func (p *Pipe) run() {
 	var batch []*Call
 	for {
-		if batch = p.next(batch[:0]); len(batch) == 0 {
+		if batch = p.next(batch); len(batch) == 0 {
 			return
 		}
 		live := batch[:0]
@@ -113,7 +120,9 @@ func (p *Pipe) run() {
 				c.Done(c)
 			}
 		}
-		clear(batch)
+		if clear(batch); len(batch) > 1 {
+			runtime.Gosched() // for those just answered to queue their next calls
+		}
 	}
 }
 
@@ -130,17 +139,18 @@ func (p *Pipe) putOff(c *Call) {
 	})
 }
 
-// next waits for calls and returns them; spare becomes the queue. It returns
-// none once the pipe is closed.
-func (p *Pipe) next(spare []*Call) []*Call {
+// next waits for calls and returns them; the last batch becomes the queue. It
+// returns none once the pipe is closed.
+func (p *Pipe) next(last []*Call) []*Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(p.queue) == 0 && p.closed == nil {
+	p.flying -= len(last)
+	for !p.ready() && p.closed == nil {
 		p.work.Wait()
 	}
 	batch := p.queue
-	if len(batch) <= maxBatch {
-		p.queue = spare
+	if p.flying += min(len(batch), maxBatch); len(batch) <= maxBatch {
+		p.queue = last[:0]
 		return batch
 	}
 	p.queue = batch[maxBatch:]
