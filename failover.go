@@ -66,7 +66,7 @@ func newServer(k *link, addr string) *server {
 func (s *server) newSession() *session {
 	n := &session{server: s}
 	n.ctx, n.cancel = context.WithCancelCause(context.Background())
-	n.pipe = remote.NewPipe(n.exec)
+	n.pipe = remote.NewPipe(n.exec, s.link.store.Yield)
 	return n
 }
 

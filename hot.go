@@ -11,11 +11,12 @@ import (
 // hotKey is a key that is asked for often, under one limit. After a change of
 // limit the key is cold again, and the old entry hands back its lease.
 type hotKey struct {
+	// What an admission reads comes first, next to the links of its node.
 	print hotkey.Print
 	plan  *plan
-	rule  *Rule
 	leasesync.Holder
 
+	rule  *Rule
 	home  *plan  // the rule's, when the key became hot
 	split *split // if it is a shard
 

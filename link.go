@@ -19,6 +19,7 @@ type store interface {
 	Beat(ctx context.Context, s remote.Server, node string, last local.Micros) (remote.Beat, error)
 	Leave(ctx context.Context, s remote.Server, node string) error
 	Check(ctx context.Context) error
+	Yield()
 
 	Addr() string
 	Sharded() bool

@@ -66,6 +66,8 @@ func (r *forgetfulRedis) Beat(context.Context, remote.Server, string, local.Micr
 
 func (*forgetfulRedis) Leave(context.Context, remote.Server, string) error { return nil }
 
+func (*forgetfulRedis) Yield() {}
+
 func (r *forgetfulRedis) node(t *testing.T, opts ...allot.Option) *allot.Limiter {
 	r.kept = newSimRedis(0)
 	lim, err := allot.NewOnStore(r, "node", newSimDice(1).Rand, append(opts, allot.WithLogger(slog.New(slog.DiscardHandler)))...)

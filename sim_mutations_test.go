@@ -52,7 +52,7 @@ var simMutations = map[string][]simEdit{
 	},
 	// Tokens that are offered back stay in the hand until the reply.
 	"spending_stops_before_the_offer": {
-		{"local/renewal.go", "s.sent, s.sentAt = ask, now", "s.sent, s.sentAt = ask, now; s.add(ask.Back); s.sent.Held += ask.Back"},
+		{"local/renewal.go", "ask.Seq, ask.Held, now", "ask.Seq, ask.Held, now; s.add(ask.Back); s.sent.Held += ask.Back"},
 	},
 	"ids_are_never_reused": {
 		{"hot.go", "lim.newID()", "lim.node"},

@@ -158,6 +158,9 @@ func (w *simWire) Exec(_ context.Context, calls []*remote.Call) {
 	}
 }
 
+// Yield does nothing, because where the scheduler puts a goroutine that yields cannot be repeated.
+func (*simWire) Yield() {}
+
 func (w *simWire) Beat(_ context.Context, _ remote.Server, node string, last local.Micros) (beat remote.Beat, err error) {
 	err = w.trip(1, func(_, heard bool) {
 		if reply := w.redis.beat(node, last); heard {

@@ -122,6 +122,9 @@ func scaleRows(keys int) []row {
 	hot := func(n int) entry {
 		return enterAs(fmt.Sprint(n, " keys"), flatOut{limit: deep, callers: 1, keys: shuffled(n), heat: n, long: true}, allotMetered)
 	}
+	least := func(n int) entry {
+		return enterAs(fmt.Sprint("floor, ", n, " keys"), flatOut{limit: deep, callers: 1, keys: shuffled(n)}, floor)
+	}
 	var (
 		fewKeys, manyKeys   = hot(keys / 100), hot(keys / 10)
 		fewRules, manyRules = allotRuleFile(100), allotRuleFile(1000)
@@ -130,7 +133,7 @@ func scaleRows(keys int) []row {
 	)
 	return []row{{
 		name: "scale-keys", about: "hot keys of 60,000,000/minute in shuffled order, 1 goroutine", maxRounds: 3,
-		columns: []column{nanos, redisCPU, fromMemory, heated, hotKeys}, entries: []entry{manyKeys, fewKeys},
+		columns: []column{nanos, redisCPU, fromMemory, heated, hotKeys}, entries: []entry{manyKeys, fewKeys, least(keys / 10), least(keys / 100)},
 		targets: []target{timeOver(atMost(2), fewKeys.name)},
 	}, {
 		name: "scale-rules", about: "a request that meets 3 rules of a file, 1 goroutine", maxRounds: 3,

@@ -42,7 +42,7 @@ func (w flatOut) sample(ctx context.Context, s session, c contender) (got figure
 	// The warm-up opens connections, loads scripts and lets keys become hot.
 	warmUp, length := s.sampleTime/2, s.sampleTime
 	if w.long {
-		warmUp, length = 3*s.sampleTime, 3*s.sampleTime
+		warmUp, length = 10*s.sampleTime, 6*s.sampleTime // by default, longer than keys take to become hot
 	}
 	callers := make([]caller, w.callers)
 	for i := range callers {

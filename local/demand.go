@@ -21,7 +21,7 @@ const (
 	// Far from its limit a key can take its time: until a lease has served easyRequests,
 	// and until the node's hot keys together need only easyCalls renewals a second.
 	easyRequests, easyCalls = 64, 1000
-	easyHorizon             = 600 * time.Millisecond
+	easyHorizon             = 750 * time.Millisecond
 
 	leaseRequests = 8  // that a lease should serve
 	burstRequests = 32 // that a limit must hold, or its keys stay exact
@@ -36,7 +36,7 @@ type demand struct {
 
 // relax sets the horizon for a key with so much left, among a node's hot keys. It is far
 // from its limit if most is left, and a lease would take only a little of that.
-func (d *demand) relax(l *Limit, left int64, keys int) {
+func (d *demand) relax(l *Limit, left int64, keys int32) {
 	d.easy = min(max(timeFor(easyRequests, d.callRate()), time.Duration(keys)*time.Second/easyCalls), easyHorizon)
 	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
@@ -93,6 +93,13 @@ func (d *demand) tick(l *Limit, share int64) time.Duration {
 // cannot take much out of a slow limit.
 func (d *demand) want(l *Limit) int64 {
 	return int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, maxInHand/2))
+}
+
+// low is what is left of a lease when it is renewed early: half, or less if that is still
+// plenty. Demand that wavers then costs a long lease no further calls.
+func (d *demand) low(lease int64) int64 {
+	plenty := max(d.tokenRate()*(LeaseLife.Duration()-easyHorizon).Seconds(), easyRequests*d.cost())
+	return min(lease/2, int64(min(plenty, maxInHand)))
 }
 
 // leasable reports whether a lease would save calls. One that is already held

@@ -21,24 +21,36 @@ const (
 // A key that is not worth leasing has a Lease too, with no tokens, to measure
 // demand and to deny from memory.
 type Lease struct {
-	hand   atomic.Uint64 // a tally of calls served and tokens in hand
-	denied atomic.Uint64 // a tally of calls denied and their cost
-	missed atomic.Uint64 // the same of calls not answered
-	terms  atomic.Pointer[terms]
+	// An admission reads only these. They lie together, because among thousands of keys
+	// each further cache line takes longer than all else that it does.
+	hand     atomic.Uint64 // a tally of calls served and tokens in hand
+	word     atomic.Pointer[Word]
+	stripes  atomic.Pointer[stripes]
+	deadline cell[time.Duration] // of the tokens in hand
+	renewAt  cell[time.Duration]
+	low      cell[int64]         // renew when fewer are in hand
+	left     cell[int64]         // as in word
+	reset    cell[time.Duration] // likewise
+	refill   cell[time.Duration] // the least time until a full limit, once a token is spent
 
+	denied     atomic.Uint64 // a tally of calls denied and their cost
+	missed     atomic.Uint64 // the same of calls not answered
 	collisions atomic.Uint32 // of callers with one another, since the last look
-	stripes    stripes
+	crowded    atomic.Bool   // the node has a small part of a ration
+
+	allowed bool // whether the rule permits leasing
+	leasing bool // whether Redis may have tokens in escrow under id
+	empty   bool // whether it had none at the last renewal
+	idle    bool // nor was anything to be had: only a waiting caller makes a renewal worth its call
 
 	// HotKeys is how many the node has, this one included.
-	HotKeys int
+	HotKeys int32
 
 	limit    *Limit
 	id       string
-	allowed  bool // whether the rule permits leasing
-	leasing  bool // whether Redis may have tokens in escrow under id
 	seq      int64
-	sent     Renewal // the renewal under way
-	reserved int64   // pinned for its waiters
+	sent     struct{ Seq, Held int64 } // of the renewal under way
+	reserved int64                     // pinned for its waiters
 	sentAt   time.Duration
 	pinned   int64 // out of the hand, but not yet spent
 	owed     int64 // dropped by Redis while pinned
@@ -53,18 +65,12 @@ type Lease struct {
 	uncounted                    int64 // tokens that Take had spent by measuredAt, less those counted
 }
 
-// terms is what Take needs of the latest reply.
-type terms struct {
-	deadline time.Duration // of the tokens in hand
-	renewAt  time.Duration
-	stripes  stripes       // the lease's
-	low      int64         // renew when fewer are in hand
-	refill   time.Duration // the least time until a full limit, once a token is spent
-	crowded  bool          // the node has a small part of a ration
-	empty    bool          // nothing is in escrow
-	idle     bool          // nor is anything to be had: only a waiting caller makes a renewal worth its call
-	Word
-}
+// cell is a number that is read without a lock.
+type cell[T ~int64] struct{ value atomic.Int64 }
+
+func (c *cell[T]) get() T { return T(c.value.Load()) }
+
+func (c *cell[T]) set(v T) { c.value.Store(int64(v)) }
 
 // Init readies a lease for a key that has just been asked for calls times, for
 // tokens in all, within span. If allowed is false it never holds tokens.
@@ -72,7 +78,8 @@ func (s *Lease) Init(l *Limit, id string, allowed bool, now, span time.Duration,
 	s.limit, s.id, s.allowed, s.measuredAt = l, id, allowed, now
 	s.demand.add(calls, tokens, span, time.Second)
 	s.leasing = allowed && s.demand.leasable(l, false)
-	s.terms.Store(&terms{renewAt: now + shortHorizon, Word: Word{Limit: l}})
+	s.renewAt.set(now + shortHorizon)
+	s.word.Store(&Word{Limit: l})
 }
 
 // Answers is what Take has answered.
@@ -85,19 +92,19 @@ type Answers struct {
 // Count returns the answers since the last Count.
 func (s *Lease) Count() Answers {
 	served, refused := s.hand.Load(), s.denied.Load()
-	for i := range s.stripes {
-		served, refused = served+s.stripes[i].hand.Load(), refused+s.stripes[i].denied.Load()
+	for i, all := 0, s.allStripes(); i < len(all); i++ {
+		served, refused = served+all[i].hand.Load(), refused+all[i].denied.Load()
 	}
 	a := Answers{
 		Allowed: int64((served>>tokenBits - s.servedCounted) & callMask), Denied: int64((refused - s.deniedCounted) >> tokenBits),
-		Tokens: s.uncounted + int64((s.lastHand-served)&maxInHand), Status: s.terms.Load().status,
+		Tokens: s.uncounted + int64((s.lastHand-served)&maxInHand), Status: s.Word().status,
 	}
 	s.servedCounted, s.deniedCounted, s.uncounted = served>>tokenBits, refused, s.uncounted-a.Tokens
 	return a
 }
 
 // Crowded reports whether the key's tokens are rationed among many nodes.
-func (s *Lease) Crowded() bool { return s.terms.Load().crowded }
+func (s *Lease) Crowded() bool { return s.crowded.Load() }
 
 // Pin marks tokens that were just taken as not yet spent. They stay in escrow
 // until Unpin: had a renewal reported them spent, the limit could refill behind
@@ -135,19 +142,18 @@ func (s *Lease) remove(n int64) int64 {
 
 // InHand is the number of tokens that may be spent at now.
 func (s *Lease) InHand(now time.Duration) int64 {
-	t := s.terms.Load()
-	if now >= t.deadline {
+	if now >= s.deadline.get() {
 		return 0
 	}
 	tokens := s.hand.Load() & maxInHand
-	for i := range t.stripes {
-		tokens += t.stripes[i].hand.Load() & maxInHand
+	for i, all := 0, s.allStripes(); i < len(all); i++ {
+		tokens += all[i].hand.Load() & maxInHand
 	}
 	return int64(tokens)
 }
 
 // Word is what Redis last said about the key.
-func (s *Lease) Word() *Word { return &s.terms.Load().Word }
+func (s *Lease) Word() *Word { return s.word.Load() }
 
 // Stamp is the time, on Redis's clock, of the latest renewal.
 func (s *Lease) Stamp() Micros { return s.stamp }
@@ -158,15 +164,20 @@ func (s *Lease) Leasing() bool { return s.leasing }
 
 // Remember keeps the word from a request that went to Redis by itself.
 func (s *Lease) Remember(w *Word) {
-	if t := *s.terms.Load(); !s.leasing && w.Sent >= t.Sent {
-		t.Word = *w
-		s.terms.Store(&t)
+	if !s.leasing && w.Sent >= s.Word().Sent {
+		s.hear(*w)
 	}
+}
+
+func (s *Lease) hear(w Word) {
+	s.left.set(w.left)
+	s.reset.set(w.reset)
+	s.word.Store(&w)
 }
 
 // Doubt stops denials from memory until the next reply.
 func (s *Lease) Doubt() {
-	t := *s.terms.Load()
-	t.trust = 0
-	s.terms.Store(&t)
+	w := *s.Word()
+	w.trust = 0
+	s.hear(w)
 }

@@ -16,28 +16,27 @@ const (
 )
 
 // RenewAt is when the key next needs a Review.
-func (s *Lease) RenewAt() time.Duration { return s.terms.Load().renewAt }
+func (s *Lease) RenewAt() time.Duration { return s.renewAt.get() }
 
 // Review measures demand and says what the key calls for. After Release the
 // lease is finished; if the key is still hot it will be given a new one.
 func (s *Lease) Review(now time.Duration) Plan {
 	s.gather()
-	t := *s.terms.Load()
-	if now < t.renewAt && s.InHand(now) >= t.low {
+	if now < s.RenewAt() && s.InHand(now) >= s.low.get() {
 		return Rest
 	}
 	s.measure(now)
-	s.demand.relax(s.limit, t.left, s.HotKeys)
+	s.demand.relax(s.limit, s.left.get(), s.HotKeys)
 	worth := s.allowed && s.demand.leasable(s.limit, s.leasing)
 	if s.demand.callRate() < coldRate || s.leasing && !worth {
 		return Release
 	}
-	s.leasing = worth && (!t.empty || !s.demand.trickles(s.limit, t.left))
+	s.leasing = worth && (!s.empty || !s.demand.trickles(s.limit, s.left.get()))
 	// Look again soon if the renewal goes unanswered, or there is none to make.
-	t.renewAt, t.low = now+max(s.demand.horizon(s.limit), shortHorizon), 0
-	s.addStripes(&t)
-	s.terms.Store(&t)
-	if !s.leasing || t.idle {
+	s.renewAt.set(now + max(s.demand.horizon(s.limit), shortHorizon))
+	s.low.set(0)
+	s.addStripes()
+	if !s.leasing || s.idle {
 		return Rest
 	}
 	return Refresh
@@ -79,7 +78,7 @@ func (s *Lease) Begin(now time.Duration, waiting []int64, recall bool) Request {
 
 	// The waiters are first in line for the hand. Tokens leave it before they
 	// are offered back, and an offer is never repeated.
-	if s.terms.Load().deadline == 0 { // Redis has forbidden their use
+	if s.deadline.get() == 0 { // Redis has forbidden their use
 		ask.Back = s.remove(maxInHand)
 	}
 	s.reserved = s.remove(ask.Need)
@@ -91,15 +90,15 @@ func (s *Lease) Begin(now time.Duration, waiting []int64, recall bool) Request {
 	}
 	ask.Held = int64(s.hand.Load()&maxInHand) + s.pinned - s.owed
 
-	s.scatter(s.terms.Load())
-	s.sent, s.sentAt = ask, now
+	s.scatter(s.Word())
+	s.sent.Seq, s.sent.Held, s.sentAt = ask.Seq, ask.Held, now
 	return Request{Op: Renew, Limit: s.limit, Lease: ask}
 }
 
 // Abandon gives up on the renewal under way, if there is one.
 func (s *Lease) Abandon() {
 	s.Unpin(s.reserved, false)
-	s.reserved, s.sent = 0, Renewal{}
+	s.reserved, s.sent.Seq = 0, 0
 }
 
 // Finish applies the reply to renewal seq, and answers the callers who were
@@ -113,7 +112,7 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 		return nil, false
 	}
 	// Drop what Redis no longer has in escrow before extending the deadline.
-	// Take reads the terms first, so it never sees old tokens under new terms.
+	// Take reads the deadline first, so it never sees old tokens under a new one.
 	s.gather()
 	dropped := s.sent.Held - reply.Kept
 	dropped -= s.remove(dropped)
@@ -124,31 +123,45 @@ func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros
 	pool += reply.Granted
 
 	t := s.newTerms(reply, Exchange{Sent: s.sentAt, Received: now, Steady: steady})
+	s.left.set(t.left)
+	s.reset.set(t.reset)
+	s.refill.set(t.refill)
 	verdicts := make([]Verdict, len(waiting))
 	inHand := int64(s.hand.Load() & maxInHand)
 	for i, cost := range waiting {
 		if cost <= pool && reply.Status == Open {
 			pool -= cost
-			verdicts[i] = t.admission(now, inHand+pool)
+			verdicts[i] = s.admission(now, inHand+pool)
 		} else {
 			verdicts[i] = t.denial(now, t.more(cost, pool), 0)
 		}
 	}
 	s.add(min(pool, maxInHand-inHand-s.pinned))
+	var low int64
 	if t.spare > 0 {
-		t.low = (inHand + pool) / 2
+		low = s.demand.low(inHand + pool)
 	}
-	s.addStripes(t)
-	if s.scatter(t) {
-		t.low /= 4
+	if s.addStripes(); s.scatter(&t.Word) {
+		low /= 4
 	}
-	s.terms.Store(t)
-	s.reserved, s.sent, s.stamp = 0, Renewal{}, reply.Now
+	s.low.set(low)
+	s.deadline.set(t.deadline)
+	s.renewAt.set(t.renewAt)
+	s.crowded.Store(t.crowded)
+	s.word.Store(new(t.Word))
+	s.empty, s.idle, s.reserved, s.sent.Seq, s.stamp = t.empty, t.idle, 0, 0, reply.Now
 	return verdicts, true
 }
 
-func (s *Lease) newTerms(reply *Reply, at Exchange) *terms {
-	t := &terms{Word: NewWord(&Request{Op: Renew, Limit: s.limit}, reply, at)}
+// terms is what a reply means for the fields of a Lease with the same names.
+type terms struct {
+	Word
+	deadline, renewAt, refill time.Duration
+	crowded, empty, idle      bool
+}
+
+func (s *Lease) newTerms(reply *Reply, at Exchange) (t terms) {
+	t.Word = NewWord(&Request{Op: Renew, Limit: s.limit}, reply, at)
 	s.demand.relax(s.limit, t.left, s.HotKeys)
 	horizon := s.demand.horizon(s.limit)
 	if reply.Status == Open && reply.Left >= 0 { // a debt is paid with leased tokens first

@@ -41,27 +41,33 @@ func (s stripes) own() *stripe {
 	return &s[id&(len(s)-1)]
 }
 
-// addStripes gives the lease stripes, if its callers have collided.
-func (s *Lease) addStripes(t *terms) {
-	if s.stripes == nil && s.collisions.Swap(0) > strayCollisions {
-		s.stripes = make(stripes, min(1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)), maxStripes))
+func (s *Lease) allStripes() stripes {
+	if all := s.stripes.Load(); all != nil {
+		return *all
 	}
-	t.stripes = s.stripes
+	return nil
 }
 
-// scatter moves three quarters of the hand to the stripes, if it is large enough, and
-// reports whether it did. The rest serves whoever empties a stripe.
-func (s *Lease) scatter(t *terms) bool {
-	count := uint64(len(s.stripes))
-	for count > 0 && t.spare > 0 {
+// addStripes gives the lease stripes, if its callers have collided.
+func (s *Lease) addStripes() {
+	if s.stripes.Load() == nil && s.collisions.Swap(0) > strayCollisions {
+		s.stripes.Store(new(make(stripes, min(1<<bits.Len(uint(runtime.GOMAXPROCS(0)-1)), maxStripes))))
+	}
+}
+
+// scatter moves three quarters of the hand to the stripes, if it is large enough and w has
+// more to spare, and reports whether it did. The rest serves whoever empties a stripe.
+func (s *Lease) scatter(w *Word) bool {
+	all := s.allStripes()
+	for count := uint64(len(all)); count > 0 && w.spare > 0; {
 		old := s.hand.Load()
 		part := old & maxInHand * 3 / 4 / count
 		if float64(part) < stripeRequests*s.demand.cost() {
 			break
 		}
 		if s.hand.CompareAndSwap(old, old-part*count) {
-			for i := range s.stripes {
-				s.stripes[i].hand.Add(part)
+			for i := range all {
+				all[i].hand.Add(part)
 			}
 			return true
 		}
@@ -71,8 +77,8 @@ func (s *Lease) scatter(t *terms) bool {
 
 // gather moves the stripes' tokens and counts back. It must precede any reckoning.
 func (s *Lease) gather() {
-	for i := range s.stripes {
-		s.hand.Add(s.stripes[i].hand.Swap(0))
-		s.denied.Add(s.stripes[i].denied.Swap(0))
+	for i, all := 0, s.allStripes(); i < len(all); i++ {
+		s.hand.Add(all[i].hand.Swap(0))
+		s.denied.Add(all[i].denied.Swap(0))
 	}
 }

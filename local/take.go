@@ -50,32 +50,32 @@ func (s *Lease) Take(now time.Duration, cost int64) (Verdict, Signal) {
 // Propose returns what Take would, and changes nothing. If the signal is Answered alone,
 // making the move is all that is left of Take.
 func (s *Lease) Propose(now time.Duration, cost int64) (v Verdict, m Move, signal Signal) {
-	t := s.terms.Load() // before the tokens: see Finish
-	hand, denied, low := &s.hand, &s.denied, t.low
-	if t.stripes != nil {
-		own := t.stripes.own()
+	w, deadline := s.word.Load(), s.deadline.get() // before the tokens: see Finish
+	hand, denied, low, striped := &s.hand, &s.denied, s.low.get(), s.stripes.Load()
+	if striped != nil {
+		own := striped.own()
 		if denied = &own.denied; int64(own.hand.Load()&maxInHand) >= cost {
 			hand, low = &own.hand, 0
 		}
 	}
-	if signal = Answered; now >= t.renewAt {
+	if signal = Answered; now >= s.renewAt.get() {
 		signal |= Due
 	}
 	from := hand.Load()
-	if left := int64(from&maxInHand) - cost; left >= 0 && now < t.deadline {
-		if v, m = t.admission(now, left), (Move{hand, from, from + oneCall - uint64(cost)}); left < low {
+	if left := int64(from&maxInHand) - cost; left >= 0 && now < deadline {
+		if v, m = s.admission(now, left), (Move{hand, from, from + oneCall - uint64(cost)}); left < low {
 			signal |= Due
 		}
 	} else {
 		var inHand int64
-		if t.stripes != nil && t.spare > 0 { // it may fit once the stripes are gathered
+		if striped != nil && w.spare > 0 { // it may fit once the stripes are gathered
 			inHand = s.InHand(now)
-		} else if now < t.deadline {
+		} else if now < deadline {
 			inHand = left + cost
 		}
-		if more, ok := t.denies(now, cost, inHand); !ok {
+		if more, ok := w.denies(now, cost, inHand); !ok {
 			denied, signal = &s.missed, signal&^Answered
-		} else if v = t.denial(now, more, inHand); cost >= bulkyCost {
+		} else if v = w.denial(now, more, inHand); cost >= bulkyCost {
 			cost, signal = 0, signal|bulky
 		}
 		from = denied.Load()
@@ -92,22 +92,21 @@ func (s *Lease) Collided() { s.collisions.Add(1) }
 
 // Retry is Take for a request that Take has already counted.
 func (s *Lease) Retry(now time.Duration, cost int64) (Verdict, bool) {
-	t := s.terms.Load()
 	s.gather()
-	for now < t.deadline {
+	for now < s.deadline.get() {
 		from := s.hand.Load()
 		left := int64(from&maxInHand) - cost
 		if left < 0 {
-			return t.Deny(now, cost, left+cost)
+			return s.Word().Deny(now, cost, left+cost)
 		}
 		if s.hand.CompareAndSwap(from, from-uint64(cost)) {
 			s.lastHand -= uint64(cost)
-			return t.admission(now, left), true
+			return s.admission(now, left), true
 		}
 	}
-	return t.Deny(now, cost, 0)
+	return s.Word().Deny(now, cost, 0)
 }
 
-func (t *terms) admission(now time.Duration, inHand int64) Verdict {
-	return Verdict{Ruling: Ruling{Allowed: true}, Left: t.left + inHand, Reset: max(t.reset-now, t.refill)}
+func (s *Lease) admission(now time.Duration, inHand int64) Verdict {
+	return Verdict{Ruling: Ruling{Allowed: true}, Left: s.left.get() + inHand, Reset: max(s.reset.get()-now, s.refill.get())}
 }

@@ -2,10 +2,12 @@ package remote_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -68,6 +70,44 @@ func TestGroupedTakesAreAnsweredAsSingleOnes(t *testing.T) {
 			t.Errorf("got  %s in %d commands\nwant %s in 3", got, commands, want)
 		}
 	})
+}
+
+// The limit refills too slowly to show, so grouped calls and single ones must be answered alike.
+func TestGroupsMatchSingleCalls(t *testing.T) {
+	client := redistest.Start(t).Client(t) // miniredis lets keys expire within a script
+	store, l := remote.NewStore(client, remote.NewSpace("t")), limit(local.TokenBucket, 1, 100*hour)
+	if l.Burst = 200; !store.Probe(t.Context()) {
+		t.Fatal("one server failed the probe")
+	}
+	eachSeed(t, 6, func(t *testing.T, d dice) {
+		for seq := range int64(8) {
+			var grouped []*remote.Call
+			op, cost, keys := pick(d, local.Take, local.Renew), d.upTo(60), pick(d, 4, 1000)
+			for i := range int64(10) {
+				q := local.Request{Op: op, Limit: l, Cost: cost, Lease: local.Renewal{
+					ID: pick(d, "a", "b"), Seq: 10*seq + i + 1, Held: d.Int64N(9), Back: d.Int64N(3), Unit: 1, Want: d.upTo(30), Demand: d.Int64N(4),
+				}}
+				grouped = append(grouped, &remote.Call{Key: fmt.Sprint(t.Name(), "/", d.IntN(keys)), Request: q})
+			}
+			store.Exec(t.Context(), grouped)
+			for _, c := range grouped {
+				alone := &remote.Call{Key: c.Key + "alone", Request: c.Request}
+				store.Exec(t.Context(), []*remote.Call{alone})
+				must(t, errors.Join(c.Err, alone.Err))
+				if got, want := timeless(c.Reply), timeless(alone.Reply); got != want {
+					t.Fatalf("%+v\ngrouped: %+v\nalone:   %+v", c.Request, got, want)
+				}
+				if ttl, want := client.TTL(t.Context(), c.Key).Val(), client.TTL(t.Context(), alone.Key).Val(); ttl < want-time.Minute && op == local.Take {
+					t.Fatalf("%s lives %v, want %v", c.Key, ttl, want)
+				}
+			}
+		}
+	})
+}
+
+func timeless(r local.Reply) local.Reply {
+	r.Now, r.Reset, r.Retry = 0, (r.Reset+hour/2)/hour, (r.Retry+hour/2)/hour
+	return r
 }
 
 func TestNothingIsGroupedBehindAProxy(t *testing.T) {

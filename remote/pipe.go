@@ -2,7 +2,6 @@ package remote
 
 import (
 	"errors"
-	"runtime"
 	"sync"
 	"time"
 )
@@ -11,6 +10,7 @@ const (
 	// Redis works on one pipeline while another is being written and a third read.
 	pipeWorkers = 3
 	maxBatch    = 256
+	slowTrip    = time.Millisecond
 	maxQueue    = 1 << 15 // more than Redis answers within any useful timeout
 
 	// A call whose slot is moving is put off for 1 ms, then 2 ms and so on: 5 s in all.
@@ -40,18 +40,22 @@ func (c *Call) Again() bool { return moving(c.Err) && c.deferred < maxDeferrals 
 // Pipe gathers concurrent calls to one server into pipelines. It has no timer:
 // whatever queued during the last round trip goes next.
 type Pipe struct {
-	exec func([]*Call)
+	exec  func([]*Call)
+	yield func()
 
 	mu     sync.Mutex
 	work   sync.Cond
 	queue  []*Call
-	flying int   // calls in the workers' hands
-	closed error // why
+	flying int       // calls in the workers' hands
+	left   time.Time // when they last took any
+	woken  bool      // whether a worker has been told of the queue, and has not looked yet
+	closed error     // why
 }
 
-// NewPipe starts a pipe that runs its batches with exec.
-func NewPipe(exec func([]*Call)) *Pipe {
-	p := &Pipe{exec: exec}
+// NewPipe starts a pipe that runs its batches with exec. After one with several calls it
+// calls yield, so that those just answered can queue their next ones.
+func NewPipe(exec func([]*Call), yield func()) *Pipe {
+	p := &Pipe{exec: exec, yield: yield}
 	p.work.L = &p.mu
 	for range pipeWorkers {
 		go p.run()
@@ -70,16 +74,18 @@ func (p *Pipe) Send(calls ...*Call) error {
 	case len(p.queue) >= maxQueue:
 		return ErrPipeFull
 	}
-	was := p.ready()
-	if p.queue = append(p.queue, calls...); !was && p.ready() {
+	if p.queue = append(p.queue, calls...); !p.woken && p.ready() {
+		p.woken = true
 		p.work.Signal()
 	}
 	return nil
 }
 
 // ready reports whether a batch should leave. A round trip costs both ends as much as
-// several calls do, so a batch overtakes no more calls than it has itself.
-func (p *Pipe) ready() bool { return len(p.queue) >= min(max(p.flying, 1), maxBatch) }
+// several calls do, so a batch overtakes no more calls than it has itself, unless those are slow.
+func (p *Pipe) ready() bool {
+	return len(p.queue) > 0 && (len(p.queue) >= min(p.flying, maxBatch) || time.Since(p.left) >= slowTrip)
+}
 
 // Close fails the calls that are queued, and all later ones, with cause. A worker
 // that is waiting for Redis cannot be interrupted, and ends when the client gives up.
@@ -121,7 +127,7 @@ func (p *Pipe) run() {
 			}
 		}
 		if clear(batch); len(batch) > 1 {
-			runtime.Gosched() // for those just answered to queue their next calls
+			p.yield()
 		}
 	}
 }
@@ -145,10 +151,11 @@ func (p *Pipe) next(last []*Call) []*Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.flying -= len(last)
-	for !p.ready() && p.closed == nil {
+	for p.woken = false; !p.ready() && p.closed == nil; p.woken = false {
 		p.work.Wait()
 	}
 	batch := p.queue
+	p.left = time.Now()
 	if p.flying += min(len(batch), maxBatch); len(batch) <= maxBatch {
 		p.queue = last[:0]
 		return batch

@@ -2,6 +2,7 @@ package remote_test
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -30,11 +31,11 @@ func withStalledPipe(t *testing.T, test func(*testing.T, *stalledPipe)) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.batches = append(p.batches, len(batch))
-		})
+		}, runtime.Gosched)
 		defer p.Close(remote.ErrPipeClosed)
 		for range 3 {
 			p.send()
-			synctest.Wait()
+			time.Sleep(time.Millisecond) // so that the next does not wait for it
 		}
 		test(t, p)
 	})
@@ -77,6 +78,36 @@ func TestPipeBatchesWhatQueuedMeanwhile(t *testing.T) {
 	})
 }
 
+func TestASmallBatchWaitsForALargerOneButNotForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		left, replies := make(chan int, 3), make(chan struct{})
+		p := remote.NewPipe(func(batch []*remote.Call) {
+			left <- len(batch)
+			<-replies
+		}, runtime.Gosched)
+		defer p.Close(remote.ErrPipeClosed)
+		defer close(replies)
+		for i, step := range []struct{ send, leave int }{{3, 3}, {2, 0}, {1, 3}, {1, 0}, {1, 2}} {
+			if i == 4 {
+				time.Sleep(time.Millisecond)
+			}
+			var calls []*remote.Call
+			for range step.send {
+				calls = append(calls, &remote.Call{Done: func(*remote.Call) {}})
+			}
+			must(t, p.Send(calls...))
+			synctest.Wait()
+			got := 0
+			if len(left) > 0 {
+				got = <-left
+			}
+			if got != step.leave {
+				t.Fatalf("step %d: %d calls left, want %d", i, got, step.leave)
+			}
+		}
+	})
+}
+
 // refusal is an error reply.
 type refusal string
 
@@ -91,7 +122,7 @@ func TestPipePutsOffACallWhoseSlotIsMoving(t *testing.T) {
 					c.Err = refusal("TRYAGAIN Multiple keys request during rehashing of slot")
 				}
 			}
-		})
+		}, runtime.Gosched)
 		defer p.Close(remote.ErrPipeClosed)
 		start, done := time.Now(), make(chan *remote.Call, 2)
 		finish := func(c *remote.Call) { done <- c }

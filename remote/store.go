@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -68,6 +69,9 @@ func (s *Store) Exec(ctx context.Context, calls []*Call) {
 		}
 	}
 }
+
+// Yield lets other goroutines run.
+func (*Store) Yield() { runtime.Gosched() }
 
 // send runs one command for each group of calls, in one pipeline.
 func (s *Store) send(ctx context.Context, groups [][]*Call, withSource bool) {

@@ -3,6 +3,7 @@ package remote_test
 import (
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -175,6 +176,7 @@ type twins struct {
 	inGo       local.Record
 	inLua      *scripted
 	limit      *local.Limit // of the latest write
+	split      bool         // whether it has had a part in one
 	transcript []string
 }
 
@@ -183,8 +185,9 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 	if now >= w.inGo.Expires() {
 		// Redis may keep a key a millisecond longer, which must make no difference,
 		// except under a new limit, to a quota, whose usage never fades, or to a
-		// calendar, whose debts are reckoned in periods of the usual length.
-		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar {
+		// calendar, whose debts are reckoned in periods of the usual length, or to a record
+		// that remembers a split.
+		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar || w.split {
 			w.inLua.forget()
 		}
 		// Go's twin notices only on a write, and the clock may step back before one.
@@ -193,7 +196,7 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		}
 	}
 	if q.Op != local.Peek {
-		w.limit = q.Limit
+		w.limit, w.split = q.Limit, w.split || q.Op >= local.Divide
 	}
 	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
 	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v\n\tunder %+v\n\t-> %+v", now, *q, *q.Limit, want))
@@ -220,6 +223,34 @@ func TestTwinsAgreeOnRandomHistories(t *testing.T) {
 				})
 			})
 		}
+	})
+}
+
+// Random histories seldom keep a lease alive, as quick.lua's renewals need.
+func TestTwinsAgreeOnLiveLeases(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		eachSeed(t, 24, func(t *testing.T, d dice) {
+			h, w := newHistory(t, d, local.TokenBucket), &twins{t: t, inLua: newScripted(t, client)}
+			h.most = pick[int64](d, 300, 100_000)
+			l := limit(local.TokenBucket, h.upTo(h.most), pick(d, second, d.span(minute)))
+			if h.limit = l; d.oneIn(3) {
+				l.Epoch = epoch
+				w.Apply(h.now, &local.Request{Op: local.Begin, Limit: l})
+			}
+			holders := 1 + d.IntN(3)
+			for range 60 {
+				q := &local.Request{Op: local.Renew, Limit: l, Lease: h.renewal()}
+				if q.Lease.ID = strconv.Itoa(d.IntN(holders)); !d.oneIn(10) {
+					q.Lease.Held, q.Lease.Demand = d.Int64N(h.held[q.Lease.ID]+2), max(q.Lease.Demand, 1)
+				}
+				if d.oneIn(10) {
+					q = &local.Request{Op: pick(d, local.Take, local.Charge), Limit: l, Cost: h.upTo(l.Burst)}
+				}
+				reply := w.Apply(h.now, q)
+				h.learn(q, &reply)
+				h.now += d.span(pick(d, 10*ms, 400*ms)) - 2*ms
+			}
+		})
 	})
 }
 

@@ -37,7 +37,7 @@ type Holder struct {
 	pins    int
 	doubted time.Duration // replies to requests sent by then may be out of date
 	retired bool
-	tally   Tally         // since the last count
+	upkeep  Upkeep        // since the last count
 	renewed time.Duration // when the last renewal that was answered left
 }
 
@@ -124,7 +124,7 @@ func (h *Holder) review(now time.Duration) {
 		return // the reply clears nudged
 	}
 	h.count()
-	h.Lease.HotKeys = int(h.r.hot.Load())
+	h.Lease.HotKeys = h.r.hot.Load()
 	plan := h.Lease.Review(now)
 	switch {
 	case (plan == local.Release || h.Key.Outdated()) && h.pins == 0 && len(h.queue) == 0:
@@ -191,7 +191,7 @@ func (h *Holder) Unpin(cost int64, spent bool) {
 func (h *Holder) Remember(w *local.Word) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.tally.Calls++; w.Sent > h.doubted {
+	if h.upkeep.Calls++; w.Sent > h.doubted {
 		if w.Status() != h.Lease.Word().Status() {
 			h.count()
 		}

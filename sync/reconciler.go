@@ -61,7 +61,7 @@ type Reconciler struct {
 	wake       chan struct{}
 	stop, done chan struct{}
 	idle       atomic.Bool
-	hot        atomic.Int64 // the length of order
+	hot        atomic.Int32 // the length of order
 	flying     atomic.Int64 // requests that Redis has yet to answer
 	landed     chan struct{}
 

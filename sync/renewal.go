@@ -111,7 +111,7 @@ func (h *Holder) renew(now time.Duration) {
 	f := &flight{ask: q.Lease, sent: now, waiters: waiters}
 	if h.r.send(h.Name, &q, func(reply *local.Reply, err error) { h.finish(f, reply, err) }) {
 		h.flight = f
-		h.tally.Calls++
+		h.upkeep.Calls++
 	} else {
 		h.Lease.Abandon()
 		fail(waiters, ErrUnsent)
@@ -143,8 +143,8 @@ func (h *Holder) finish(f *flight, reply *local.Reply, err error) {
 	h.offered(f.ask.Back, f.sent, err == nil)
 	if err == nil {
 		h.renewed = f.sent
-		h.tally.Leased += reply.Granted
-		h.tally.Wasted += f.ask.Held - reply.Kept
+		h.upkeep.Leased += reply.Granted
+		h.upkeep.Wasted += f.ask.Held - reply.Kept
 	} else {
 		h.Lease.Abandon()
 		fail(f.waiters, err)

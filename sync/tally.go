@@ -9,26 +9,25 @@ import (
 // Tally is what a hot key has done since the last one.
 type Tally struct {
 	local.Answers
-	Calls int64 // to Redis
-
-	Leased, Returned, Wasted int64
+	Upkeep
 }
+
+// Upkeep is a hot key's calls to Redis, and what became of the tokens that they brought.
+type Upkeep struct{ Calls, Leased, Returned, Wasted int64 }
 
 // count must precede a change of the status that the lease denies with.
 func (h *Holder) count() {
-	t := h.tally
-	t.Answers = h.Lease.Count()
-	h.tally = Tally{}
-	h.Key.Counted(t)
+	h.Key.Counted(Tally{h.Lease.Count(), h.upkeep})
+	h.upkeep = Upkeep{}
 }
 
 // offered counts tokens that were offered back at some time. They are wasted if the
 // offer was lost, or came after the lease's end.
 func (h *Holder) offered(tokens int64, at time.Duration, heard bool) {
 	if heard && at-h.renewed < local.LeaseLife.Duration() {
-		h.tally.Returned += tokens
+		h.upkeep.Returned += tokens
 	} else {
-		h.tally.Wasted += tokens
+		h.upkeep.Wasted += tokens
 	}
 }
 

@@ -13,7 +13,10 @@
 --          itself to learn why.
 
 local op, open = ARGV[1], false
-if #op > 2 then op, open = match(op, '^%d+'), 'open' .. match(op, ' %d+$') end
+if #op > 2 then
+  open = 'open' .. match(op, ' %d+$')
+  op = match(op, '^%d+')
+end
 if not (op == '1' and #ARGV == 5 or op == '4' and #ARGV == 5 + 8 * #KEYS) then return general(KEYS, ARGV) end
 
 local call, try, ceil = redis.call, redis.pcall, math.ceil
