@@ -20,3 +20,34 @@ var redisRate = contender{
 		}}, nil
 	},
 }
+
+// redisRateHandedOff is the least that it costs to let a caller leave when its context ends,
+// as allot does. go-redis cannot be interrupted, so another goroutine must make the call.
+var redisRateHandedOff = contender{
+	name: "redis_rate, handed off",
+	open: func(client *redis.Client, l limit) (limiter, error) {
+		direct, err := redisRate.open(client, l)
+		calls := make(chan func())
+		go func() {
+			for call := range calls {
+				call()
+			}
+		}()
+		allow := func(ctx context.Context, key string) (bool, allot.Source, error) {
+			var allowed bool
+			done := make(chan error, 1)
+			calls <- func() {
+				var err error
+				allowed, _, err = direct.allow(ctx, key)
+				done <- err
+			}
+			select {
+			case err := <-done:
+				return allowed, allot.FromRedis, err
+			case <-ctx.Done():
+				return false, allot.FromRedis, ctx.Err()
+			}
+		}
+		return limiter{allow: allow, close: func() error { close(calls); return nil }}, err
+	},
+}

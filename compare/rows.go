@@ -63,8 +63,8 @@ func hotRows() []row {
 
 func redisRows() []row {
 	columns := []column{nanos, allocations, redisCPU}
-	newKeys := func(callers int) []entry {
-		return enter(flatOut{limit: modest, callers: callers, keys: dealt(keyCount), once: true}, onRedis...)
+	newKeys := func(callers int, more ...contender) []entry {
+		return enter(flatOut{limit: modest, callers: callers, keys: dealt(keyCount), once: true}, slices.Concat(onRedis, more)...)
 	}
 	return []row{{
 		name: "hot-redis", about: "one key under its limit, 64 callers",
@@ -75,7 +75,7 @@ func redisRows() []row {
 		name: "new-keys-crowd", about: "a new key for every call, 64 callers", columns: columns, entries: newKeys(crowd),
 		targets: []target{speedOver(atLeast(2.5), redisRate.name), speedOver(over(1), redisPeerNames...)},
 	}, {
-		name: "new-keys-alone", about: "a new key for every call, 1 caller", columns: columns, entries: newKeys(1),
+		name: "new-keys-alone", about: "a new key for every call, 1 caller", columns: columns, entries: newKeys(1, redisRateHandedOff),
 		targets: []target{timeOver(atMost(1.15), redisRate.name)},
 	}, {
 		name: "zipf", about: "Zipf (s = 1.1) over 1,000,000 keys at 1,000,000/s each, 64 callers on 4 nodes", maxRounds: 3,

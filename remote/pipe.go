@@ -10,8 +10,11 @@ const (
 	// Redis works on one pipeline while another is being written and a third read.
 	pipeWorkers = 3
 	maxBatch    = 256
-	slowTrip    = time.Millisecond
 	maxQueue    = 1 << 15 // more than Redis answers within any useful timeout
+
+	// A round trip costs both ends as much as several calls do. So fewer than fairBatch
+	// wait for those under way, unless a round trip takes slowTrip.
+	fairBatch, slowTrip = 16, time.Millisecond
 
 	// A call whose slot is moving is put off for 1 ms, then 2 ms and so on: 5 s in all.
 	maxDeferrals = 100
@@ -48,6 +51,7 @@ type Pipe struct {
 	queue  []*Call
 	flying int       // calls in the workers' hands
 	left   time.Time // when they last took any
+	quick  bool      // whether the last round trip was
 	woken  bool      // whether a worker has been told of the queue, and has not looked yet
 	closed error     // why
 }
@@ -81,10 +85,13 @@ func (p *Pipe) Send(calls ...*Call) error {
 	return nil
 }
 
-// ready reports whether a batch should leave. A round trip costs both ends as much as
-// several calls do, so a batch overtakes no more calls than it has itself, unless those are slow.
+// ready reports whether a batch should leave.
 func (p *Pipe) ready() bool {
-	return len(p.queue) > 0 && (len(p.queue) >= min(p.flying, maxBatch) || time.Since(p.left) >= slowTrip)
+	if len(p.queue) == 0 {
+		return false
+	}
+	worthIt := p.flying == 0 || len(p.queue) >= min(max(p.flying, fairBatch), maxBatch)
+	return worthIt || !p.quick || time.Since(p.left) >= slowTrip
 }
 
 // Close fails the calls that are queued, and all later ones, with cause. A worker
@@ -103,8 +110,9 @@ func (p *Pipe) Close(cause error) {
 
 func (p *Pipe) run() {
 	var batch []*Call
+	var quick bool
 	for {
-		if batch = p.next(batch); len(batch) == 0 {
+		if batch = p.next(batch, quick); len(batch) == 0 {
 			return
 		}
 		live := batch[:0]
@@ -117,7 +125,9 @@ func (p *Pipe) run() {
 			}
 		}
 		if len(live) > 0 {
+			began := time.Now()
 			p.exec(live)
+			quick = time.Since(began) < slowTrip
 		}
 		for _, c := range live {
 			if c.Again() {
@@ -147,10 +157,12 @@ func (p *Pipe) putOff(c *Call) {
 
 // next waits for calls and returns them; the last batch becomes the queue. It
 // returns none once the pipe is closed.
-func (p *Pipe) next(last []*Call) []*Call {
+func (p *Pipe) next(last []*Call, quick bool) []*Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.flying -= len(last)
+	if len(last) > 0 {
+		p.flying, p.quick = p.flying-len(last), quick
+	}
 	for p.woken = false; !p.ready() && p.closed == nil; p.woken = false {
 		p.work.Wait()
 	}

@@ -78,16 +78,20 @@ func TestPipeBatchesWhatQueuedMeanwhile(t *testing.T) {
 	})
 }
 
-func TestASmallBatchWaitsForALargerOneButNotForLong(t *testing.T) {
+func TestASmallBatchWaitsOnAQuickLinkButNotForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		left, replies := make(chan int, 3), make(chan struct{})
 		p := remote.NewPipe(func(batch []*remote.Call) {
-			left <- len(batch)
-			<-replies
+			if batch[0].Key != "quick" {
+				left <- len(batch)
+				<-replies
+			}
 		}, runtime.Gosched)
 		defer p.Close(remote.ErrPipeClosed)
 		defer close(replies)
-		for i, step := range []struct{ send, leave int }{{3, 3}, {2, 0}, {1, 3}, {1, 0}, {1, 2}} {
+		must(t, p.Send(&remote.Call{Key: "quick", Done: func(*remote.Call) {}}))
+		synctest.Wait()
+		for i, step := range []struct{ send, leave int }{{3, 3}, {15, 0}, {1, 16}, {1, 0}, {1, 2}} {
 			if i == 4 {
 				time.Sleep(time.Millisecond)
 			}
@@ -103,6 +107,27 @@ func TestASmallBatchWaitsForALargerOneButNotForLong(t *testing.T) {
 			}
 			if got != step.leave {
 				t.Fatalf("step %d: %d calls left, want %d", i, got, step.leave)
+			}
+		}
+	})
+}
+
+func TestNoCallWaitsForAnotherOnASlowLink(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip = 60 * time.Millisecond
+		p := remote.NewPipe(func([]*remote.Call) { time.Sleep(trip) }, runtime.Gosched)
+		defer p.Close(remote.ErrPipeClosed)
+		done := make(chan *remote.Call, 2)
+		send := func() {
+			must(t, p.Send(&remote.Call{Done: func(c *remote.Call) { done <- c }}))
+			synctest.Wait()
+		}
+		for range 2 { // from the start, and once the link is known
+			start := time.Now()
+			send()
+			send()
+			if _, _ = <-done, <-done; time.Since(start) != trip {
+				t.Errorf("two calls took %v", time.Since(start))
 			}
 		}
 	})

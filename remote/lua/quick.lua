@@ -2,9 +2,9 @@
 -- general(KEYS, ARGV).
 --
 -- It answers the two commonest calls without the time that general spends on defining its
--- functions: a plain take from a record without leases, and the renewal of a live lease.
--- The record must be a home or an open shard, with no block, in numbers small enough to
--- multiply. It replies and writes exactly as general would.
+-- functions: a plain take, and the renewal of a live lease. The record must be a home or an
+-- open shard, with no block and no lease that may have expired, in numbers small enough
+-- to multiply. It replies and writes exactly as general would.
 --
 -- KEYS     one record; or several, each to have the same plain take, or a renewal
 -- ARGV     as for general, but with the eight arguments of a renewal for each key
@@ -59,21 +59,24 @@ if op == '1' then
       return new
     end
     local stored = try('HMGET', key, 'u', 'b', 'e', 's')
-    if not stored or stored[2] ~= false or stored[3] or stored[4] ~= open or cost > burst then return end
+    if not stored or stored[2] ~= false or stored[4] ~= open or cost > burst then return end
     local now, level, part = clock, 0, 0
     if stored[1] then now, level, part = drain(stored[1]) end
-    if not now or level + cost > most then return end
+    local out, soonest = 0, math.huge
+    if stored[3] then out, soonest = match(stored[3], '^[1-9]%d* (%d+) %d+ %d+ (%d+)$') end
+    if not (now and out) or now >= soonest + 0 or level + out + cost > most then return end
 
-    local granted, retry = 0, nil
-    if level + cost <= burst then
-      granted, level = 1, level + cost
+    local granted, used, retry = 0, level + out, 0
+    if used + cost <= burst then
+      granted, level, used = 1, level + cost, used + cost
     else
-      retry = ceil(((level + cost - burst) * per - part) / n)
+      retry = ceil(((used + cost - burst) * per - part) / n)
     end
-    local reset = ceil((level * per - part) / n)
+    local reset = ceil((used * per - part) / n)
     call('HSET', key, 'u', usage(now, level, part))
-    call('PEXPIRE', key, millis(now + reset))
-    return {now, granted, burst - level, reset, retry}
+    call('PEXPIRE', key, millis(now + reset + (stored[3] and LEASE_LIFE or 0)))
+    if stored[3] then return {now, granted, burst - used, reset, retry, 0, out + 0} end
+    return {now, granted, burst - used, reset, retry}
   end
 else
   local h = {}
