@@ -180,7 +180,7 @@ func (s *Lease) newTerms(reply *Reply, at Exchange) (t terms) {
 	if reply.Share > 0 {
 		horizon, t.crowded = s.demand.tick(s.limit, reply.Share), reply.Share < 1e6/8
 	}
-	t.renewAt = at.Received + horizon
+	t.renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
 
 	t.empty = reply.Kept+reply.Granted == 0
 	switch {

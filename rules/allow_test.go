@@ -62,11 +62,11 @@ func TestLists(t *testing.T) {
 }
 
 func TestShadow(t *testing.T) {
-	var log journal
+	var log testbed.Journal
 	s, err := rules.New(localLimiter(t), parse(t, `rules:
   - {name: real, limit: 5/day}
   - {name: trial, limit: 2/day, shadow: true}
-  - {name: costly, limit: 2/day, cost: n, shadow: true}`), log.option())
+  - {name: costly, limit: 2/day, cost: n, shadow: true}`), rules.WithLogger(log.Logger()))
 	must(t, err)
 	for i := range 6 {
 		r := allow(t, s, "")
@@ -74,7 +74,7 @@ func TestShadow(t *testing.T) {
 		equal(t, "shadowed", len(r.Shadowed) == 1, i >= 2 && i < 5)
 		equal(t, "rule", r.Rule.Name(), "real")
 	}
-	equal(t, "log lines", strings.Count(log.drain(), "rule=trial"), 1)
+	equal(t, "log lines", strings.Count(log.Drain(), "rule=trial"), 1)
 }
 
 func TestBansLengthen(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 	_ "time/tzdata"
 
@@ -97,28 +96,4 @@ func passes(t *testing.T, s *rules.Set, calls int, text string) (allowed int) {
 		}
 	}
 	return allowed
-}
-
-// journal is a log that can be read while it is written.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(p)
-}
-
-func (j *journal) option() rules.Option {
-	return rules.WithLogger(slog.New(slog.NewTextHandler(j, nil)))
-}
-
-// drain returns what has been logged since it was last called.
-func (j *journal) drain() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	defer j.text.Reset()
-	return j.text.String()
 }

@@ -2,6 +2,7 @@ package rules_test
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,10 +26,10 @@ const settled = 1100 * time.Millisecond
 
 func TestWatch(t *testing.T) {
 	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
-		var log journal
+		var log testbed.Journal
 		path := filepath.Join(t.TempDir(), "rules.yaml")
 		write(t, path, named("first")+"    by: user\n")
-		s, err := rules.Watch(b.Node().Limiter, path, log.option())
+		s, err := rules.Watch(b.Node().Limiter, path, rules.WithLogger(log.Logger()))
 		must(t, err)
 		defer s.Close()
 
@@ -41,7 +42,7 @@ func TestWatch(t *testing.T) {
 			}
 			time.Sleep(5 * settled)
 			equal(t, "rules after "+bad.text, meets(s, "user=ann"), "first:ann")
-			if text := log.drain(); strings.Count(text, "\n") != 1 || !strings.Contains(text, bad.cause) {
+			if text := log.Drain(); strings.Count(text, "\n") != 1 || !strings.Contains(text, bad.cause) {
 				t.Errorf("got the log %q, want one line with %q", text, bad.cause)
 			}
 		}
@@ -70,7 +71,7 @@ func TestWatchAConfigMap(t *testing.T) {
 		}
 		publish("v1")
 		must(t, os.Symlink("..data/rules.yaml", filepath.Join(dir, "rules.yaml")))
-		s, err := rules.Watch(b.Node().Limiter, filepath.Join(dir, "rules.yaml"), new(journal).option())
+		s, err := rules.Watch(b.Node().Limiter, filepath.Join(dir, "rules.yaml"), rules.WithLogger(slog.New(slog.DiscardHandler)))
 		must(t, err)
 		defer s.Close()
 		publish("v2")

@@ -3,11 +3,9 @@ package faults
 import (
 	"context"
 	"flag"
-	"log/slog"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testbed"
 )
 
 func TestMain(m *testing.M) {
@@ -59,27 +58,12 @@ func slow(t *testing.T) {
 }
 
 // journal is what a node has logged.
-type journal struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (j *journal) Write(p []byte) (int, error) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.Write(p)
-}
-
-func (j *journal) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.text.String()
-}
+type journal struct{ testbed.Journal }
 
 func (j *journal) count(part string) int { return strings.Count(j.String(), part) }
 
 func (j *journal) option() allot.Option {
-	return allot.WithLogger(slog.New(slog.NewTextHandler(j, nil)))
+	return allot.WithLogger(j.Logger())
 }
 
 // wantLines checks that the log has one line for each part, in order, and no other.
