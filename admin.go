@@ -20,7 +20,12 @@ func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
 	case c.spec.Kind.IsSet():
 		return r.wrongKind(c.plan, "Refund")
 	}
-	return c.changeAll(ctx, c.refund(min(n, local.MaxUsage)))
+	n = min(n, local.MaxUsage)
+	err := c.changeAll(ctx, c.refund(n))
+	if err == nil {
+		r.refunded.Add(min(n, c.capacity))
+	}
+	return err
 }
 
 // Block denies key for d, with the reason [Blocked], in place of any earlier block.

@@ -271,9 +271,11 @@ func undoAll(claims []claim, now time.Duration, p *patience) {
 // undo returns an allowed claim's tokens. Its grantor is still byRedis afterwards
 // if there is a reply to wait for.
 func (c *claim) undo(now time.Duration) {
-	switch {
-	case c.grantor == nobody || !c.returnable():
+	if c.grantor == nobody || !c.returnable() {
 		c.grantor = nobody
+		return
+	}
+	switch c.rule.refunded.Add(c.cost); {
 	case c.grantor == byLease:
 		c.hot.Unpin(c.cost, false)
 	case c.held():

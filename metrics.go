@@ -56,7 +56,7 @@ func (l *Limiter) export() error {
 		return g
 	}
 	m.decisions = counter("allot.decisions", "{decision}", "Answers of a rule")
-	m.cost = counter("allot.tokens", "{token}", "The cost of the requests that a rule allowed")
+	m.cost = counter("allot.tokens", "{token}", "Tokens that a rule has charged or refunded")
 	m.tokens = counter("allot.lease.tokens", "{token}", "Tokens that were leased, returned or wasted")
 	m.calls = counter("allot.redis.calls", "{call}", "Script calls about keys")
 	m.errors = counter("allot.redis.errors", "{call}", "Script calls that failed")
@@ -98,8 +98,10 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 			o.ObserveInt64(m.decisions, d.Count, with(rule, attribute.String("allot.result", result),
 				attribute.String("allot.reason", d.Reason.String()), attribute.String("allot.source", d.Source.String())))
 		}
-		if r.Tokens > 0 {
-			o.ObserveInt64(m.cost, r.Tokens, with(rule))
+		for state, n := range map[string]int64{"charged": r.Tokens, "refunded": r.Refunded} {
+			if n > 0 {
+				o.ObserveInt64(m.cost, n, with(rule, attribute.String("allot.token.state", state)))
+			}
 		}
 		if r.Leased > 0 {
 			for state, n := range map[string]int64{"leased": r.Leased, "returned": r.Returned, "wasted": r.Wasted} {

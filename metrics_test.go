@@ -55,6 +55,27 @@ func collect(t *testing.T, reader sdkmetric.Reader) map[string]float64 {
 	return series
 }
 
+func TestTokensAreCounted(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		n := b.Node()
+		r, none := n.MustRule("r", allot.TokenBucket(1000, time.Hour)), n.MustRule("none", allot.FixedWindow(1, time.Hour))
+		take(t, r, "k", 5)
+		must(t, r.Refund(ctx, "k", 2))
+		for _, actual := range []int64{30, 4} {
+			v, _, err := n.Reserve(ctx, allot.Check{Rule: r, N: 10})
+			must(t, err)
+			must(t, v.Settle(ctx, r, actual))
+		}
+		for range 2 { // the second is denied
+			_, err := n.AllowAll(ctx, allot.Check{Rule: r, N: 100}, allot.Check{Rule: none})
+			must(t, err)
+		}
+		s := n.Stats().Rules[0]
+		equal(t, "in use", s.Tokens-s.Refunded, 1000-left(t, r, "")+3)
+		between(t, "refunded", s.Refunded, 8, 108)
+	})
+}
+
 func TestEveryDecisionIsCountedOnce(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()

@@ -100,8 +100,10 @@ func (c *claim) settle(ctx context.Context, actual int64) (err error) {
 	case c.spec.Kind == local.Concurrency:
 		c.vacate(ctx)
 	case actual < c.cost && c.returnable():
+		c.rule.refunded.Add(c.cost - actual)
 		err = c.giveBack(ctx, c.cost-actual)
 	case actual > c.cost && !c.spec.Kind.IsSet():
+		c.rule.surcharge.Add(actual - c.cost)
 		err = c.chargeMore(ctx, actual-c.cost)
 	}
 	c.grantor = nobody

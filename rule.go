@@ -31,6 +31,7 @@ type counters struct {
 	kind                     local.Kind
 	leased, returned, wasted atomic.Int64
 	surcharge                atomic.Int64 // what allowed requests have cost, over one token each
+	refunded                 atomic.Int64
 	outcomes                 outcomes
 	index                    int32
 	secret, check            hotkey.Secret // for two independent hashes of a key

@@ -29,7 +29,8 @@ type RuleStats struct {
 	Name            string
 	Limit           Limit
 	Allowed, Denied int64
-	Tokens          int64           // the cost of those allowed
+	Tokens          int64           // the cost of those allowed, and what Settle has added
+	Refunded        int64           // by Refund, Settle or Cancel, or because another rule denied the request
 	Decisions       []DecisionCount // those that there have been
 
 	// Tokens that Redis has leased to this node, that it has handed back, and that
@@ -85,6 +86,6 @@ func (r *Rule) stats() RuleStats {
 			}
 		}
 	}
-	s.Tokens = s.Allowed + r.surcharge.Load()
+	s.Tokens, s.Refunded = s.Allowed+r.surcharge.Load(), r.refunded.Load()
 	return s
 }

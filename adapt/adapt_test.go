@@ -338,4 +338,8 @@ func TestBadSettings(t *testing.T) {
 			t.Errorf("%s: got %v, want %q", settings, err, cause)
 		}
 	}
+	c := adapt.Config{Floor: 1, Ceiling: 100, Targets: map[string]float64{"cpu": 0.8}}
+	if c.Check(allot.FixedWindow(100, time.Minute)) == nil || c.Check(allot.FixedWindow(100, time.Second)) != nil {
+		t.Error("targets must be refused for a long window only")
+	}
 }

@@ -22,7 +22,7 @@ type board interface {
 	history(ctx context.Context, length time.Duration, before int64) ([]float64, error)
 }
 
-// counts are a rule's decisions, and the cost of those allowed.
+// counts are a rule's decisions, and the tokens that it has charged, less refunds. They only grow.
 type counts struct {
 	Allowed int64 `json:"allowed"`
 	Denied  int64 `json:"denied"`

@@ -1,8 +1,8 @@
 package adapt
 
 import (
+	"cmp"
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -21,9 +21,6 @@ const (
 	tickEvery = stepEvery / 4
 
 	redisPatience = 2 * time.Second
-
-	// A burst that is in use changes by burstDrift of the rate, in steps of burstStep seconds' worth.
-	burstDrift, burstStep = 0.01, 0.05
 )
 
 // controller is one node's part in moving one limit.
@@ -34,12 +31,10 @@ type controller struct {
 	running context.Context
 	stop    context.CancelFunc
 
-	mu                    sync.Mutex
-	rule                  rules.Moving
-	known                 state // the fleet's, as last heard; zero until then
-	applied, appliedBurst int64
-	burst                 float64 // of a token bucket, as of burstAt
-	burstAt               time.Time
+	mu      sync.Mutex
+	rule    rules.Moving
+	known   state       // the fleet's, as last heard; zero until then
+	applied allot.Limit // zero until there is one
 
 	// These belong to run.
 	predictor predictor
@@ -49,12 +44,9 @@ type controller struct {
 func (c *controller) configure(m rules.Moving) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.rule.Limit != m.Limit {
-		c.burst = 0
-	}
 	c.rule = m
 	if c.known.Rate == 0 {
-		c.applied = 0
+		c.applied = allot.Limit{}
 	}
 	c.apply(true)
 }
@@ -91,7 +83,7 @@ func (c *controller) run() {
 func (c *controller) tick(rule *rules.Moving) error {
 	ctx, cancel := context.WithTimeout(c.running, redisPatience)
 	defer cancel()
-	news, err := c.board.exchange(ctx, c.tuner.sensors.report(rule.Name, signalsOf(&rule.Adapt)))
+	news, err := c.board.exchange(ctx, c.tuner.sensors.report(rule))
 	if err != nil {
 		return err
 	}
@@ -138,49 +130,23 @@ func (c *controller) resume(n *news) state {
 	return s
 }
 
-// limit returns the limit for a count. The part of a burst that is in use shrinks slowly,
-// because a bucket admits nothing until its usage is within the burst. Under load it grows
-// slowly too, because all that is added passes at once.
-func (c *controller) limit(count int64, s *state) allot.Limit {
-	limit, now := c.rule.Limit.WithCount(count), time.Now()
-	if limit.Kind() != allot.KindTokenBucket {
-		return limit
-	}
-	burst, drift := float64(limit.Burst()), burstDrift*float64(count)/seconds(&c.rule)*now.Sub(c.burstAt).Seconds()
-	switch cold := c.rule.Adapt.WarmUp != nil && s.Warmed == 0; {
-	case c.burst == 0 || cold:
-	case burst < c.burst:
-		burst = max(burst, min(c.burst-drift, s.Used))
-	case s.Reason == "load" && s.Used >= c.burst:
-		burst = min(burst, c.burst+drift)
-	}
-	c.burst, c.burstAt = burst, now
-	return limit.WithBurst(int64(burst))
-}
-
 // apply puts the known limit in force, within this node's own bounds.
 func (c *controller) apply(always bool) {
 	s := c.known
 	if s.Rate == 0 {
 		s = initial(&c.rule)
 	}
-	a := &c.rule.Adapt
-	count := min(max(int64(math.Round(s.Rate*seconds(&c.rule))), a.Floor), a.Ceiling)
-	// Each new limit makes the rule's hot keys cold for a moment, so a burst changes in steps.
-	limit := c.limit(count, &s)
-	if count == c.applied && !always && math.Abs(float64(limit.Burst()-c.appliedBurst)) < burstStep*float64(count)/seconds(&c.rule)+0.5 {
+	limit := s.limit(&c.rule)
+	if limit == c.applied && !always {
 		return
 	}
-	c.appliedBurst = limit.Burst()
 	if err := c.rule.Set(limit); err != nil {
 		c.tuner.log.Error("allot: a limit could not be changed", "rule", c.rule.Name, "cause", err.Error())
 		return
 	}
-	before := c.applied
-	if before == 0 {
-		before, _ = c.rule.Limit.Rate()
-	}
-	if c.applied = count; count != before {
+	before, _ := cmp.Or(c.applied, c.rule.Limit).Rate()
+	count, _ := limit.Rate()
+	if c.applied = limit; count != before {
 		c.tuner.log.Info("allot: a limit has changed", "rule", c.rule.Name, "from", before, "to", count, "reason", s.Reason, "detail", s.Detail)
 		c.tuner.changes.Add(context.Background(), 1, metric.WithAttributes(attribute.String("allot.fleet", c.tuner.lim.Prefix()),
 			attribute.String("allot.rule", c.rule.Name), attribute.String("allot.adapt.reason", s.Reason)))

@@ -24,6 +24,7 @@ const (
 	// A limit has slack if less than slackBelow of it is used. On a busy CPU it then drops to
 	// the traffic, but by no more than longestDrop, since the cause may lie elsewhere.
 	slackBelow, longestDrop = 0.8, 32
+	roomyBurst              = 16 // requests
 
 	longestStep = 10 * stepEvery
 
@@ -33,26 +34,27 @@ const (
 
 // traffic is what a limit has met since the last step.
 type traffic struct {
-	known    bool    // false if the counts span an outage
+	known    bool // false if the counts span an outage
+	seconds  float64
 	admitted float64 // tokens a second
-	slack    bool    // whether a bucket's rate is well above that
+	slack    bool    // whether a token bucket's rate is well above that
 	biting   bool    // whether a higher limit would have admitted more
 }
 
-// meet reads the counts, and brings s.Used up to date.
-func (s *state) meet(rule *rules.Moving, n *news) (t traffic) {
+func (s *state) meet(rule *rules.Moving, n *news) traffic {
 	elapsed := float64(n.now-s.At) / 1e6
-	if t.known = s.At > 0 && elapsed > 0 && elapsed <= longestStep.Seconds() && n.Tokens >= s.Tokens; t.known {
-		kind := rule.Limit.Kind()
-		t.admitted = float64(n.Tokens-s.Tokens) / elapsed
-		// A starved node meets its requests in clumps, and denies some whatever the rate.
-		t.slack = (kind == allot.KindTokenBucket || kind == allot.KindLeakyBucket) && t.admitted < slackBelow*s.Rate
-		t.biting = n.Denied > s.Denied && !t.slack
+	if s.At == 0 || elapsed <= 0 || elapsed > longestStep.Seconds() || n.Tokens < s.Tokens {
+		return traffic{}
 	}
-	most := float64(rule.Limit.WithCount(rule.Adapt.Ceiling).Burst())
-	if s.Used = min(max(s.Used+(t.admitted-s.Rate)*elapsed, 0), most); t.biting || !t.known && s.At > 0 {
-		s.Used = most
+	allowed, denied, tokens := float64(n.Allowed-s.Allowed), float64(n.Denied-s.Denied), float64(n.Tokens-s.Tokens)
+	t := traffic{known: true, seconds: elapsed, admitted: tokens / elapsed}
+	if rule.Limit.Kind() == allot.KindTokenBucket && t.admitted < slackBelow*s.Rate {
+		// A small burst denies much that the rate would allow. So does a starved node with
+		// any burst, because it meets its requests in clumps.
+		starved := n.signals["cpu"] >= saturated && s.burst(rule)*allowed >= roomyBurst*tokens
+		t.slack = denied <= allowed/10 || starved
 	}
+	t.biting = denied > 0 && !t.slack
 	return t
 }
 

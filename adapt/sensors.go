@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/rules"
 )
 
 // sensors reads a node's signals and counts, once a tick however many rules ask.
@@ -16,15 +17,14 @@ type sensors struct {
 	readers map[string]func() float64
 	latency latency
 
-	mu      sync.Mutex
-	at      time.Time
-	rules   map[string]counts
-	current map[string]float64
-	earlier map[string]float64
+	mu     sync.Mutex
+	at     time.Time
+	rules  map[string]counts
+	levels [stepEvery / tickEvery]map[string]float64 // the latest first
 }
 
 func newSensors(lim *allot.Limiter) *sensors {
-	s := &sensors{lim: lim}
+	s := &sensors{lim: lim, rules: map[string]counts{}}
 	box := &container{files: os.DirFS("/")}
 	s.readers = map[string]func() float64{"memory": box.memory, "latency": s.latency.take}
 	if _, ok := processTime(); ok {
@@ -33,29 +33,35 @@ func newSensors(lim *allot.Limiter) *sensors {
 	return s
 }
 
-// report returns a rule's counts, and the named signals over the last two ticks.
-func (s *sensors) report(rule string, names []string) report {
+// report returns a rule's counts, and its signals over the last two ticks, which show the last
+// step's work. A window admits unevenly within a second, so its signals are over all four.
+func (s *sensors) report(rule *rules.Moving) report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if time.Since(s.at) >= tickEvery*3/4 {
-		s.at, s.earlier, s.current = time.Now(), s.current, map[string]float64{}
-		s.rules = map[string]counts{}
+		copy(s.levels[1:], s.levels[:])
+		s.at, s.levels[0] = time.Now(), map[string]float64{}
 		for _, r := range s.lim.Stats().Rules {
-			s.rules[r.Name] = counts{r.Allowed, r.Denied, r.Tokens}
+			s.rules[r.Name] = counts{r.Allowed, r.Denied, max(r.Tokens-r.Refunded, s.rules[r.Name].Tokens)}
 		}
 	}
-	r := report{counts: s.rules[rule], signals: map[string]float64{}}
-	for _, name := range names {
-		level, read := s.current[name]
-		if !read {
-			level = s.readers[name]()
-			s.current[name] = level
+	ticks := s.levels[:2]
+	if kind := rule.Limit.Kind(); kind == allot.KindFixedWindow || kind == allot.KindSlidingWindow {
+		ticks = s.levels[:]
+	}
+	r := report{counts: s.rules[rule.Name], signals: map[string]float64{}}
+	for _, name := range signalsOf(&rule.Adapt) {
+		if _, read := ticks[0][name]; !read {
+			ticks[0][name] = s.readers[name]()
 		}
-		if earlier, ok := s.earlier[name]; ok && usable(earlier) && usable(level) {
-			level = (level + earlier) / 2
+		var sum, count float64
+		for _, tick := range ticks {
+			if level, ok := tick[name]; ok && usable(level) {
+				sum, count = sum+level, count+1
+			}
 		}
-		if usable(level) {
-			r.signals[name] = level
+		if usable(ticks[0][name]) {
+			r.signals[name] = sum / count
 		}
 	}
 	return r

@@ -20,7 +20,9 @@ type state struct {
 	At int64 `json:"at"` // of the last step
 	counts
 
-	Used float64 `json:"used,omitempty"` // the most of its burst that any key can have used
+	Stretch float64 `json:"stretch,omitempty"` // the burst, over one in proportion to the rate; zero for 1
+	Used    float64 `json:"used,omitempty"`    // the most of it that any key can have used
+	Drifted int64   `json:"drifted,omitempty"` // when it last could change while in use
 
 	Configured float64 `json:"configured"`
 	Load       float64 `json:"load,omitempty"`       // the rate that the targets allow
@@ -71,9 +73,10 @@ func step(rule *rules.Moving, s *state, n *news) {
 		}
 	}
 
-	met := s.meet(rule, n)
+	met, burst := s.meet(rule, n), s.burst(rule)
+	s.use(burst, met)
 	if s.Configured != configured || n.fresh { // start again from what the user has said
-		s.Configured, s.Load = configured, 0
+		s.Configured, s.Load, burst = configured, 0, 0
 	}
 	if len(a.Targets) > 0 {
 		s.Load = min(cmp.Or(s.Load, configured), full)
@@ -94,6 +97,7 @@ func step(rule *rules.Moving, s *state, n *news) {
 		reason, detail = "warm-up", "100%"
 	}
 	s.Rate, s.Reason, s.Detail = max(rate, floor), reason, detail
+	s.followBurst(rule, burst, n.now)
 	s.At, s.counts = n.now, n.counts
 }
 

@@ -40,8 +40,8 @@ func (c *Call) Withdraw() bool { return c.state.CompareAndSwap(queued, withdrawn
 // Again reports whether a call that has just failed will be sent again by its Pipe.
 func (c *Call) Again() bool { return moving(c.Err) && c.deferred < maxDeferrals }
 
-// Pipe gathers concurrent calls to one server into pipelines. It has no timer:
-// whatever queued during the last round trip goes next.
+// Pipe gathers concurrent calls to one server into pipelines: whatever queued during
+// the last round trip goes next.
 type Pipe struct {
 	exec  func([]*Call)
 	yield func()
@@ -53,6 +53,7 @@ type Pipe struct {
 	left   time.Time // when they last took any
 	quick  bool      // whether the last round trip was
 	woken  bool      // whether a worker has been told of the queue, and has not looked yet
+	timing bool      // whether wake will be called again
 	closed error     // why
 }
 
@@ -78,11 +79,33 @@ func (p *Pipe) Send(calls ...*Call) error {
 	case len(p.queue) >= maxQueue:
 		return ErrPipeFull
 	}
-	if p.queue = append(p.queue, calls...); !p.woken && p.ready() {
+	p.queue = append(p.queue, calls...)
+	p.wake()
+	return nil
+}
+
+// wake has a worker take the queue, now or soon.
+func (p *Pipe) wake() {
+	if !p.ready() {
+		p.wakeLater()
+	} else if !p.woken {
 		p.woken = true
 		p.work.Signal()
 	}
-	return nil
+}
+
+// wakeLater keeps a batch that stalls from holding up the queue.
+func (p *Pipe) wakeLater() {
+	if p.timing || len(p.queue) == 0 {
+		return
+	}
+	p.timing = true
+	time.AfterFunc(2*slowTrip, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.timing = false
+		p.wake()
+	})
 }
 
 // ready reports whether a batch should leave.
@@ -164,6 +187,7 @@ func (p *Pipe) next(last []*Call, quick bool) []*Call {
 		p.flying, p.quick = p.flying-len(last), quick
 	}
 	for p.woken = false; !p.ready() && p.closed == nil; p.woken = false {
+		p.wakeLater()
 		p.work.Wait()
 	}
 	batch := p.queue

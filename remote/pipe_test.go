@@ -91,15 +91,17 @@ func TestASmallBatchWaitsOnAQuickLinkButNotForLong(t *testing.T) {
 		defer close(replies)
 		must(t, p.Send(&remote.Call{Key: "quick", Done: func(*remote.Call) {}}))
 		synctest.Wait()
-		for i, step := range []struct{ send, leave int }{{3, 3}, {15, 0}, {1, 16}, {1, 0}, {1, 2}} {
+		for i, step := range []struct{ send, leave int }{{3, 3}, {15, 0}, {1, 16}, {1, 0}, {0, 1}} {
 			if i == 4 {
-				time.Sleep(time.Millisecond)
+				time.Sleep(3 * time.Millisecond)
 			}
 			var calls []*remote.Call
 			for range step.send {
 				calls = append(calls, &remote.Call{Done: func(*remote.Call) {}})
 			}
-			must(t, p.Send(calls...))
+			if len(calls) > 0 {
+				must(t, p.Send(calls...))
+			}
 			synctest.Wait()
 			got := 0
 			if len(left) > 0 {

@@ -83,6 +83,8 @@ func (a *Adapt) Check(limit allot.Limit) error {
 		return fmt.Errorf("want 1 <= floor <= limit <= ceiling <= 10^12, not %d, %d and %d", a.Floor, n, a.Ceiling)
 	case len(a.Targets) == 0 && len(a.Steps) == 0 && a.WarmUp == nil && a.Forecast == nil:
 		return errors.New("it needs targets, steps, a warm-up or a forecast")
+	case len(a.Targets) > 0 && (kind == allot.KindCalendar || (kind == allot.KindFixedWindow || kind == allot.KindSlidingWindow) && per > time.Second):
+		return errors.New("targets need a token bucket, or a window of a second at most: a longer one lets its whole count through at once")
 	case a.WarmUp != nil && (!positive(a.WarmUp.From) || a.WarmUp.From >= 1 || a.WarmUp.Over < time.Second || a.WarmUp.Idle < 0):
 		return errors.New("a warm-up starts from between 0% and 100%, and lasts a second or more")
 	case a.Forecast != nil && per == 0:
