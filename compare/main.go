@@ -25,12 +25,16 @@ import (
 
 func main() {
 	var s session
-	flag.IntVar(&s.rounds, "rounds", 5, "samples of each contender in a row; slow rows take at most 1 or 3")
+	flag.IntVar(&s.rounds, "rounds", 11, "samples of each contender in a row; slow rows take at most 1 or 3")
 	flag.DurationVar(&s.sampleTime, "time", 250*time.Millisecond, "length of a sample; slow rows take a multiple of it")
 	flag.IntVar(&s.keys, "keys", 100_000, "keys to weigh in Redis; a hundredth and a tenth as many are hot in scale-keys")
 	only := flag.String("only", "", "run just the rows whose name contains one of these comma-separated `words`")
 	list := flag.Bool("list", false, "list the rows, and run none")
 	binary := flag.String("redis-server", "redis-server", "the server `program` to start")
+	flag.Func("redis-cores", "keep Redis to these `cores`, such as 1; use taskset to keep this program off them", func(cores string) error {
+		s.redisArgs = []string{"--server_cpulist", cores}
+		return nil
+	})
 	flag.Parse()
 
 	// An outage is staged, and its log lines would break up the tables.
@@ -66,7 +70,7 @@ func run(s session, only, binary string, list bool) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if s.redis, err = startServer(binary); err != nil {
+	if s.redis, err = startServer(binary, s.redisArgs...); err != nil {
 		return err
 	}
 	defer s.redis.stop()

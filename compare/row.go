@@ -9,6 +9,7 @@ import (
 // session is how samples are taken.
 type session struct {
 	redis      *server
+	redisArgs  []string
 	rounds     int
 	sampleTime time.Duration // of the plain rows; others take a multiple of it
 	keys       int           // in the rows about memory and scale

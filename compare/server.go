@@ -19,12 +19,12 @@ type server struct {
 	dir   string
 }
 
-func startServer(binary string) (*server, error) {
+func startServer(binary string, args ...string) (*server, error) {
 	dir, err := os.MkdirTemp("", "allot-compare-")
 	if err != nil {
 		return nil, err
 	}
-	process, err := redisproc.Command{Binary: binary, Dir: dir}.Start()
+	process, err := redisproc.Command{Binary: binary, Dir: dir, Args: args}.Start()
 	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
