@@ -41,6 +41,7 @@ type traffic struct {
 	biting   bool    // whether a higher limit would have admitted more
 }
 
+// meet reads the counts, and sets s.Full.
 func (s *state) meet(rule *rules.Moving, n *news) traffic {
 	elapsed := float64(n.now-s.At) / 1e6
 	if s.At == 0 || elapsed <= 0 || elapsed > longestStep.Seconds() || n.Tokens < s.Tokens {
@@ -48,7 +49,9 @@ func (s *state) meet(rule *rules.Moving, n *news) traffic {
 	}
 	allowed, denied, tokens := float64(n.Allowed-s.Allowed), float64(n.Denied-s.Denied), float64(n.Tokens-s.Tokens)
 	t := traffic{known: true, seconds: elapsed, admitted: tokens / elapsed}
-	if rule.Limit.Kind() == allot.KindTokenBucket && t.admitted < slackBelow*s.Rate {
+	// Right after a step in which the limit was used up, little traffic may only be a pause.
+	low, wasFull := t.admitted < slackBelow*s.Rate, s.Full
+	if s.Full = !low && denied > 0; low && !wasFull && rule.Limit.Kind() == allot.KindTokenBucket {
 		// A small burst denies much that the rate would allow. So does a starved node with
 		// any burst, because it meets its requests in clumps.
 		starved := n.signals["cpu"] >= saturated && s.burst(rule)*allowed >= roomyBurst*tokens
@@ -85,7 +88,7 @@ func (s *state) followTargets(rule *rules.Moving, n *news, t traffic) (detail st
 	case factor > 1 && !t.biting: // nothing shows what more would do
 		s.Load *= min(factor, slowRise)
 	case target > 0 && cpu > target && t.slack && (cutting || t.admitted < s.Rate/2):
-		// Cuts would take long to bite. A little slack in one step may only be a pause.
+		// Cuts would take long to bite.
 		if s.Gain = 0; cpu >= saturated && t.admitted < s.Rate/2 { // a backlog has grown meanwhile
 			factor = deepestCut
 		}

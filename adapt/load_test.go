@@ -81,10 +81,10 @@ func TestTheLimitSettlesThroughNoise(t *testing.T) {
 func TestOnePauseCostsLittle(t *testing.T) {
 	p := newPlant(1, 800, 1)
 	p.run(30)
-	before := p.state.Rate
-	p.news.now, p.news.Tokens, p.news.Denied = p.news.now+1e6, p.news.Tokens+int64(0.7*before), p.news.Denied+1000
+	before, burst := p.state.Rate, p.state.burst(&p.rule)
+	p.news.now, p.news.Tokens, p.news.Denied = p.news.now+1e6, p.news.Tokens+int64(0.3*before), p.news.Denied+1000
 	p.news.signals["cpu"], p.state.Gain = 1, leastGain
-	if step(&p.rule, &p.state, &p.news); p.state.Rate < 0.95*before {
-		t.Errorf("the limit fell from %.0f to %.0f", before, p.state.Rate)
+	if step(&p.rule, &p.state, &p.news); p.state.Rate < 0.95*before || p.state.burst(&p.rule) < 0.95*burst {
+		t.Errorf("the limit fell from %.0f, with a burst of %.0f, to %v", before, burst, p.state.limit(&p.rule))
 	}
 }

@@ -26,6 +26,7 @@ type state struct {
 
 	Configured float64 `json:"configured"`
 	Load       float64 `json:"load,omitempty"`       // the rate that the targets allow
+	Full       bool    `json:"full,omitempty"`       // whether the last step used up the limit
 	Gain       float64 `json:"gain,omitempty"`       // of the last step on CPU; negative for a cut
 	StepCap    float64 `json:"step_cap,omitempty"`   // the rate of the step that is in force,
 	StepUntil  int64   `json:"step_until,omitempty"` // and for how long at least
