@@ -108,6 +108,8 @@ func (s *state) followCPU(ideal float64, saturated bool) float64 {
 	case off*s.Gain <= 0:
 	case saturated && s.Gain <= -1:
 		gain = min(2*last, saturatedGain)
+	case off > 0: // to overshoot costs a backlog, so the last of a rise is slow
+		gain = max(gain, min(gainGrowth*last, 2*off/farOff, 1))
 	default:
 		gain = max(gain, min(gainGrowth*last, 1))
 	}

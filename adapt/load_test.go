@@ -83,6 +83,7 @@ func TestOnePauseCostsLittle(t *testing.T) {
 	p.run(30)
 	before, burst := p.state.Rate, p.state.burst(&p.rule)
 	p.news.now, p.news.Tokens, p.news.Denied = p.news.now+1e6, p.news.Tokens+int64(0.3*before), p.news.Denied+1000
+	p.news.Allowed = p.news.Tokens
 	p.news.signals["cpu"], p.state.Gain = 1, leastGain
 	if step(&p.rule, &p.state, &p.news); p.state.Rate < 0.95*before || p.state.burst(&p.rule) < 0.95*burst {
 		t.Errorf("the limit fell from %.0f, with a burst of %.0f, to %v", before, burst, p.state.limit(&p.rule))
