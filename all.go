@@ -275,7 +275,8 @@ func (c *claim) undo(now time.Duration) {
 		c.grantor = nobody
 		return
 	}
-	switch c.rule.refunded.Add(c.cost); {
+	c.rule.refunded.Add(c.cost)
+	switch {
 	case c.grantor == byLease:
 		c.hot.Unpin(c.cost, false)
 	case c.held():

@@ -26,9 +26,12 @@ type hotKey struct {
 	since time.Duration
 }
 
+// hotHash is a key's place among the hot ones, under one limit.
+func (c *counters) hotHash(p *plan, key hotkey.Print) uint64 { return c.secret.Hash(key) ^ p.limitSalt }
+
 // findHot returns the entry for a key, if it is hot and n is a cost that could pass.
 func (c *counters) findHot(p *plan, key hotkey.Print, n int64) *hotKey {
-	node := c.lim.hot.Find(c.secret.Hash(key) ^ p.limitSalt)
+	node := c.lim.hot.Find(c.hotHash(p, key))
 	if node == nil || uint64(n-1) >= p.hotCost {
 		return nil
 	}
@@ -55,7 +58,7 @@ func (c *claim) observe(now time.Duration) {
 	if c.hotCost == 0 {
 		return
 	}
-	lim, hash := c.rule.lim, c.rule.secret.Hash(c.print)^c.limitSalt
+	lim, hash := c.rule.lim, c.rule.hotHash(c.plan, c.print)
 	heat, hot := lim.detector.Observe(hash, now, c.cost)
 	if !hot {
 		return
@@ -78,7 +81,7 @@ func (h *hotKey) Outdated() bool { return !h.rule.plan.Load().same(h.home) }
 // Dropped implements leasesync.Key.
 func (h *hotKey) Dropped() {
 	lim := h.rule.lim
-	lim.hot.Remove(h.rule.secret.Hash(h.print) ^ h.plan.limitSalt)
+	lim.hot.Remove(h.rule.hotHash(h.plan, h.print))
 	if w := h.Lease.Word(); w.Sent > 0 {
 		lim.memo.bequeath(h.rule.id(h.plan, h.print), w, lim.clock.Read(lim.clock.Now()))
 		lim.remembered()
