@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func allowAll(t *testing.T, node *testbed.Node, checks ...allot.Check) allot.Decision {

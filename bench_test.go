@@ -9,7 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 func benchRule(b *testing.B, limit allot.Limit) *allot.Rule {

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/audit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func TestMain(m *testing.M) {

@@ -9,7 +9,7 @@ import (
 	_ "time/tzdata"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func TestEveryKindHoldsAFleet(t *testing.T) {

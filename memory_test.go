@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )

@@ -15,7 +15,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/summary"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/remote"
 )
 

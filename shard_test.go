@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/audit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func shardKeys(b *testbed.Bed) int { return len(b.Client().Keys(ctx, "allot:1:[tw]*}*").Val()) }

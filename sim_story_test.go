@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testing/audit"
 )
 
 const simChaos = 6 * time.Second

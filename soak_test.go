@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/audit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 var soakSpan = flag.Duration("soak", 0, "run TestSoak for this long; at least 2m")

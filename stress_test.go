@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/audit"
-	"github.com/allot/allot/internal/redistest"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/redistest"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 // defaultFleet returns one rule on each of several nodes, with every setting of the

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/audit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 // crowd is callers of Wait, and what became of them.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 // service counts the requests that a fleet has admitted, which are all that its CPU does.

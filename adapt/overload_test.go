@@ -24,7 +24,7 @@ import (
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
 	"github.com/allot/allot/httplimit"
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 var (

@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/allot/allot/internal/redisproc"
+	"github.com/allot/allot/internal/testing/redisproc"
 )
 
 // server is the run's own Redis, with a client that no contender uses.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 func TestAlertsWithPromtool(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 var buildDir string

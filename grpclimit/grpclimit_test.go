@@ -21,8 +21,8 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/grpclimit"
-	"github.com/allot/allot/internal/redistest"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/redistest"
+	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
 

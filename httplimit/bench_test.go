@@ -8,7 +8,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 // BenchmarkMiddleware is the cost of an admitted request on a hot key, with Redis.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 type item struct {

@@ -14,7 +14,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func TestTwoServersShareOneLimit(t *testing.T) {

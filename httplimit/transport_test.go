@@ -17,7 +17,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 // upstream stands in for the network on virtual time. It takes as long as a request's

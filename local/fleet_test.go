@@ -4,7 +4,7 @@ import (
 	"container/heap"
 	"time"
 
-	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testing/audit"
 	"github.com/allot/allot/local"
 )
 

@@ -8,7 +8,7 @@ import (
 	"time"
 	_ "time/tzdata"
 
-	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testing/audit"
 	"github.com/allot/allot/local"
 )
 

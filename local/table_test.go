@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/audit"
+	"github.com/allot/allot/internal/testing/audit"
 	"github.com/allot/allot/local"
 )
 

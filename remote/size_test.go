@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 // BenchmarkThreeHotRules measures a request that meets three rules of many, beside

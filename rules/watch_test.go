@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
 

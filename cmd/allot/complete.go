@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/allot/allot/internal/limitspec"
-	"github.com/allot/allot/internal/top"
+	"github.com/allot/allot/cmd/allot/internal/limitspec"
+	"github.com/allot/allot/cmd/allot/internal/top"
 	"github.com/allot/allot/rules"
 )
 

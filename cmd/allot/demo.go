@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/demo"
+	"github.com/allot/allot/cmd/allot/internal/demo"
 	"github.com/allot/allot/internal/target"
 )
 

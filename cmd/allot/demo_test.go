@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 func TestDemoPrintsOneChartAndLeavesOtherKeysAlone(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/limitspec"
-	"github.com/allot/allot/internal/workload"
+	"github.com/allot/allot/cmd/allot/internal/limitspec"
+	"github.com/allot/allot/cmd/allot/internal/workload"
 )
 
 // loadFlags is the command line of "allot load", as typed.

@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/redistest"
-	"github.com/allot/allot/internal/top"
+	"github.com/allot/allot/cmd/allot/internal/top"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 // operateFleet starts a node on client, and runs every operator's command against url.

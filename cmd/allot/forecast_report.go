@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/allot/allot/internal/chart"
+	"github.com/allot/allot/cmd/allot/internal/chart"
 	"github.com/allot/allot/internal/forecast"
 	"github.com/allot/allot/internal/series"
 )

@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/redistest"
 	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 // runNode starts a node with these rules, and returns them once it has published them.

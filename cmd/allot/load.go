@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/fleet"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/cmd/allot/internal/fleet"
+	"github.com/allot/allot/cmd/allot/internal/report"
 	"github.com/allot/allot/internal/target"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/alicebob/miniredis/v2"
 
-	"github.com/allot/allot/internal/redistest"
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/cmd/allot/internal/report"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 // patient starts a load whose decisions do not fall back on a slow machine.

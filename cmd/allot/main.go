@@ -15,7 +15,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/report"
+	"github.com/allot/allot/cmd/allot/internal/report"
 )
 
 // Exit statuses other than success.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/fleet"
+	"github.com/allot/allot/cmd/allot/internal/fleet"
 )
 
 const nodeCommandName = "node"

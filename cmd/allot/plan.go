@@ -7,12 +7,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/allot/allot/internal/cable"
-	"github.com/allot/allot/internal/fleet"
-	"github.com/allot/allot/internal/limitspec"
-	"github.com/allot/allot/internal/node"
-	"github.com/allot/allot/internal/trace"
-	"github.com/allot/allot/internal/workload"
+	"github.com/allot/allot/cmd/allot/internal/cable"
+	"github.com/allot/allot/cmd/allot/internal/fleet"
+	"github.com/allot/allot/cmd/allot/internal/limitspec"
+	"github.com/allot/allot/cmd/allot/internal/node"
+	"github.com/allot/allot/cmd/allot/internal/trace"
+	"github.com/allot/allot/cmd/allot/internal/workload"
 )
 
 const maxWeight = 1e9

@@ -14,7 +14,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
-	"github.com/allot/allot/internal/gateway"
+	"github.com/allot/allot/cmd/allot/internal/gateway"
 	"github.com/allot/allot/rules"
 )
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/allot/allot/internal/redistest"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 // served is a running gateway, whose log can be read meanwhile.

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/limitspec"
+	"github.com/allot/allot/cmd/allot/internal/limitspec"
 	"github.com/allot/allot/remote"
 	"github.com/allot/allot/rules"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/allot/allot/internal/top"
+	"github.com/allot/allot/cmd/allot/internal/top"
 )
 
 func topCommand() *cobra.Command {

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 const gap = time.Second / perSecond

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func TestStory(t *testing.T) {

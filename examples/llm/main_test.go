@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/testbed"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func TestStory(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/redistest"
 	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 func open(t *testing.T, url string) *target.Target {

@@ -1,0 +1,147 @@
+package manual
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/allot/allot/rules"
+)
+
+const root = "../../.."
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// pages returns the text of each page, by its absolute path.
+func pages(t *testing.T) map[string]string {
+	paths, err := filepath.Glob(root + "/docs/*.md")
+	must(t, err)
+	texts := map[string]string{}
+	for _, path := range append(paths, root+"/README.md") {
+		text, err := os.ReadFile(path)
+		must(t, err)
+		path, err = filepath.Abs(path)
+		must(t, err)
+		texts[path] = string(text)
+	}
+	return texts
+}
+
+// snippets calls each for the fenced blocks of a language, with their page and line.
+func snippets(t *testing.T, language string, each func(where, code string)) {
+	fence, found := regexp.MustCompile("(?s)```"+language+"\n(.*?)```"), 0
+	for path, text := range pages(t) {
+		for _, at := range fence.FindAllStringSubmatchIndex(text, -1) {
+			each(fmt.Sprint(path, ":", strings.Count(text[:at[2]], "\n")+1), text[at[2]:at[3]])
+			found++
+		}
+	}
+	if found == 0 {
+		t.Fatalf("no %s was found", language)
+	}
+}
+
+// preamble is what a snippet may take as given.
+const preamble = `package manual
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/redis/go-redis/v9"
+	"go.opentelemetry.io/otel/exporters/prometheus"
+	"go.opentelemetry.io/otel/sdk/metric"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/adapt"
+	"github.com/allot/allot/grpclimit"
+	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/rules"
+)
+
+var (
+	ctx           context.Context
+	rdb           *redis.Client
+	lim           *allot.Limiter
+	rule          *allot.Rule
+	set           *rules.Set
+	mux           *http.ServeMux
+	tenantID, key string
+)
+`
+
+// A snippet need not use all that it declares or is given.
+var unused = regexp.MustCompile(`(?m)^(#.*|.*(declared and not used|imported .*and not used).*)\n`)
+
+func TestGoSnippetsCompile(t *testing.T) {
+	source := preamble
+	snippets(t, "go", func(where, code string) {
+		source += fmt.Sprintf("\nfunc _() error {\n//line %s\n%sreturn nil\n}\n", where, code)
+	})
+	dir := t.TempDir()
+	here, err := filepath.Abs("snippets.go")
+	must(t, err)
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {here: filepath.Join(dir, "snippets.go")}})
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "snippets.go"), []byte(source), 0o600))
+	must(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
+	out, _ := exec.Command("go", "build", "-gcflags=-e", "-overlay", filepath.Join(dir, "overlay.json"), ".").CombinedOutput()
+	if errs := unused.ReplaceAll(out, nil); strings.Contains(string(errs), ".md:") || strings.Contains(string(errs), ".go:") || !strings.Contains(string(out), "not used") {
+		t.Errorf("the compiler says:\n%s", errs)
+	}
+}
+
+func TestRulesSnippetsLoad(t *testing.T) {
+	snippets(t, "yaml", func(where, code string) {
+		if strings.Contains(code, "limit:") {
+			_, err := rules.Parse(where, []byte(code))
+			must(t, err)
+		}
+	})
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	link, heading, marks := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
+	all := pages(t)
+	for path, text := range all {
+		for _, parts := range link.FindAllStringSubmatch(text, -1) {
+			target, found := path, parts[2] == ""
+			if parts[1] != "" {
+				target = filepath.Join(filepath.Dir(path), parts[1])
+			}
+			for _, title := range heading.FindAllStringSubmatch(all[target], -1) {
+				found = found || strings.ReplaceAll(marks.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-") == parts[2]
+			}
+			if _, err := os.Stat(target); err != nil || !found {
+				t.Errorf("%s: %s leads nowhere", filepath.Base(path), parts[0])
+			}
+		}
+	}
+}
+
+func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
+	heavy := regexp.MustCompile(`(?m)^.*(grpc|gonum|cobra|miniredis|prometheus|otel/sdk).*$`)
+	for _, pkg := range []string{"", "/rules", "/httplimit"} {
+		out, err := exec.Command("go", "list", "-deps", root+pkg).Output()
+		must(t, err)
+		if found := heavy.Find(out); found != nil {
+			t.Errorf("allot%s links %s", pkg, found)
+		}
+	}
+}
