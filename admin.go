@@ -2,30 +2,89 @@ package allot
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
+	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
-	leasesync "github.com/allot/allot/sync"
 )
+
+// Peek answers as [Rule.Allow] would, and takes nothing. For a [Distinct] or
+// [Concurrency] rule, it tells whether there is room for one more. It asks Redis,
+// and counts the tokens that other nodes have leased as used.
+func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
+	return r.peek(ctx, r.policy.Load(), key)
+}
+
+// peek looks at the key's record or, if the key is split, at all of its shards.
+func (r *Rule) peek(ctx context.Context, p *policy, key string) (Decision, error) {
+	l, req := r.lim, r.requestUnder(p, key, 1)
+	if err := req.validate(ctx); err != nil {
+		return Decision{Rule: r}, err
+	}
+	for detours := 0; ; detours++ {
+		items := []item{{request: req}}
+		var home shard.Key
+		if p.splittable && l.shards.Any() {
+			home.Target = req.target()
+			if shards := l.shards.Shards(home); shards != nil {
+				items = make([]item, len(shards))
+				for i, target := range shards {
+					items[i] = item{req, result{grant: grant{Target: target}, trail: shard.Trail{Place: shard.Pinned}}}
+				}
+			}
+		}
+		if err := l.decide(ctx, peeking, items); err != nil {
+			return Decision{Rule: r}, err
+		}
+		d, moved := addUp(items)
+		if !moved || detours == shard.MaxDetours {
+			return d, nil
+		}
+		budget := l.link.Budget(ctx, l.clock.Now())
+		if l.shards.Refresh(&budget, shard.Key{Target: req.target(), Shards: p.shards}) != nil {
+			return d, ctx.Err()
+		}
+	}
+}
+
+// addUp returns the decision of a key from those of its shards: the most hopeful, with all
+// that they have left. It also reports whether any said that the key has moved.
+func addUp(items []item) (sum Decision, moved bool) {
+	for i := range items {
+		var d Decision
+		d.setResult(&items[i].request, &items[i].result)
+		moved = moved || items[i].result.verdict.Status == local.Moved
+		left, reset, source := sum.Remaining+d.Remaining, max(sum.ResetAfter, d.ResetAfter), sum.Source.further(d.Source)
+		if i == 0 || sum.outweighs(&d) {
+			sum = d
+		}
+		sum.Remaining, sum.ResetAfter, sum.Source = left, reset, source
+	}
+	return sum, moved
+}
 
 // Refund gives n tokens back to key, in the current period. It stops at zero usage.
 // To give back what one request took, [Limiter.Reserve] is safer.
+//
+// While Redis is away it can only give back tokens that this node has admitted meanwhile,
+// and otherwise returns [ErrUnavailable].
 func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
-	c := r.claim(key, n)
-	switch err := c.valid(ctx); {
-	case err != nil || c.spec.Kind == local.Unlimited:
+	l, req := r.lim, r.request(key, n)
+	switch err := req.validate(ctx); {
+	case err != nil || req.policy.spec.Kind == local.Unlimited:
 		return err
-	case c.spec.Kind.IsSet():
-		return r.wrongKind(c.plan, "Refund")
+	case req.policy.spec.Kind.IsSet():
+		return r.wrongKind(req.policy, "Refund")
 	}
 	n = min(n, local.MaxUsage)
-	err := c.changeAll(ctx, c.refund(n))
-	if err == nil {
-		r.refunded.Add(min(n, c.capacity))
+	if l.link == nil || !l.shares.Cancel(req.target().Key, l.clock.Read(), n) {
+		if err := req.change(ctx, local.Request{Op: local.Refund, Cost: n}); err != nil {
+			return err
+		}
 	}
-	return err
+	r.refunded.Add(min(n, req.policy.capacity))
+	return nil
 }
 
 // Block denies key for d, with the reason [Blocked], in place of any earlier block.
@@ -33,59 +92,45 @@ func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
 // not stop waiters whose tokens are booked, another node's [Overdraft], or calls under
 // [Unlimited] or a window of another length.
 func (r *Rule) Block(ctx context.Context, key string, d time.Duration) error {
-	c := r.claim(key, 1)
-	switch err := c.valid(ctx); {
+	req := r.request(key, 1)
+	switch err := req.validate(ctx); {
 	case err != nil:
 		return err
-	case c.spec.Kind == local.Unlimited:
-		return r.wrongKind(c.plan, "Block")
+	case req.policy.spec.Kind == local.Unlimited:
+		return r.wrongKind(req.policy, "Block")
 	case d <= 0:
 		return fmt.Errorf("allot: Block needs a duration above zero, not %v; Reset lifts a block", d)
 	}
-	return c.changeAll(ctx, local.Request{Op: local.Block, Limit: &c.spec, Patience: min(local.Ceil(d), local.Century)})
+	return req.change(ctx, local.Request{Op: local.Block, BlockFor: min(local.Ceil(d), local.Century)})
 }
 
-// Reset clears key's usage, and lifts any block. It holds on this node when Reset
-// returns, and on the others within a second.
+// Reset clears key's usage, frees its slots, and lifts any block. It holds on this node when
+// Reset returns, and on the others within a second. Reservations from before it have nothing
+// left to give back.
+//
+// While Redis is away it clears only what this node has admitted meanwhile, and returns
+// [ErrUnavailable].
 func (r *Rule) Reset(ctx context.Context, key string) error {
-	c := r.claim(key, 1)
-	if err := c.valid(ctx); err != nil || c.spec.Kind == local.Unlimited {
+	l, req := r.lim, r.request(key, 1)
+	if err := req.validate(ctx); err != nil || req.policy.spec.Kind == local.Unlimited {
 		return err
 	}
-	return c.changeAll(ctx, local.Request{Op: local.Reset, Limit: &c.spec})
+	if l.link != nil {
+		l.shares.Cancel(req.target().Key, l.clock.Read(), local.AllOwed)
+	}
+	return req.change(ctx, local.Request{Op: local.Reset})
 }
 
-// changeAll is change, followed by the same change to the node's tables.
-func (c *claim) changeAll(ctx context.Context, q local.Request) error {
-	lim := c.rule.lim
-	if err := c.change(ctx, q); err != nil || lim.link == nil {
-		return err
-	}
-	now := lim.clock.Now()
-	clock := lim.clock.Read(now)
-	switch {
-	case q.Op == local.Reset && c.spec.Kind != local.Concurrency: // the node's own slots are still held
-		lim.table.Clear(c.id(), clock)
-		lim.overdrafts.Clear(c.id(), clock)
-	case c.overdraft > 0:
-		lim.overdrafts.Apply(c.id(), clock, &q)
-	}
-	return nil
-}
-
-// change makes a change to the claim's record, and sees to it that this node's next
-// decision knows of it.
-func (c *claim) change(ctx context.Context, q local.Request) error {
-	lim := c.rule.lim
-	now := lim.clock.Now()
-	defer lim.lines.wakeKey(c)
-	if lim.link == nil {
-		c.applyAlone(now, q)
+// change makes a change to the request's key, and waits for it.
+func (req *request) change(ctx context.Context, q local.Request) error {
+	l := req.rule.lim
+	q.Limit = req.policy.lastingSlots
+	sent := l.send(req.target(), q, bestEffort)
+	if sent == nil {
 		return nil
 	}
-
-	patience := lim.newPatience(ctx, now)
-	switch err := c.changeWithin(&patience, q); {
+	budget := l.link.Budget(ctx, l.clock.Now())
+	switch err := l.awaitChange(&budget, sent); {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
@@ -94,75 +139,3 @@ func (c *claim) change(ctx context.Context, q local.Request) error {
 		return unavailable(err)
 	}
 }
-
-func (c *claim) changeWithin(p *patience, q local.Request) error {
-	reply, err := c.changeHere(p, q)
-	if err == nil && reply.Status == local.Moved {
-		return c.changeShards(p, q)
-	}
-	return err
-}
-
-// changeHere changes the claim's own record.
-func (c *claim) changeHere(p *patience, q local.Request) (*local.Reply, error) {
-	lim := c.rule.lim
-	holders := lim.background.Holders(c.name())
-	if q.Op == local.Refund || q.Op == local.Reset {
-		c.exchangeNews(holders, p) // Redis can only take off the usage that it knows of
-		c.awaitNews(p)
-	}
-	c.send(lim.clock.Now(), q)
-	reply, err := c.receive(p)
-	if c.doubt(); err != nil {
-		return nil, err
-	}
-	if q.Op == local.Block || q.Op == local.Reset {
-		c.exchangeNews(holders, p)
-	}
-	if c.overdraft > 0 { // a late reply would bring back the old view of the key
-		c.awaitNews(p)
-	}
-	return reply, nil
-}
-
-// applyAlone is apply for a request that is not a part of several.
-func (c *claim) applyAlone(now time.Duration, q local.Request) local.Reply {
-	c.rule.lim.together.RLock()
-	defer c.rule.lim.together.RUnlock()
-	return c.apply(now, q)
-}
-
-// exchangeNews renews the node's leases on a record. One that fails to is renewed
-// or expires within a second anyway.
-func (c *claim) exchangeNews(holders []*leasesync.Holder, p *patience) {
-	for _, h := range holders {
-		w, session := new(leasesync.Waiter), c.server().session.Load()
-		if h.Join(w) && p.await(w.Done, session) != nil {
-			h.Leave(w)
-		}
-	}
-}
-
-// awaitNews waits until Redis knows of the overdrafts and holds that this node has
-// spent. An overdraft may have one report under way, and another to follow it.
-func (c *claim) awaitNews(p *patience) {
-	background := c.rule.lim.background
-	for range 2 {
-		background.Report(c.id())
-		if told := background.Told(c.name()); told == nil || p.await(told, c.server().session.Load()) != nil || c.overdraft == 0 {
-			return
-		}
-	}
-}
-
-// doubt stops this node from denying the claim's key on the strength of old news.
-func (c *claim) doubt() {
-	lim := c.rule.lim
-	now := lim.clock.Now()
-	lim.memo.doubt(c.id(), now)
-	for _, h := range lim.background.Holders(c.name()) {
-		h.Doubt(now)
-	}
-}
-
-func isUnsent(err error) bool { return errors.Is(err, leasesync.ErrUnsent) }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -38,10 +39,10 @@ func TestOneRuleDoesNotChargeAnother(t *testing.T) {
 		group, route := node.MustRule("group", limit), node.MustRule("route", allot.TokenBucket(3, time.Hour))
 		for i := range 5 {
 			d := allowAll(t, node, allot.Check{Rule: group}, allot.Check{Rule: route})
-			equal(t, "allowed", d.Allowed, i < 3)
-			equal(t, "rule", d.Rule, route)
+			expect.Equal(t, "allowed", d.Allowed, i < 3)
+			expect.Equal(t, "rule", d.Rule, route)
 		}
-		equal(t, "left in the group", passes(t, 10, "", group), 7)
+		expect.Equal(t, "left in the group", passes(t, 10, "", group), 7)
 	})
 }
 
@@ -54,8 +55,8 @@ func TestADenialLeavesNoValueOrSlot(t *testing.T) {
 			r := node.MustRule(key, limit)
 			for _, value := range []string{"first", "first", "second"} {
 				_, _, err := node.Reserve(ctx, allot.Check{Rule: r, Value: value}, allot.Check{Rule: gate, Key: key})
-				must(t, err)
-				equal(t, limit.String()+": left", left(t, r, ""), 4)
+				expect.NoError(t, err)
+				expect.Equal(t, limit.String()+": left", left(t, r, ""), 4)
 			}
 		}
 	})
@@ -70,9 +71,9 @@ func TestTheLongestWaitSpeaks(t *testing.T) {
 		for range 5 {
 			allowAll(t, node, year, minute, hour)
 		}
-		equal(t, "wait for all three", allowAll(t, node, minute, hour, year).RetryAfter, time.Hour)
-		equal(t, "wait without the hour", allowAll(t, node, year, minute).RetryAfter, time.Minute)
-		equal(t, "no checks", allowAll(t, node).Allowed, true)
+		expect.Equal(t, "wait for all three", allowAll(t, node, minute, hour, year).RetryAfter, time.Hour)
+		expect.Equal(t, "wait without the hour", allowAll(t, node, year, minute).RetryAfter, time.Minute)
+		expect.Equal(t, "no checks", allowAll(t, node).Allowed, true)
 	})
 }
 
@@ -91,7 +92,7 @@ func TestAllowAllRoundTrips(t *testing.T) {
 		time.Sleep(ms)
 		node.Delay(10 * ms)
 		_, took := timed(checks...)
-		between(t, "time when cold", took, 10*ms, 29*ms) // a new connection takes a round trip too
+		expect.Between(t, "time when cold", took, 10*ms, 29*ms) // a new connection takes a round trip too
 
 		node.Delay(0)
 		for range 1000 {
@@ -99,16 +100,16 @@ func TestAllowAllRoundTrips(t *testing.T) {
 			time.Sleep(ms / 10)
 		}
 		source, _ := timed(checks...)
-		equal(t, "source when hot", source, allot.FromMemory)
-		equal(t, "allocations when hot", testing.AllocsPerRun(10, func() { _, _ = node.AllowAll(ctx, checks...) }), 0)
+		expect.Equal(t, "source when hot", source, allot.FromMemory)
+		expect.Equal(t, "allocations when hot", testing.AllocsPerRun(10, func() { _, _ = node.AllowAll(ctx, checks...) }), 0)
 
 		node.Freeze()
 		for i := range checks {
 			checks[i].Key = "cold"
 		}
 		source, took = timed(checks...)
-		equal(t, "source when frozen", source, allot.FromFallback)
-		equal(t, "time when frozen", took, 100*ms)
+		expect.Equal(t, "source when frozen", source, allot.FromFallback)
+		expect.Equal(t, "time when frozen", took, 100*ms)
 	})
 }
 
@@ -132,14 +133,14 @@ func TestAllOrNoneUnderContention(t *testing.T) {
 			})
 		}
 		callers.Wait()
-		between(t, "passed", passed.Load(), 590, 600)
+		expect.Between(t, "passed", passed.Load(), 590, 600)
 		if b.Place == testbed.Real {
 			for _, n := range nodes {
 				n.Close()
 			}
 			global[0] = b.Node().MustRule("global", limit)
 		}
-		equal(t, "left", left(t, global[0], ""), 100_000-2*passed.Load())
+		expect.Equal(t, "left", left(t, global[0], ""), 100_000-2*passed.Load())
 	})
 }
 
@@ -157,20 +158,20 @@ func TestSettleAndCancel(t *testing.T) {
 				cancel()
 				for _, actual := range []int64{4, 10, 0, 25} {
 					reservation := reserve(t, node, check)
-					must(t, reservation.Settle(ended, r, actual))
-					must(t, reservation.Settle(ctx, r, 1))
-					must(t, reservation.Cancel(ctx))
+					expect.NoError(t, reservation.Settle(ended, r, actual))
+					expect.NoError(t, reservation.Settle(ctx, r, 1))
+					expect.NoError(t, reservation.Cancel(ctx))
 					want -= actual
-					equal(t, fmt.Sprint("left after settling at ", actual), left(t, r, "k"), want)
+					expect.Equal(t, fmt.Sprint("left after settling at ", actual), left(t, r, "k"), want)
 				}
 				reservation := reserve(t, node, check)
-				must(t, reservation.Cancel(ended))
-				must(t, reservation.Cancel(ctx))
-				equal(t, "left after a cancellation", left(t, r, "k"), want)
+				expect.NoError(t, reservation.Cancel(ended))
+				expect.NoError(t, reservation.Cancel(ctx))
+				expect.Equal(t, "left after a cancellation", left(t, r, "k"), want)
 
-				must(t, reserve(t, node, check).Settle(ctx, r, 1<<62))
+				expect.NoError(t, reserve(t, node, check).Settle(ctx, r, 1<<62))
 				time.Sleep(time.Second)
-				equal(t, "passed in debt", passes(t, 10, "k", r), 0)
+				expect.Equal(t, "passed in debt", passes(t, 10, "k", r), 0)
 			})
 		})
 	}
@@ -184,9 +185,9 @@ func TestGivingBackKeepsToItsPeriod(t *testing.T) {
 			first, second := reserve(t, node, allot.Check{Rule: r, N: 5}), reserve(t, node, allot.Check{Rule: r, N: 5})
 			time.Sleep(time.Minute)
 			take(t, r, "", 6)
-			must(t, first.Cancel(ctx))
-			must(t, second.Settle(ctx, r, 8))
-			equal(t, "left", left(t, r, ""), 4)
+			expect.NoError(t, first.Cancel(ctx))
+			expect.NoError(t, second.Settle(ctx, r, 2))
+			expect.Equal(t, "left", left(t, r, ""), 4)
 		})
 	}
 }
@@ -199,11 +200,11 @@ func TestCancelOutlastsAnOutage(t *testing.T) {
 		reservation := reserve(t, node, allot.Check{Rule: stock, N: 3})
 		node.Refuse()
 		time.Sleep(3 * time.Second)
-		must(t, reservation.Settle(ctx, stock, 1))
+		expect.NoError(t, reservation.Settle(ctx, stock, 1))
 		node.Heal()
 		time.Sleep(3 * time.Second)
-		must(t, reservation.Cancel(ctx))
-		equal(t, "left", left(t, stock, ""), 6)
+		expect.NoError(t, reservation.Cancel(ctx))
+		expect.Equal(t, "left", left(t, stock, ""), 6)
 	})
 }
 
@@ -213,11 +214,11 @@ func TestStockGrantedTooLateGoesBack(t *testing.T) {
 		stock := node.MustRule("stock", allot.Quota(10, future))
 		take(t, stock, "k", 1)
 		node.Freeze()
-		equal(t, "reason", take(t, stock, "k", 5).Reason, allot.Unavailable)
+		expect.Equal(t, "reason", take(t, stock, "k", 5).Reason, allot.Unavailable)
 		time.Sleep(time.Second)
 		node.Heal()
 		time.Sleep(3 * time.Second)
-		equal(t, "left", left(t, stock, "k"), 9)
+		expect.Equal(t, "left", left(t, stock, "k"), 9)
 	})
 }
 
@@ -231,10 +232,10 @@ func TestBadChecks(t *testing.T) {
 		} {
 			reservation, _, err := node.Reserve(ctx, checks...)
 			names(t, err, cause)
-			must(t, reservation.Cancel(ctx))
+			expect.NoError(t, reservation.Cancel(ctx))
 		}
 		names(t, reserve(t, node, allot.Check{Rule: r}).Settle(ctx, foreign, 1), "not in the reservation")
-		equal(t, "left", left(t, r, ""), 4)
+		expect.Equal(t, "left", left(t, r, ""), 4)
 	})
 }
 
@@ -246,18 +247,18 @@ func TestGivingBackAtOnce(t *testing.T) {
 		ahead := node.MustRule("ahead", limit, allot.Overdraft(5))
 		for i := range 100 {
 			key := strconv.Itoa(i)
-			must(t, reserve(t, node, allot.Check{Rule: held, Key: key}, allot.Check{Rule: other, Key: key}).Cancel(ctx))
+			expect.NoError(t, reserve(t, node, allot.Check{Rule: held, Key: key}, allot.Check{Rule: other, Key: key}).Cancel(ctx))
 			take(t, ahead, key, 2)
 			take(t, ahead, key, 2)
-			must(t, ahead.Refund(ctx, key, 4))
+			expect.NoError(t, ahead.Refund(ctx, key, 4))
 
 			take(t, ahead, "blocked"+key, 1)
-			must(t, ahead.Block(ctx, "blocked"+key, time.Hour))
-			equal(t, "reason", take(t, ahead, "blocked"+key, 1).Reason, allot.Blocked)
+			expect.NoError(t, ahead.Block(ctx, "blocked"+key, time.Hour))
+			expect.Equal(t, "reason", take(t, ahead, "blocked"+key, 1).Reason, allot.Blocked)
 		}
 		for i := range 100 {
-			equal(t, "left after a hold", left(t, held, strconv.Itoa(i)), 10)
-			equal(t, "left after an overdraft", left(t, ahead, strconv.Itoa(i)), 10)
+			expect.Equal(t, "left after a hold", left(t, held, strconv.Itoa(i)), 10)
+			expect.Equal(t, "left after an overdraft", left(t, ahead, strconv.Itoa(i)), 10)
 		}
 	})
 }

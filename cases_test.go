@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -50,7 +51,7 @@ func TestCases(t *testing.T) {
 		{"zero bucket", false, allot.TokenBucket(0, hour).WithBurst(5), []step{{0, 30, 1, 0, allot.TooLarge, 0, allot.Never}}},
 		{"zero window", false, allot.FixedWindow(0, hour), []step{{0, 30, 1, 0, allot.TooLarge, 0, allot.Never}}},
 		{"cost above capacity", false, allot.TokenBucket(100, hour), []step{
-			{0, 1, 200, 0, allot.TooLarge, 0, allot.Never}, {0, 1, 100, 1, 0, 0, 0}}},
+			{0, 1, 200, 0, allot.TooLarge, 100, allot.Never}, {0, 1, 100, 1, 0, 0, 0}}},
 		{"denial that charges", false, allot.TokenBucket(10, day), []step{
 			{0, 1, 8, 1, 0, 2, 0}, {0, 1, 5, 0, exhausted, 2, unchecked}, {0, 1, 2, 1, 0, 0, 0}}},
 		{"early expiry", true, allot.TokenBucket(1, day), []step{
@@ -90,11 +91,11 @@ func runSteps(t *testing.T, b *testbed.Bed, limit allot.Limit, steps []step) {
 			}
 		}
 		at := fmt.Sprintf("step %d: ", i+1)
-		equal(t, at+"passed", passed, s.pass)
-		equal(t, at+"reason", d.Reason, s.reason)
-		equal(t, at+"remaining", d.Remaining, s.remaining)
+		expect.Equal(t, at+"passed", passed, s.pass)
+		expect.Equal(t, at+"reason", d.Reason, s.reason)
+		expect.Equal(t, at+"remaining", d.Remaining, s.remaining)
 		if s.retry != unchecked {
-			equal(t, at+"retry", d.RetryAfter, s.retry)
+			expect.Equal(t, at+"retry", d.RetryAfter, s.retry)
 		}
 	}
 }
@@ -107,7 +108,7 @@ func TestMillisecondClock(t *testing.T) {
 			time.Sleep(2500 * time.Microsecond)
 			passed += passes(t, 8, "k", r)
 		}
-		between(t, "passed", passed, 3099, 3100)
+		expect.Between(t, "passed", passed, 3099, 3100)
 	})
 }
 
@@ -120,7 +121,7 @@ func TestNegativeCost(t *testing.T) {
 				t.Errorf("cost %d: got %+v, %v", cost, d, err)
 			}
 		}
-		equal(t, "passed", passes(t, 1, "k", r), 0)
+		expect.Equal(t, "passed", passes(t, 1, "k", r), 0)
 	})
 }
 
@@ -130,10 +131,10 @@ func TestLostTTL(t *testing.T) {
 		time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 		wait := take(t, r, "k", 5).ResetAfter
 		const key = "allot:1:w1:r:k"
-		equal(t, "TTL removed", rdb.Persist(ctx, key).Val(), true)
+		expect.Equal(t, "TTL removed", rdb.Persist(ctx, key).Val(), true)
 		time.Sleep(wait)
-		equal(t, "passed", passes(t, 1, "k", r), 1)
-		between(t, "TTL", rdb.PTTL(ctx, key).Val(), ms, 2*time.Second)
+		expect.Equal(t, "passed", passes(t, 1, "k", r), 1)
+		expect.Between(t, "TTL", rdb.PTTL(ctx, key).Val(), ms, 2*time.Second)
 	})
 }
 
@@ -142,8 +143,8 @@ func TestLoweredLimit(t *testing.T) {
 		limit := allot.TokenBucket(100, time.Hour)
 		r := b.Node().MustRule("r", limit)
 		take(t, r, "k", 10)
-		must(t, r.SetLimit(limit.WithBurst(10)))
-		between(t, "passed", passes(t, 100, "k", r), 0, 10)
+		expect.NoError(t, r.SetLimit(limit.WithBurst(10)))
+		expect.Between(t, "passed", passes(t, 100, "k", r), 0, 10)
 	})
 }
 
@@ -156,11 +157,11 @@ func TestANewLimitEndsTheOldLease(t *testing.T) {
 			take(t, r, "k", 2)
 			time.Sleep(ms / 4)
 		}
-		equal(t, "hot keys", n.Stats().HotKeys, 1)
-		must(t, r.SetLimit(allot.TokenBucket(9000, time.Second)))
+		expect.Equal(t, "hot keys", n.Stats().HotKeys, 1)
+		expect.NoError(t, r.SetLimit(allot.TokenBucket(9000, time.Second)))
 		time.Sleep(110 * ms)
-		equal(t, "hot keys afterwards", n.Stats().HotKeys, 0)
-		equal(t, "tokens", n.Stats().Rules[0].Tokens, 4000)
+		expect.Equal(t, "hot keys afterwards", n.Stats().HotKeys, 0)
+		expect.Equal(t, "tokens", n.Stats().Rules[0].Tokens, 4000)
 	})
 }
 
@@ -169,8 +170,8 @@ func TestStaleDenial(t *testing.T) {
 		r := b.Node().MustRule("r", allot.TokenBucket(2, time.Minute))
 		for _, calls := range []int{5, 50} { // a cold key, and a hot one
 			key := strconv.Itoa(calls)
-			equal(t, "passed", passes(t, calls, key, r), 2)
-			equal(t, "passed once raised", passes(t, 1, key, r.With(allot.TokenBucket(100, time.Minute))), 1)
+			expect.Equal(t, "passed", passes(t, calls, key, r), 2)
+			expect.Equal(t, "passed once raised", passes(t, 1, key, r.With(allot.TokenBucket(100, time.Minute))), 1)
 		}
 	})
 }
@@ -183,7 +184,7 @@ func TestOldBatches(t *testing.T) {
 			heat(t, r)
 		}
 		time.Sleep(time.Until(time.Now().Truncate(time.Minute).Add(time.Minute)))
-		between(t, "passed in the next window", passes(t, 3000, "k", rules...), 900, 1000)
+		expect.Between(t, "passed in the next window", passes(t, 3000, "k", rules...), 900, 1000)
 	})
 }
 
@@ -193,12 +194,12 @@ func TestLateDebt(t *testing.T) {
 			node := b.Fleet(1)[0]
 			r := node.MustRule("r", allot.FixedWindow(5, 10*time.Second))
 			node.Refuse()
-			equal(t, "passed offline", passes(t, 10, "k", r), 5)
+			expect.Equal(t, "passed offline", passes(t, 10, "k", r), 5)
 			time.Sleep(pause)
 			node.Heal()
 			time.Sleep(3 * time.Second)
 			other := b.Node().MustRule("r", r.Limit())
-			equal(t, fmt.Sprint("passed after ", pause), passes(t, 10, "k", other), want)
+			expect.Equal(t, fmt.Sprint("passed after ", pause), passes(t, 10, "k", other), want)
 		})
 	}
 }
@@ -212,9 +213,9 @@ func TestShareRoundsToZero(t *testing.T) {
 					n.Refuse()
 				}
 			}
-			var tr traffic
-			tr.offerAll(t, testbed.Rules(nodes, "r", allot.TokenBucket(3, time.Second)), 50, 10*time.Second)
-			between(t, fmt.Sprint("passed with Redis away: ", away), len(tr.admissions), 29, 35)
+			var tr testbed.Traffic
+			tr.OfferAll(t, testbed.Rules(nodes, "r", allot.TokenBucket(3, time.Second)), 50, 10*time.Second)
+			expect.Between(t, fmt.Sprint("passed with Redis away: ", away), len(tr.Admissions), 29, 35)
 		})
 	}
 }
@@ -222,7 +223,7 @@ func TestShareRoundsToZero(t *testing.T) {
 func TestDenialIsNoFailure(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.TokenBucket(2, time.Minute), allot.OnOutage(allot.FailOpen))
-		equal(t, "passed", passes(t, 30, "k", r), 2)
+		expect.Equal(t, "passed", passes(t, 30, "k", r), 2)
 	})
 }
 
@@ -230,11 +231,11 @@ func TestScriptCacheFlushed(t *testing.T) {
 	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.TokenBucket(5, time.Hour))
 		take(t, r, "k", 3)
-		must(t, b.Client().ScriptFlush(ctx).Err())
+		expect.NoError(t, b.Client().ScriptFlush(ctx).Err())
 		for _, allowed := range []bool{true, true, false} {
 			d := take(t, r, "k", 1)
-			equal(t, "allowed", d.Allowed, allowed)
-			equal(t, "source", d.Source, allot.FromRedis)
+			expect.Equal(t, "allowed", d.Allowed, allowed)
+			expect.Equal(t, "source", d.Source, allot.FromRedis)
 		}
 	})
 }
@@ -246,8 +247,8 @@ func TestEveryCallTimesOut(t *testing.T) {
 		node.Freeze()
 		for i, want := range []time.Duration{50 * ms, 0, 0} {
 			start := time.Now()
-			equal(t, "source", take(t, r, strconv.Itoa(i), 1).Source, allot.FromFallback)
-			equal(t, "time taken", time.Since(start), want)
+			expect.Equal(t, "source", take(t, r, strconv.Itoa(i), 1).Source, allot.FromFallback)
+			expect.Equal(t, "time taken", time.Since(start), want)
 		}
 	})
 }
@@ -259,7 +260,7 @@ func TestNamesAndKeysNeverCollide(t *testing.T) {
 		for _, name := range []string{"x", "xy", "x:y", "x%3Ay", "{x}", "\x00", long, long + "y"} {
 			r := node.MustRule(name, allot.TokenBucket(1, time.Hour))
 			for _, key := range []string{"", "z", "yz", "y:z", "Z", "\xff", "\xfe", "{z}", long, long + "z"} {
-				equal(t, fmt.Sprintf("passed for %.9q, %.9q", name, key), passes(t, 2, key, r), 1)
+				expect.Equal(t, fmt.Sprintf("passed for %.9q, %.9q", name, key), passes(t, 2, key, r), 1)
 			}
 		}
 	})
@@ -270,13 +271,13 @@ func TestKeysLeave(t *testing.T) {
 		node := b.Fleet(1)[0]
 		r := node.MustRule("r", allot.TokenBucket(5, time.Minute))
 		node.Refuse() // so that the node holds all the keys itself
-		before := heap()
+		before := testbed.Heap()
 		for i := range 100_000 {
 			take(t, r, strconv.Itoa(i), 1)
 		}
-		full := heap() - before
+		full := testbed.Heap() - before
 		time.Sleep(3 * time.Minute)
-		if idle := heap() - before; full < 5<<20 || idle > 1<<20 {
+		if idle := testbed.Heap() - before; full < 5<<20 || idle > 1<<20 {
 			t.Errorf("the heap grew by %d kB, and by %d kB once idle", full>>10, idle>>10)
 		}
 	})
@@ -287,9 +288,9 @@ func TestEveryKeyHasAVersionAndATTL(t *testing.T) {
 		node, rdb := b.Fleet(1, allot.WithPrefix("shop:eu"))[0], b.Client()
 		heat(t, node.MustRule("bucket", allot.TokenBucket(1000, time.Hour)))
 		heat(t, node.MustRule("window", allot.FixedWindow(1000, 1000*time.Hour)))
-		must(t, node.Ping(ctx))
+		expect.NoError(t, node.Ping(ctx))
 		keys := rdb.Keys(ctx, "*").Val()
-		between(t, "keys", len(keys), 3, 5) // the node may have published its summary and limits
+		expect.Between(t, "keys", len(keys), 4, 6) // the node may have published its summary and limits
 		for _, key := range keys {
 			if ttl := rdb.PTTL(ctx, key).Val(); ttl <= 0 || !strings.HasPrefix(key, "shop:eu:1:") {
 				t.Errorf("%q has the TTL %v", key, ttl)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/allot/allot/internal/waitq"
 	"github.com/allot/allot/remote"
 )
 
@@ -14,7 +15,7 @@ var (
 	// ErrKind means a call or a limit that does not fit the rule's kind.
 	ErrKind = errors.New("allot: wrong kind of limit")
 	// ErrQueueFull means that a [LeakyBucket] has no room for another waiter.
-	ErrQueueFull = errors.New("allot: the queue is full")
+	ErrQueueFull = waitq.ErrQueueFull
 	// ErrClosed means that the limiter has been closed.
 	ErrClosed = errors.New("allot: the limiter is closed")
 	// ErrUnavailable means that Redis was needed and did not answer. Decisions

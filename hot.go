@@ -1,119 +1,161 @@
 package allot
 
 import (
+	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
 	leasesync "github.com/allot/allot/sync"
 )
 
-// hotKey is a key that is asked for often, under one limit. After a change of
-// limit the key is cold again, and the old entry hands back its lease.
+// hotKey is a key, or one of its shards, that is asked for often under one limit. After a
+// change of limit the key is cold again, and the old entry hands back its lease. It implements
+// [leasesync.Owner].
 type hotKey struct {
 	// What an admission reads comes first, next to the links of its node.
-	print hotkey.Print
-	plan  *plan
+	fingerprint hotkey.Fingerprint
+	policy      *policy
 	leasesync.Holder
 
-	rule  *Rule
-	home  *plan  // the rule's, when the key became hot
-	split *split // if it is a shard
+	rule *Rule
+	key  string // as HotKeys shows it
+	cost int64  // of a typical request
 
-	key   string // as HotKeys shows it
-	cost  int64  // of a typical request
-	calls int64  // to Redis,
-	since time.Duration
+	calls      int64 // to Redis
+	callsSince time.Duration
 }
 
-// hotHash is a key's place among the hot ones, under one limit.
-func (c *counters) hotHash(p *plan, key hotkey.Print) uint64 { return c.secret.Hash(key) ^ p.limitSalt }
+// hotHash is a key's place among the hot ones, under one policy.
+func (r *ruleState) hotHash(p *policy, key hotkey.Fingerprint) uint64 {
+	return r.secret.Hash(key) ^ p.id
+}
 
 // findHot returns the entry for a key, if it is hot and n is a cost that could pass.
-func (c *counters) findHot(p *plan, key hotkey.Print, n int64) *hotKey {
-	node := c.lim.hot.Find(c.hotHash(p, key))
+func (r *ruleState) findHot(p *policy, key hotkey.Fingerprint, n int64) *hotKey {
+	node := r.lim.hot.Find(r.hotHash(p, key))
 	if node == nil || uint64(n-1) >= p.hotCost {
 		return nil
 	}
-	if h := &node.Value; h.print == key && (h.plan == p || h.rule.counters == c && h.plan.same(p)) {
+	if h := &node.Value; h.fingerprint == key && (h.policy == p || h.rule.ruleState == r && h.policy.same(p)) {
 		return h
 	}
 	return nil
 }
 
-// heed does what a lease asks for, and reports whether it had an answer.
-func (h *hotKey) heed(signal local.Signal) bool {
-	if signal&local.Due != 0 {
-		h.Nudge()
-	}
-	if signal&local.Yield != 0 {
-		h.rule.lim.yield()
-	}
-	return signal&local.Answered != 0
+// shardFingerprint is the fingerprint of a key's shard, in one split of the key.
+func shardFingerprint(key hotkey.Fingerprint, shard local.Target) hotkey.Fingerprint {
+	return key.OfShard(shard.Key.Check + uint64(shard.Limit.Epoch))
 }
 
-// observe counts a request for a cold key, and makes the key hot for later ones if
-// it has had enough.
-func (c *claim) observe(now time.Duration) {
-	if c.hotCost == 0 {
+// observe counts a request for a cold record, and makes the record hot for later ones if it has
+// had enough.
+func (l *Limiter) observe(req *request, target local.Target, now time.Duration) {
+	p, fingerprint := req.policy, req.fingerprint
+	if p.hotCost == 0 {
 		return
 	}
-	lim, hash := c.rule.lim, c.rule.hotHash(c.plan, c.print)
-	heat, hot := lim.detector.Observe(hash, now, c.cost)
+	if target.Limit.Whole != nil {
+		fingerprint = shardFingerprint(fingerprint, target)
+	}
+	hash := req.rule.hotHash(p, fingerprint)
+	heat, hot := l.detector.Observe(hash, now, req.cost)
 	if !hot {
 		return
 	}
 	node := new(hotkey.Node[hotKey])
 	h := &node.Value
-	h.rule, h.plan, h.home, h.print, h.Name, h.Key = c.rule, c.plan, c.homePlan(), c.print, c.name(), h
-	if h.since, h.cost = now, heat.Tokens/heat.Calls; c.home != nil {
-		h.split = c.split
-	} else {
-		h.key = hotkey.Shorten(c.key)
+	h.rule, h.policy, h.fingerprint, h.key = req.rule, p, fingerprint, hotkey.Shorten(req.key)
+	h.Target, h.Owner, h.cost, h.callsSince = target, h, heat.Tokens/heat.Calls, now
+	var leaseID string
+	if !p.noLease && !l.transient {
+		leaseID = l.newID()
 	}
-	h.Lease.Init(&c.spec, lim.newID(), !c.noLease && !lim.transient, now, heat.Span, heat.Calls, heat.Tokens)
-	lim.background.Add(&h.Holder, func() bool { return lim.hot.Add(hash, node) })
+	h.Lease.Init(target.Limit, leaseID, now, heat)
+	l.background.Leases.Add(&h.Holder, func() bool { return l.hot.Add(hash, node) })
 }
 
-// Outdated implements leasesync.Key.
-func (h *hotKey) Outdated() bool { return !h.rule.plan.Load().same(h.home) }
-
-// Dropped implements leasesync.Key.
-func (h *hotKey) Dropped() {
-	lim := h.rule.lim
-	lim.hot.Remove(h.rule.hotHash(h.plan, h.print))
-	if w := h.Lease.Word(); w.Sent > 0 {
-		lim.memo.bequeath(h.rule.id(h.plan, h.print), w, lim.clock.Read(lim.clock.Now()))
-		lim.remembered()
+// remember keeps Redis's reply to a request that was sent at some time: with its hot key,
+// if it has one, or else in the cache.
+func (l *Limiter) remember(target local.Target, hot *hotKey, q *local.Request, reply *local.Reply, sent time.Duration) {
+	at := l.clock.Exchange(sent)
+	switch {
+	case hot != nil:
+		hot.Remember(new(local.NewSnapshot(q, reply, at)))
+	case q.Op == local.Peek && q.Limit.Kind == local.Distinct: // it says nothing of any one value
+	case l.cache.Remember(target.Key, q, reply, at):
+		l.sweeper.Schedule()
 	}
 }
 
-// Counted implements leasesync.Key. It has the key split if it costs too much.
-func (h *hotKey) Counted(t leasesync.Tally) {
-	c, lim := h.rule.counters, h.rule.lim
-	if c.countTokens(&t); h.split != nil { // its decisions are counted as its key's
-		h.split.calls.Add(t.Calls)
-		return
-	}
-	now, id := lim.clock.Now(), c.id(h.plan, h.print)
-	c.count(id, h.key, now, FromMemory, 0, t.Allowed)
-	c.count(id, h.key, now, FromMemory, reasons[t.Status], t.Denied)
-	if t.Tokens != t.Allowed {
-		c.surcharge.Add(t.Tokens - t.Allowed)
-	}
+func (h *hotKey) Outdated() bool { return !h.rule.policy.Load().same(h.policy) }
 
-	if h.calls += t.Calls; now-h.since < time.Second/2 {
+func (h *hotKey) Retired() {
+	l := h.rule.lim
+	l.hot.Remove(h.rule.hotHash(h.policy, h.fingerprint))
+	if last := h.Lease.Snapshot(); last.Sent > 0 {
+		l.cache.SaveUsage(h.Key, last, l.clock.Read())
+		l.sweeper.Schedule()
+	}
+}
+
+func (h *hotKey) Counted(answers local.Answers, upkeep leasesync.Upkeep) {
+	r := h.rule.ruleState
+	if upkeep.Leased|upkeep.Returned|upkeep.Wasted != 0 {
+		r.leased.Add(upkeep.Leased)
+		r.returned.Add(upkeep.Returned)
+		r.wasted.Add(upkeep.Wasted)
+	}
+	if h.Limit.Whole != nil { // a shard's answers are counted as its key's, by the pipeline
 		return
 	}
-	// The other nodes are taken to be as busy as this one.
-	rate := float64(h.calls*lim.link.fleet.Size()) / (now - h.since).Seconds()
-	h.calls, h.since = 0, now
-	if p := h.plan; rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 && lim.link.away.Load() == 0 {
-		typical := claim{rule: h.rule, plan: p, print: h.print, cost: h.cost, hot: h}
-		if typical.shardCount() > 1 {
-			if s := lim.splits.open(&typical); s.mayTry(now) {
-				s.start(p, h.cost, divide)
-			}
-		}
+	now := r.lim.clock.Now()
+	r.count(h.Key, h.key, now, FromMemory, 0, answers.Allowed)
+	r.count(h.Key, h.key, now, FromMemory, reasons[answers.Status], answers.Denied)
+	if answers.Tokens != answers.Allowed {
+		r.surcharge.Add(answers.Tokens - answers.Allowed)
+	}
+	h.calls += upkeep.Calls
+	if now-h.callsSince >= time.Second/2 {
+		h.splitIfCostly(now)
+	}
+}
+
+// splitIfCostly has the key split if it costs the fleet too many calls. The other nodes are
+// taken to be as busy as this one.
+func (h *hotKey) splitIfCostly(now time.Duration) {
+	l, p := h.rule.lim, h.policy
+	rate := float64(h.calls*l.link.FleetSize()) / (now - h.callsSince).Seconds()
+	h.calls, h.callsSince = 0, now
+	if rate > hotkey.SplitAbove && p.splittable && p.overdraft == 0 {
+		go l.shards.Consider(shard.Key{Target: h.Target, Shards: p.shards}, h.cost)
+	}
+}
+
+// yielder lets other goroutines run now and then. Callers who are answered from memory never
+// block, and could keep the replies from Redis from being read.
+type yielder struct {
+	clock   *clock.Clock
+	answers atomic.Uint64 // from memory, other than by leases, which keep their own count
+	skips   atomic.Int64  // yields that may be left out, because nobody else wanted to run
+}
+
+func (y *yielder) answered() {
+	if y.answers.Add(1)%1024 == 0 {
+		y.yield()
+	}
+}
+
+func (y *yielder) yield() {
+	if y.skips.Add(-1) >= 0 {
+		return
+	}
+	before := y.clock.Now()
+	runtime.Gosched()
+	if y.clock.Now()-before < 50*time.Microsecond {
+		y.skips.Store(31)
 	}
 }

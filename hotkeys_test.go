@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -31,7 +32,7 @@ func TestHotKeysFollowAZipfLoad(t *testing.T) {
 					found++
 				}
 			}
-			between(t, era+" keys of the true top 10", found, 9, 10)
+			expect.Between(t, era+" keys of the true top 10", found, 9, 10)
 		}
 	})
 }
@@ -40,15 +41,15 @@ func TestHotKeysTellRates(t *testing.T) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()
 		r := node.MustRule("api", allot.TokenBucket(1000, time.Second).WithBurst(200))
-		new(traffic).offer(t, r, 1, 3000, 5*time.Second)
+		new(testbed.Traffic).Offer(t, r, 1, 3000, 5*time.Second)
 		passes(t, 5, strings.Repeat("é", 1000), r)
 		keys := node.HotKeys()
-		equal(t, "keys", len(keys), 2)
-		equal(t, "the hottest", keys[0].Rule+" "+keys[0].Key, "api k")
-		between(t, "offered", keys[0].Offered, 2850, 3150)
-		between(t, "denied", keys[0].Denied, 1850, 2150)
-		equal(t, "a long key", keys[1].Key, strings.Repeat("é", 62)+"…")
+		expect.Equal(t, "keys", len(keys), 2)
+		expect.Equal(t, "the hottest", keys[0].Rule+" "+keys[0].Key, "api k")
+		expect.Between(t, "offered", keys[0].Offered, 2850, 3150)
+		expect.Between(t, "denied", keys[0].Denied, 1850, 2150)
+		expect.Equal(t, "a long key", keys[1].Key, strings.Repeat("é", 62)+"…")
 		time.Sleep(time.Minute)
-		equal(t, "keys a minute later", len(node.HotKeys()), 0)
+		expect.Equal(t, "keys a minute later", len(node.HotKeys()), 0)
 	})
 }

@@ -5,35 +5,22 @@ import (
 	"time"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
 )
 
-// This file is a request's way, from top to bottom: a hot key's lease, the rest
-// of memory, Redis, and the fallback.
+// This file is a request's way, from top to bottom. Nearly every request for a hot key ends
+// in allow. All others, from every call of the API, go through decide.
 
-// Allow takes one token for key, if there is one. An outage is not an error: it
-// shows in the decision's Source. With an error, Allowed is false.
-func (r *Rule) Allow(ctx context.Context, key string) (d Decision, err error) {
-	err = r.allow(ctx, key, 1, &d)
-	return
-}
-
-// AllowN takes n tokens for key: all of them, or none.
-func (r *Rule) AllowN(ctx context.Context, key string, n int64) (d Decision, err error) {
-	err = r.allow(ctx, key, n, &d)
-	return
-}
-
-// allow is the whole way of nearly every request for a hot key.
+// allow answers from a hot key's lease if it can, with no lock and no allocation.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
-	p, fingerprint := r.plan.Load(), hotkey.NewPrint(key)
-	hot := r.findHot(p, fingerprint, n)
-	if hot != nil && ctx.Err() == nil {
-		if v, move, signal := hot.Lease.Propose(r.lim.clock.Now(), n); signal == local.Answered {
-			// Set before the move, which flushes these writes. The caller's copy would wait for them.
-			if d.set(r, p, v, FromMemory); move.Make() {
+	p, fingerprint := r.policy.Load(), hotkey.NewFingerprint(key)
+	if hot := r.findHot(p, fingerprint, n); hot != nil && ctx.Err() == nil {
+		if v, update, signal := hot.Lease.Propose(r.lim.clock.Now(), n); signal == local.Answered {
+			d.set(r, p, v, FromMemory) // before the commit, which flushes these writes: the caller's copy would wait for them
+			if update.Commit() {
 				return nil
 			}
 			hot.Lease.Collided()
@@ -43,181 +30,571 @@ func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) erro
 		d.Rule = r
 		return r.wrongKind(p, "Allow")
 	}
-	c := claim{rule: r, plan: p, key: key, print: fingerprint, cost: n, hot: hot}
-	err := c.decide(ctx)
-	*d = c.decision
-	return err
+	items := [1]item{{request: request{rule: r, policy: p, key: key, fingerprint: fingerprint, cost: n}}}
+	return r.lim.decideOne(ctx, taking, &items, d)
 }
 
-// AllowValue admits a value for key under a [Distinct] limit: if it is one of
-// those already admitted, or there is room for another.
-func (r *Rule) AllowValue(ctx context.Context, key, value string) (Decision, error) {
-	c := r.claim(key, 1)
-	if kind := c.spec.Kind; c.err == nil && kind != local.Distinct && kind != local.ApproxDistinct && kind != local.Unlimited {
-		return Decision{Rule: r}, r.wrongKind(c.plan, "AllowValue")
+// item is one request of a call, and what has become of it.
+type item struct {
+	request request
+	result  result
+}
+
+// request is what a caller asks of one key. The pipeline never changes it.
+type request struct {
+	rule        *Rule
+	policy      *policy
+	key         string
+	fingerprint hotkey.Fingerprint
+	cost        int64
+	member      string         // a value or a slot, in a set
+	waiters     *local.Waiters // if it stands for the first callers in a queue
+}
+
+// mode is what a call wants done with its requests.
+type mode uint8
+
+const (
+	taking    mode = iota
+	reserving      // taking tokens that may be given back later
+	peeking        // asking what a take would get
+	trying         // taking from memory or not at all, for a caller who will otherwise wait
+	queueing       // taking for a queue of waiters, who are counted as they pass
+)
+
+// result is what has become of a request.
+type result struct {
+	progress progress
+	verdict  local.Verdict
+	source   Source
+	tooLarge bool
+	counted  bool         // by the lease that answered
+	reply    *local.Reply // in full, if the request is for waiters
+
+	grant // where it was asked and, if it was allowed, the way to commit or return its tokens
+	trail shard.Trail
+	home  local.Key // of its key as a whole
+
+	// While it is asking Redis, it has a step in a call or waits for a lease's renewal.
+	call   *remote.Pending
+	step   int
+	waiter *leasesync.Waiter
+	// peeked means that an approximate Distinct was found to have room. It cannot forget a
+	// value, so it is told of one only when all other requests have passed.
+	peeked bool
+}
+
+// progress is how far a request has got.
+type progress uint8
+
+const (
+	unrouted progress = iota
+	routed
+	asking
+	unreachable // Redis cannot answer it
+	answered
+	// provisional: it would pass, but has no tokens yet. It is asked again if all the others pass.
+	provisional
+)
+
+func (res *result) answer(v local.Verdict, source Source, from origin) {
+	res.progress, res.verdict, res.source = answered, v, source
+	if v.Allowed {
+		res.origin = from
 	}
-	c.member = remote.Digest(value)
-	err := c.decide(ctx)
-	return c.decision, err
 }
 
-// decide answers a claim by itself.
-func (c *claim) decide(ctx context.Context) error {
-	if err := c.valid(ctx); err != nil {
-		c.decision = Decision{Rule: c.rule}
+func (res *result) hasAnswer() bool { return res.progress == answered || res.progress == provisional }
+
+func (res *result) denied() bool { return res.progress == answered && !res.verdict.Allowed }
+
+// decideOne is decide for a call with one request, which it validates.
+func (l *Limiter) decideOne(ctx context.Context, m mode, items *[1]item, d *Decision) error {
+	req := &items[0].request
+	err := req.validate(ctx)
+	if err == nil {
+		err = l.decide(ctx, m, items[:])
+	}
+	if err != nil {
+		*d = Decision{Rule: req.rule}
 		return err
 	}
-	lim := c.rule.lim
-	if lim.link == nil {
-		lim.together.RLock()
-		defer lim.together.RUnlock()
-	}
-	now := lim.clock.Now()
-	patience := lim.newPatience(ctx, now)
-	if c.hot != nil {
-		c.tryLease(now)
-	}
-	for {
-		if c.decision.Source == 0 && (c.mayBeSplit() && c.findShard(&patience) || c.tries+c.detours > 0) {
-			now = lim.clock.Now()
-			c.tryLease(now)
-		}
-		switch {
-		case c.decision.Source != 0:
-		case c.recall(now):
-			lim.answered()
-		default:
-			c.ask(now)
-			if err := c.conclude(&patience); err != nil {
-				return err
-			}
-		}
-		if c.decision.Allowed || !c.tryElsewhere(&patience) {
-			return c.finish(ctx, now)
-		}
-		c.goHome()
-	}
-}
-
-// finish counts a claim's last answer.
-func (c *claim) finish(ctx context.Context, now time.Duration) error {
-	if c.moved { // the caller left while it was being followed
-		c.decision = Decision{Rule: c.rule}
-		return ctx.Err()
-	}
-	c.count(now)
+	d.setResult(req, &items[0].result)
 	return nil
 }
 
-// tryLease answers c from a hot key, if it has one that can.
-func (c *claim) tryLease(now time.Duration) {
-	if c.hot = c.rule.findHot(c.plan, c.print, c.cost); c.hot == nil {
+// call is what the stages of one call share. Its items are passed beside it: were they in it,
+// they would have to be on the heap.
+type call struct {
+	lim    *Limiter
+	ctx    context.Context
+	mode   mode
+	now    time.Duration
+	budget remote.Budget // all waits for Redis share one timeout
+}
+
+// decide answers valid requests: all of them pass, or none is charged. Its only errors are
+// ErrClosed and those of ctx. An outage is not an error.
+func (l *Limiter) decide(ctx context.Context, m mode, items []item) (err error) {
+	c := call{lim: l, ctx: ctx, mode: m, now: l.clock.Now()}
+	for i := range items {
+		if req := &items[i].request; req.cost > req.policy.maxCost {
+			return c.refuseTooLarge(req, &items[i].result)
+		}
+	}
+	if l.link != nil {
+		c.budget = l.link.Budget(ctx, c.now)
+	}
+
+	for again := true; again; {
+		c.route(items)
+		open := c.tryMemory(items)
+		if open > 0 && m != trying && !anyDenied(items) {
+			err = c.askRedis(items)
+			if err == nil && (m == peeking || !anyDenied(items)) {
+				c.failover(items)
+			}
+		}
+		again = err == nil && m != trying && c.reopen(items)
+	}
+
+	switch {
+	case m == peeking:
+		return err
+	case err == nil && !anyDenied(items):
+		c.commit(items)
+	default:
+		c.rollBack(items)
+	}
+	if err == nil {
+		c.count(items)
+	}
+	return err
+}
+
+func anyDenied(items []item) bool {
+	for i := range items {
+		if items[i].result.denied() {
+			return true
+		}
+	}
+	return false
+}
+
+// refuseTooLarge denies a call with a cost that its limit could never hold, and finds out what
+// is left of that key.
+func (c *call) refuseTooLarge(req *request, res *result) error {
+	var v local.Verdict
+	known := req.policy.maxCost == 0
+	if hot := req.rule.findHot(req.policy, req.fingerprint, 1); hot != nil {
+		v, known = hot.Lease.Estimate(c.now)
+	}
+	source := FromMemory
+	if !known {
+		d, err := req.rule.peek(c.ctx, req.policy, req.key)
+		if err != nil {
+			return err
+		}
+		v.Left, v.Reset, source = d.Remaining, d.ResetAfter, d.Source
+	}
+	res.answer(local.Verdict{Left: v.Left, Retry: Never, Reset: v.Reset}, source, nowhere)
+	res.tooLarge, res.home = true, req.target().Key
+	if c.mode != peeking && c.mode != queueing {
+		req.count(res, c.now)
+	}
+	return nil
+}
+
+// Stage 1: route each request to its key's record, or to one of its shards, and find out
+// whether that is hot on this node.
+func (c *call) route(items []item) {
+	l := c.lim
+	for i := range items {
+		req, res := &items[i].request, &items[i].result
+		if res.progress != unrouted {
+			continue
+		}
+		p := req.policy
+		res.progress, res.rule, res.policy, res.cost, res.member = routed, req.rule.ruleState, p, req.cost, req.member
+		if p.spec.Kind == local.Unlimited {
+			res.Limit = &p.spec
+			res.answer(local.Verdict{Ruling: local.Ruling{Allowed: true}, Left: p.capacity}, FromMemory, nowhere)
+			continue
+		}
+		if res.trail.Place == shard.Pinned {
+			res.hot = req.rule.findHot(p, shardFingerprint(req.fingerprint, res.Target), req.cost)
+			continue
+		}
+		res.hot = req.rule.findHot(p, req.fingerprint, req.cost)
+		if res.hot != nil {
+			res.Target = res.hot.Target
+		} else {
+			res.Target = req.target()
+		}
+		res.home = res.Key
+		if !p.splittable || p.shards == 0 && !l.shards.Any() || c.mode == peeking {
+			continue
+		}
+		res.Target = l.shards.Route(&c.budget, shard.Key{Target: res.Target, Shards: p.shards}, req.cost, &res.trail)
+		c.now = l.clock.Now() // it may have waited for a split or a merge
+		switch res.trail.Place {
+		case shard.AtShard:
+			res.hot = req.rule.findHot(p, shardFingerprint(req.fingerprint, res.Target), req.cost)
+		case shard.Lost, shard.TooLarge:
+			res.progress = unreachable
+		default:
+		}
+	}
+}
+
+// Stage 2: answer what memory can, without waiting. It returns how many requests are left.
+func (c *call) tryMemory(items []item) (open int) {
+	l := c.lim
+	if l.link == nil && len(items) > 0 {
+		c.askTable(items)
+		return 0
+	}
+	for i := range items {
+		req, res := &items[i].request, &items[i].result
+		switch {
+		case res.progress == unreachable:
+			open++
+		case res.progress != routed:
+		case c.mode == peeking || c.mode == queueing: // they need Redis's own answer
+			open++
+		case res.hot != nil && c.tryLease(res, len(items) > 1):
+		case res.hot == nil && c.tryKnownDenial(req, res), req.policy.overdraft >= req.cost && c.tryOverdraft(res):
+			l.yielder.answered()
+		default:
+			open++
+		}
+	}
+	return open
+}
+
+// askTable answers the requests of a limiter without Redis, all in one step.
+func (c *call) askTable(items []item) {
+	l, now := c.lim, c.lim.clock.Instant(c.now)
+	defer l.sweeper.Schedule()
+	if req, res := &items[0].request, &items[0].result; len(items) == 1 && res.progress == routed {
+		var reply local.Reply
+		q := c.message(req, res, false)
+		l.table.Apply(res.Key, now, &q, &reply)
+		res.take(&q, &reply, FromMemory, fromTable)
 		return
 	}
-	if v, signal := c.hot.Lease.Take(now, c.cost); c.hot.heed(signal) {
-		c.counted = c.home == nil
-		c.answer(v, FromMemory, byLease)
+
+	asked, keys, takes := make([]int, 0, 4), make([]local.Key, 0, 4), make([]local.Request, 0, 4)
+	for i := range items {
+		if req, res := &items[i].request, &items[i].result; res.progress == routed {
+			asked, keys, takes = append(asked, i), append(keys, res.Key), append(takes, c.message(req, res, false))
+		}
+	}
+	replies := append(make([]local.Reply, 0, 4), make([]local.Reply, len(takes))...)
+	from := nowhere
+	if l.table.TakeAll(keys, now, takes, replies) {
+		from = fromTable
+	}
+	for n, i := range asked {
+		items[i].result.take(&takes[n], &replies[n], FromMemory, from)
 	}
 }
 
-// recall answers c without waiting, if it can. The lease of c.hot has been tried.
-func (c *claim) recall(now time.Duration) bool {
-	lim := c.rule.lim
-	switch {
-	case c.spec.Kind == local.Unlimited:
-		c.answer(local.Verdict{Ruling: local.Ruling{Allowed: true}, Left: c.capacity}, FromMemory, nobody)
-		return true
-	case c.cost > c.maxCost:
-		c.answer(local.Verdict{Retry: Never}, FromMemory, nobody)
-		c.decision.Reason = TooLarge
-		return true
-	case lim.link == nil:
-		reply := c.apply(now, c.request())
-		c.granted(&reply, FromMemory, byTable)
-		return true
+// tryLease answers from a hot key: with its tokens, or with what Redis last said of it.
+func (c *call) tryLease(res *result, undoable bool) bool {
+	hot := res.hot
+	if c.mode == reserving || undoable {
+		res.receipt = hot.Lease.Receipt()
 	}
-	if c.hot == nil && c.recallCold(now) {
-		return true
+	v, signal := hot.Lease.Take(c.now, res.cost, c.mode != trying)
+	if signal&local.Due != 0 {
+		hot.Nudge()
 	}
-	if c.stranded || lim.link.troubled() && !c.server().open(c.plan, now) {
-		c.fallBack(now)
-		return true
+	if signal&local.Yield != 0 {
+		c.lim.yielder.yield()
 	}
-	return c.overdraft >= c.cost && c.overdraw(now)
+	if signal&local.Answered == 0 {
+		return false
+	}
+	res.counted, res.stamp = res.trail.Place == shard.AtHome, res.receipt.Stamp
+	res.answer(v, FromMemory, fromLease)
+	return true
 }
 
-// recallCold counts a request for a cold key, and denies it if it is known not to pass yet.
-func (c *claim) recallCold(now time.Duration) bool {
-	c.observe(now)
-	v, denied := c.rule.lim.memo.deny(c, now)
+// tryKnownDenial denies a request for a cold key if it is known not to pass yet. Enough such
+// requests make the key hot.
+func (c *call) tryKnownDenial(req *request, res *result) bool {
+	c.lim.observe(req, res.Target, c.now)
+	v, denied := c.lim.cache.Deny(res.Target, req.cost, req.member, c.now)
 	if denied {
-		c.answer(v, FromMemory, nobody)
+		res.answer(v, FromMemory, nowhere)
 	}
 	return denied
 }
 
-// overdraw answers c ahead of Redis, unless Redis has too much to catch up on, or
-// the key is split.
-func (c *claim) overdraw(now time.Duration) bool {
-	lim := c.rule.lim
-	if lim.background.Behind() || lim.splits.takeHint(c) {
+// tryOverdraft answers ahead of Redis, unless Redis is away or has too much to catch up on.
+func (c *call) tryOverdraft(res *result) bool {
+	l := c.lim
+	if res.trail.Place != shard.AtHome || !l.link.Up(res.Name) || l.background.Overdrafts.Behind() {
 		return false
 	}
-	q, clock := c.request(), lim.clock.Read(now)
-	q.Op = local.Take
-	v, report := lim.overdrafts.Overdraw(c.id(), clock, &q, c.overdraft, c.name)
-	if report {
-		lim.background.Wake()
+	now := l.clock.Instant(c.now)
+	v, due := l.overdrafts.Take(res.Target, now, res.cost, res.policy.overdraft)
+	if due {
+		l.background.Overdrafts.Incurred()
 	}
-	lim.remembered()
-	c.stamp = clock.Date
-	c.answer(v, FromMemory, byOverdraft)
+	l.sweeper.Schedule()
+	res.stamp = now.Date
+	res.answer(v, FromMemory, fromOverdraft)
 	return true
 }
 
-// ask sends c to Redis: with the next renewal of its lease, or else by itself.
-func (c *claim) ask(now time.Duration) {
-	if c.hot != nil {
-		c.waiter = &leasesync.Waiter{Cost: c.cost, Pin: c.tentative}
-		c.session = c.server().session.Load()
-		if c.hot.Join(c.waiter) {
-			return
+// Stage 3: have Redis answer the rest, all at once. Those that it cannot are left unreachable.
+func (c *call) askRedis(items []item) error {
+	l := c.lim
+	direct, elsewhere := make([]int, 0, 4), 0
+	for i := range items {
+		switch res := &items[i].result; {
+		case res.progress == unreachable:
+			elsewhere++
+		case res.progress != routed:
+		case !l.link.Serves(res.Target, c.now):
+			res.progress = unreachable
+			elsewhere++
+		case c.joinRenewal(res):
+			elsewhere++
+		default:
+			direct = append(direct, i)
 		}
-		c.waiter = nil
 	}
-	c.send(now, c.request())
-}
 
-// conclude waits for the answer to ask, and falls back if there is none. Its only
-// errors are ErrClosed and those of the caller's context.
-func (c *claim) conclude(p *patience) error {
-	var err error
-	if w := c.waiter; w != nil {
-		p.rule = c.rule.name
-		if err = p.await(w.Done, c.session); err == nil || !c.hot.Leave(w) {
-			err = w.Err
-		}
-		if err == nil {
-			c.stamp = w.Stamp
-			c.answer(w.Verdict, FromRedis, byLease)
-		}
+	// Takes that one call can carry are granted together or not at all. If there are several
+	// calls, each take is tentative, and is undone should another be denied.
+	if c.fitOneCall(items, direct) {
+		c.submit(items, direct, elsewhere > 0)
 	} else {
-		var reply *local.Reply
-		if reply, err = c.receive(p); err == nil {
-			c.granted(reply, FromRedis, byRedis)
+		for n := range direct {
+			c.submit(items, direct[n:n+1], true)
 		}
 	}
-	if err == nil {
-		return nil
+
+	failed := false
+	for i := range items {
+		if req, res := &items[i].request, &items[i].result; res.progress == asking {
+			endSpan := traceWait(c.ctx, req.rule.name)
+			err := c.await(res)
+			endSpan(err)
+			if err != nil {
+				res.progress, failed = unreachable, true
+			}
+		}
 	}
-	if err = c.valid(p.ctx); err != nil {
-		c.decision = Decision{Rule: c.rule}
-		return err
-	}
-	if c.tries > 0 && c.server().session.Load() != nil { // another shard's denial stands
-		c.answer(local.Verdict{Retry: c.retry}, FromRedis, nobody)
-	} else {
-		c.fallBack(c.rule.lim.clock.Now())
+	c.now = l.clock.Now()
+	if failed {
+		return l.usable(c.ctx)
 	}
 	return nil
+}
+
+// joinRenewal has a request for a leased key wait for the lease's next renewal, if it has one.
+func (c *call) joinRenewal(res *result) bool {
+	if res.hot == nil || c.mode == peeking || c.mode == queueing {
+		return false
+	}
+	waiter := &leasesync.Waiter{Cost: res.cost}
+	if !res.hot.Join(waiter) {
+		return false
+	}
+	res.progress, res.waiter = asking, waiter
+	return true
+}
+
+// fitOneCall reports whether the requests with the given indexes are for different records on
+// one server.
+func (c *call) fitOneCall(items []item, indexes []int) bool {
+	for n, i := range indexes {
+		for _, j := range indexes[:n] {
+			if items[i].result.Key == items[j].result.Key {
+				return false
+			}
+		}
+		if n > 0 && (c.mode == peeking || !c.lim.link.Together(items[indexes[0]].result.Name, items[i].result.Name)) {
+			return false
+		}
+	}
+	return true
+}
+
+// submit sends the requests with the given indexes in one call. What the node admitted of
+// their keys in an outage goes first.
+func (c *call) submit(items []item, indexes []int, tentative bool) {
+	if len(indexes) == 0 {
+		return
+	}
+	l, pending := c.lim, remote.NewPending()
+	for _, i := range indexes {
+		if debt, owed := l.background.Debts.Take(items[i].result.Key, c.now); owed {
+			debt.Request.Limit = debt.Limit
+			pending.Add(debt.Name, &debt.Request)
+		}
+	}
+	for n, i := range indexes {
+		res := &items[i].result
+		q := c.message(&items[i].request, res, tentative)
+		q.Tentative = tentative && q.Op == local.Take && res.Limit.Kind != local.ApproxDistinct
+		if c.mode == peeking && res.hot != nil {
+			q.Lease = res.hot.Standing()
+		}
+		q.WithNext = n < len(indexes)-1
+		res.progress, res.call, res.step, res.waiter = asking, pending, len(pending.Steps), nil
+		pending.Add(res.Name, &q)
+	}
+	pending.Finally = l.finally
+	l.link.Send(pending, c.now)
+}
+
+// message is what a request asks of its record. undoable tells whether another request of
+// the call may yet be denied.
+func (c *call) message(req *request, res *result, undoable bool) local.Request {
+	q := local.Request{Op: local.Take, Limit: res.Limit, Cost: req.cost, Member: req.member, Waiters: req.waiters}
+	q.Refundable = (c.mode == reserving || undoable) && res.Limit.Kind.IsBucket()
+	if c.lim.link == nil {
+		q.Limit = res.tableLimit()
+	}
+	if c.mode == peeking || undoable && res.Limit.Kind == local.ApproxDistinct && !res.peeked {
+		q.Op = local.Peek
+	}
+	if req.waiters != nil && res.trail.Place == shard.AtShard {
+		q.Waiters = req.waiters.ForShard(res.Limit)
+	}
+	return q
+}
+
+// await waits for the answer to a request that is asking Redis.
+func (c *call) await(res *result) error {
+	l := c.lim
+	if w := res.waiter; w != nil {
+		if err := l.link.Await(&c.budget, res.Name, w.Done); err != nil && res.hot.Leave(w) {
+			return err
+		}
+		if w.Err == nil {
+			res.receipt, res.stamp = w.Receipt, w.Receipt.Stamp
+			res.answer(w.Verdict, FromRedis, fromLease)
+		}
+		return w.Err
+	}
+
+	if err := l.link.Wait(&c.budget, res.call); err != nil {
+		return err
+	}
+	step := &res.call.Steps[res.step]
+	if step.Err != nil {
+		return step.Err
+	}
+	res.take(&step.Request, &step.Reply, FromRedis, fromRedis)
+	if step.Withheld {
+		res.progress, res.origin = provisional, nowhere
+	} else {
+		l.remember(res.Target, res.hot, &step.Request, &step.Reply, res.call.Sent)
+	}
+	if c.mode != peeking {
+		res.deferPeeked(&step.Request)
+	}
+	return nil
+}
+
+// take answers a request with a record's reply to q.
+func (res *result) take(q *local.Request, reply *local.Reply, source Source, from origin) {
+	if q.Op == local.Peek {
+		from = nowhere
+	}
+	if q.Waiters != nil {
+		res.reply = new(*reply)
+	}
+	res.stamp, res.tentative = reply.Stamp, q.Tentative
+	res.answer(reply.Verdict(q), source, from)
+}
+
+// deferPeeked keeps a request provisional that passed as a Peek in place of a Take.
+func (res *result) deferPeeked(q *local.Request) {
+	if q.Op == local.Peek && res.verdict.Allowed {
+		res.progress, res.peeked = provisional, true
+	}
+}
+
+// Stage 4 is in failover.go: decide what is unreachable by its rule's outage policy.
+
+// reopen reports whether the call should go through the stages again, and readies those of its
+// requests that must. It should if each denial may be overturned, at another shard or because
+// its key has been split or merged, and otherwise if any pass is only provisional.
+func (c *call) reopen(items []item) (again bool) {
+	for i := range items {
+		if res := &items[i].result; res.denied() && !c.mayPassElsewhere(res) {
+			return false
+		}
+	}
+	for i := range items {
+		res := &items[i].result
+		if res.denied() || res.progress == provisional {
+			res.progress = unrouted
+		}
+		again = again || res.progress != answered
+	}
+	return again
+}
+
+func (c *call) mayPassElsewhere(res *result) bool {
+	switch status := res.verdict.Status; {
+	case c.mode == peeking:
+		return false
+	case status == local.Moved:
+		c.lim.shards.Follow(&c.budget, shard.Key{Target: shard.Home(res.Target), Shards: res.policy.shards}, res.cost, &res.trail)
+		return true
+	case status == local.Blocked:
+		return false
+	}
+	crowded := res.hot != nil && res.hot.Lease.Crowded()
+	return res.trail.TryAnother(res.verdict.Retry, crowded) && (res.source == FromMemory || !c.budget.HalfSpent())
+}
+
+// Stage 5: keep the tokens of all requests, or return them all.
+
+func (c *call) commit(items []item) {
+	for i := range items {
+		if res := &items[i].result; res.origin != nowhere {
+			res.grant.commit()
+		}
+	}
+}
+
+// rollBack waits for Redis to have the tokens, while the budget lasts, so that the next request
+// finds them there.
+func (c *call) rollBack(items []item) {
+	var returns []*sentChange
+	for i := range items {
+		res := &items[i].result
+		if res.hasAnswer() && res.verdict.Allowed && res.Limit.Kind != local.Unlimited {
+			res.rule.refunded.Add(res.cost)
+		}
+		if sent := res.grant.giveBack(res.cost); sent != nil {
+			returns = append(returns, sent)
+		}
+		res.origin = nowhere
+	}
+	for _, sent := range returns {
+		_ = c.lim.awaitChange(&c.budget, sent) // it goes ahead either way
+	}
+}
+
+// Stage 6: count each answer, once.
+func (c *call) count(items []item) {
+	if c.mode == queueing {
+		return
+	}
+	for i := range items {
+		res := &items[i].result
+		if res.hasAnswer() && !res.counted && (c.mode != trying || res.verdict.Allowed) {
+			items[i].request.count(res, c.now)
+		}
+	}
 }

@@ -9,6 +9,7 @@ import (
 	_ "time/tzdata"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -18,8 +19,8 @@ func TestEveryKindHoldsAFleet(t *testing.T) {
 		if b.Place != testbed.Local {
 			rules = append(rules, b.Node().MustRule("r", limit))
 		}
-		equal(t, "passed", passes(t, 100, "k", rules...), 10)
-		equal(t, "passed for another key", passes(t, 100, "other", rules...), 10)
+		expect.Equal(t, "passed", passes(t, 100, "k", rules...), 10)
+		expect.Equal(t, "passed for another key", passes(t, 100, "other", rules...), 10)
 	})
 }
 
@@ -31,21 +32,21 @@ func TestEveryKindInAnOutage(t *testing.T) {
 		node := b.Fleet(4)[0]
 		node.Refuse()
 		for name, limit := range limits {
-			equal(t, name, passes(t, 100, "k", node.MustRule(name, limit)), want[name])
+			expect.Equal(t, name, passes(t, 100, "k", node.MustRule(name, limit)), want[name])
 		}
 		_, err := node.Rule("shared quota", limits["quota"], allot.OnOutage(allot.LocalShare))
-		fails(t, err, allot.ErrKind)
+		expect.ErrorIs(t, err, allot.ErrKind)
 	})
 }
 
 func TestCooldown(t *testing.T) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.Cooldown(time.Minute))
-		equal(t, "passed", passes(t, 3, "k", r), 1)
+		expect.Equal(t, "passed", passes(t, 3, "k", r), 1)
 		time.Sleep(59 * time.Second)
-		equal(t, "wait", take(t, r, "k", 1).RetryAfter, time.Second)
+		expect.Equal(t, "wait", take(t, r, "k", 1).RetryAfter, time.Second)
 		time.Sleep(time.Second)
-		equal(t, "passed a minute later", passes(t, 3, "k", r), 1)
+		expect.Equal(t, "passed a minute later", passes(t, 3, "k", r), 1)
 	})
 }
 
@@ -68,9 +69,9 @@ func TestFlashSale(t *testing.T) {
 			})
 		}
 		buyers.Wait()
-		equal(t, "sold", sold.Load(), 10_000)
-		between(t, "denials from memory", fromMemory.Load(), 988_000, 990_000)
-		equal(t, "sold after a restock", passes(t, 100, "sku", rules[0].With(allot.Quota(10_030, future))), 30)
+		expect.Equal(t, "sold", sold.Load(), 10_000)
+		expect.Between(t, "denials from memory", fromMemory.Load(), 988_000, 990_000)
+		expect.Equal(t, "sold after a restock", passes(t, 100, "sku", rules[0].With(allot.Quota(10_030, future))), 30)
 	})
 }
 
@@ -80,15 +81,15 @@ func TestQuotaEnds(t *testing.T) {
 		take(t, r, "k", 4)
 		time.Sleep(time.Minute)
 		d := take(t, r, "k", 1)
-		equal(t, "reason", d.Reason, allot.Ended)
-		equal(t, "wait", d.RetryAfter, allot.Never)
-		equal(t, "passed once extended", passes(t, 10, "k", r.With(allot.Quota(10, future))), 6)
+		expect.Equal(t, "reason", d.Reason, allot.Ended)
+		expect.Equal(t, "wait", d.RetryAfter, allot.Never)
+		expect.Equal(t, "passed once extended", passes(t, 10, "k", r.With(allot.Quota(10, future))), 6)
 	})
 }
 
 func TestCalendarAcrossDaylightSaving(t *testing.T) {
 	york, err := time.LoadLocation("America/New_York")
-	must(t, err)
+	expect.NoError(t, err)
 	for day, length := range map[time.Time]time.Duration{
 		time.Date(2000, 4, 2, 0, 0, 0, 0, york):   23 * time.Hour,
 		time.Date(2000, 10, 29, 0, 0, 0, 0, york): 25 * time.Hour,
@@ -96,10 +97,10 @@ func TestCalendarAcrossDaylightSaving(t *testing.T) {
 		testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 			time.Sleep(time.Until(day) - time.Second)
 			r := b.Node().MustRule("r", allot.Calendar(2, allot.Day, york))
-			equal(t, "passed before midnight", passes(t, 5, "k", r), 2)
+			expect.Equal(t, "passed before midnight", passes(t, 5, "k", r), 2)
 			time.Sleep(time.Second)
-			equal(t, "passed after it", passes(t, 5, "k", r), 2)
-			equal(t, "wait", take(t, r, "k", 1).RetryAfter, length)
+			expect.Equal(t, "passed after it", passes(t, 5, "k", r), 2)
+			expect.Equal(t, "wait", take(t, r, "k", 1).RetryAfter, length)
 		})
 	}
 }
@@ -109,10 +110,10 @@ func TestCalendarGoesByRedis(t *testing.T) {
 		b.Mini.SetTime(time.Date(2031, 2, 28, 23, 0, 0, 0, time.UTC)) // the nodes think that it is 2000
 		node := b.Node()
 		r := node.MustRule("r", allot.Calendar(1, allot.Month, time.UTC))
-		equal(t, "reset", take(t, r, "k", 1).ResetAfter, time.Hour)
+		expect.Equal(t, "reset", take(t, r, "k", 1).ResetAfter, time.Hour)
 		time.Sleep(ms)
 		node.Refuse()
-		between(t, "reset in an outage", take(t, r, "other", 1).ResetAfter, 59*time.Minute, time.Hour)
+		expect.Between(t, "reset in an outage", take(t, r, "other", 1).ResetAfter, 59*time.Minute, time.Hour)
 	})
 }
 
@@ -120,7 +121,7 @@ func values(t *testing.T, r *allot.Rule, from, to int) (allowed int) {
 	t.Helper()
 	for i := from; i < to; i++ {
 		d, err := r.AllowValue(ctx, "k", strconv.Itoa(i))
-		if must(t, err); d.Allowed {
+		if expect.NoError(t, err); d.Allowed {
 			allowed++
 		}
 	}
@@ -131,35 +132,35 @@ func TestDistinct(t *testing.T) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()
 		r := node.MustRule("r", allot.Distinct(3, time.Minute))
-		equal(t, "values", values(t, r, 0, 50), 3)
+		expect.Equal(t, "values", values(t, r, 0, 50), 3)
 		time.Sleep(40 * time.Second)
-		equal(t, "a value that has its place", values(t, r, 0, 1), 1)
+		expect.Equal(t, "a value that has its place", values(t, r, 0, 1), 1)
 		time.Sleep(20 * time.Second)
-		equal(t, "new values, once two have lapsed", values(t, r, 10, 50), 2)
+		expect.Equal(t, "new values, once two have lapsed", values(t, r, 10, 50), 2)
 		time.Sleep(ms)
 		node.Refuse()
-		equal(t, "values that have their place, in an outage", values(t, r, 10, 12), 2)
-		equal(t, "others", values(t, r, 12, 50), 0)
+		expect.Equal(t, "values that have their place, in an outage", values(t, r, 10, 12), 2)
+		expect.Equal(t, "others", values(t, r, 12, 50), 0)
 	})
 }
 
 func TestApproximateDistinct(t *testing.T) {
 	testbed.Run(t, testbed.Local|testbed.Real, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.Distinct(2000, long).Approximate())
-		equal(t, "values", values(t, r, 0, 1000), 1000)
-		equal(t, "the same again", values(t, r, 0, 1000), 1000)
-		between(t, "further values", values(t, r, 1000, 3000), 880, 1120)
-		equal(t, "old values, once it is full", values(t, r, 0, 10), 0)
+		expect.Equal(t, "values", values(t, r, 0, 1000), 1000)
+		expect.Equal(t, "the same again", values(t, r, 0, 1000), 1000)
+		expect.Between(t, "further values", values(t, r, 1000, 3000), 880, 1120)
+		expect.Equal(t, "old values, once it is full", values(t, r, 0, 10), 0)
 	})
 }
 
 func acquire(t *testing.T, r *allot.Rule, want bool) func() {
 	t.Helper()
 	release, d, err := r.Acquire(ctx, "k")
-	must(t, err)
-	equal(t, "acquired", d.Allowed, want)
+	expect.NoError(t, err)
+	expect.Equal(t, "acquired", d.Allowed, want)
 	if !want {
-		between(t, "wait", d.RetryAfter, 1, time.Second)
+		expect.Between(t, "wait", d.RetryAfter, 1, time.Second)
 	}
 	return release
 }
@@ -204,7 +205,7 @@ func TestConcurrencyThroughAnOutage(t *testing.T) {
 		acquire(t, rules[0], true)
 		nodes[0].Heal()
 		time.Sleep(3 * time.Second)
-		equal(t, "free slots", left(t, rules[1], "k"), 2)
+		expect.Equal(t, "free slots", left(t, rules[1], "k"), 2)
 	})
 }
 
@@ -212,20 +213,20 @@ func TestUnlimitedAndZero(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()
 		free := node.MustRule("free", allot.Unlimited())
-		equal(t, "a huge cost", take(t, free, "k", 1<<62).Allowed, true)
-		equal(t, "values", values(t, free, 0, 5), 5)
+		expect.Equal(t, "a huge cost", take(t, free, "k", 1<<62).Allowed, true)
+		expect.Equal(t, "values", values(t, free, 0, 5), 5)
 		acquire(t, free, true)()
-		must(t, free.WaitN(ctx, "k", 1<<62))
-		equal(t, "calls", node.Calls(), 0)
+		expect.NoError(t, free.WaitN(ctx, "k", 1<<62))
+		expect.Equal(t, "calls", node.Calls(), 0)
 
 		for name, limit := range tokenKinds(0) {
-			equal(t, name, passes(t, 3, "k", free.With(limit)), 0)
+			expect.Equal(t, name, passes(t, 3, "k", free.With(limit)), 0)
 		}
-		equal(t, "leaky", passes(t, 3, "k", free.With(allot.LeakyBucket(0, time.Second))), 0)
-		equal(t, "values", values(t, free.With(allot.Distinct(0, time.Hour)), 0, 3), 0)
+		expect.Equal(t, "leaky", passes(t, 3, "k", free.With(allot.LeakyBucket(0, time.Second))), 0)
+		expect.Equal(t, "values", values(t, free.With(allot.Distinct(0, time.Hour)), 0, 3), 0)
 		release, d, _ := free.With(allot.Concurrency(0)).Acquire(ctx, "k")
 		release()
-		equal(t, "wait for a slot", d.RetryAfter, allot.Never)
+		expect.Equal(t, "wait for a slot", d.RetryAfter, allot.Never)
 	})
 }
 
@@ -241,7 +242,7 @@ func TestWrongKind(t *testing.T) {
 			slots.Wait(ctx, "k"), slots.Refund(ctx, "k", 1), second(node.AllowAll(ctx, allot.Check{Rule: slots})),
 			bucket.SetLimit(slots.Limit()), second(bucket.With(allot.Cooldown(time.Second)).Allow(ctx, "k")),
 		} {
-			fails(t, err, allot.ErrKind)
+			expect.ErrorIs(t, err, allot.ErrKind)
 		}
 	})
 }

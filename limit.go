@@ -101,7 +101,7 @@ func Quota(n int64, until time.Time) Limit {
 func Distinct(n int64, per time.Duration) Limit { return periodic(local.Distinct, n, per) }
 
 // Concurrency allows n holders at a time, through [Rule.Acquire]. The slots of a
-// node that has crashed, or has been silent for 5 s, are freed.
+// node that has crashed, or has been silent for 5 s, are freed. A limit of 1 fails closed by default.
 func Concurrency(n int64) Limit {
 	l := counted(local.Concurrency, n)
 	l.spec.Per = local.Ceil(leasesync.SlotLife)

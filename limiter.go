@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"reflect"
 	"strconv"
 	"sync"
@@ -15,41 +14,35 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/internal/shard"
+	"github.com/allot/allot/internal/statecache"
+	"github.com/allot/allot/internal/summary"
+	"github.com/allot/allot/internal/waitq"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
 )
 
+// sweepEvery is how often the memory of keys that have expired is freed.
+const sweepEvery = 10 * time.Second
+
 // Limiter is one node of a fleet. A process needs one, with a [Rule] for each
 // thing that it limits. It is safe for concurrent use.
 type Limiter struct {
 	config
-	clock *clock
-	hot   *hotkey.Set[hotKey]
+	clock   *clock.Clock
+	hot     *hotkey.Set[hotKey]
+	waiters *waitq.Queues
+	slots   *leasesync.Slots
+	sweeper *leasesync.Job // must be scheduled by whatever adds to a table or the cache
 
-	// table holds all usage in a local limiter, and otherwise the node's shares.
-	table *local.Table
-	// together keeps other requests out of a local limiter's table while one
-	// takes from several records, and perhaps gives back.
-	together sync.RWMutex
-
-	// These are nil in a local limiter.
-	link       *link
-	background *leasesync.Reconciler
-	detector   *hotkey.Detector
-	memo       *memo
-	overdrafts *local.Table
-	space      remote.Space
+	table *local.Table // all usage, in a limiter without Redis; else nil
+	fleet              // zero in a limiter without Redis
 
 	node    string // a name that no other limiter has
 	serial  atomic.Uint64
-	answers atomic.Uint64 // from memory, other than by hot keys
-	spared  atomic.Int64  // yields that may be skipped
-	lines   lines
 	top     *hotkey.Top[topGroup]
-	splits  splits
-	lot     uint64 // picks the node's own shard of any key
-	janitor janitor
 	metrics atomic.Pointer[metrics]
 
 	mu      sync.Mutex
@@ -58,6 +51,25 @@ type Limiter struct {
 	closed  atomic.Bool
 	closing chan struct{}
 	once    sync.Once
+}
+
+// fleet is the parts of a limiter that shares its limits through Redis.
+type fleet struct {
+	link       *remote.Link
+	background *leasesync.Reconciler
+	shards     *shard.Router
+	detector   *hotkey.Detector
+	cache      *statecache.Cache
+	shares     local.Shares
+	overdrafts local.Overdrafts
+	yielder    yielder
+	finally    func(*remote.Call, bool) // settleCall, as a value that need not be allocated for each call
+}
+
+// simulator is a client that stands in for Redis, time and chance, in the library's own tests.
+type simulator interface {
+	Simulate() (remote.Backend, *clock.Clock)
+	Inspect(*leasesync.Leases)
 }
 
 // New returns a limiter that shares its limits through Redis. The client may be
@@ -73,16 +85,22 @@ func New(client redis.UniversalClient, opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := newLimiter(c, c.maxHot())
-	store := remote.NewStore(client, remote.NewSpace(c.prefix))
-	if err := l.join(store, newJitter()); err != nil {
+	if sim, ok := client.(simulator); ok {
+		backend, clock := sim.Simulate()
+		l := newLimiter(c, clock, true)
+		err := l.join(backend)
+		sim.Inspect(l.background.Leases)
+		return l, err
+	}
+	l, store := newLimiter(c, clock.New(), true), remote.NewStore(client, remote.NewSpace(c.prefix))
+	if err := l.join(store); err != nil {
 		return nil, err
 	}
 	if err := l.export(); err != nil {
 		return nil, err
 	}
 	if !c.transient {
-		go l.publish(store)
+		go summary.Publish(l.link, store, l.totals, l.closing)
 	}
 	return l, nil
 }
@@ -94,96 +112,107 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := newLimiter(c, 0)
+	l := newLimiter(c, clock.New(), false)
+	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock, nil)
 	if err := l.export(); err != nil {
 		return nil, err
 	}
 	return l, nil
 }
 
-func (c *config) maxHot() int { return (c.maxKeys + 3) / 4 }
-
-func newLimiter(c config, maxHot int) *Limiter {
-	return &Limiter{
-		config: c, clock: newClock(), hot: hotkey.NewSet[hotKey](maxHot), table: local.NewTable(c.maxKeys),
-		top: new(hotkey.Top[topGroup]), lot: maphash.String(saltSeed, rand.Text()),
+// newLimiter returns what all limiters have. shared tells whether other nodes use its records.
+func newLimiter(c config, clock *clock.Clock, shared bool) *Limiter {
+	l := &Limiter{
+		config: c, clock: clock, top: new(hotkey.Top[topGroup]),
 		node: rand.Text()[:13], names: map[string]struct{}{}, closing: make(chan struct{}),
+	}
+	l.waiters = &waitq.Queues{Config: waitq.Config{Clock: clock, NewID: l.newID, Shared: shared, Closing: l.closing, ErrClosed: ErrClosed}}
+	l.sweeper = leasesync.NewJob(sweepEvery, l.sweep)
+	return l
+}
+
+// join makes l a node of the fleet that shares a Redis.
+func (l *Limiter) join(backend remote.Backend) (err error) {
+	// The tables, the cache and the hot keys each have their part of the memory.
+	maxHot := (l.maxKeys + 3) / 4
+	if l.cache, err = statecache.New((l.maxKeys + 2) / 3); err != nil {
+		return fmt.Errorf("allot: %w", err)
+	}
+	l.hot, l.detector = hotkey.NewSet[hotKey](maxHot), new(hotkey.Detector)
+	l.shares, l.overdrafts = local.NewShares(l.maxKeys), local.NewOverdrafts(maxHot)
+	l.yielder.clock, l.finally = l.clock, l.settleCall
+
+	l.link = remote.NewLink(remote.Config{
+		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: l.log,
+		Node: l.node, Timeout: l.timeout, Assumed: l.fleetSize, Transient: l.transient,
+		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip,
+		OnRecovery: func() { l.background.Resume() },
+	})
+	l.background = leasesync.Start(leasesync.Config{
+		Link: l.link, Clock: l.clock, Timeout: l.timeout, Shares: l.shares, Overdrafts: l.overdrafts, Delivered: l.delivered,
+	})
+	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.closing, l.saveShards)
+	l.link.Start()
+	return nil
+}
+
+// beforeSend adds to a request for a quota the most sales that the node has seen of it.
+func (l *Limiter) beforeSend(step *remote.Step) {
+	if step.Request.Limit.Kind == local.Quota {
+		step.Request.Watermarks = l.background.Watermarks.Get(step.Name, step.Date)
 	}
 }
 
-// join makes l a node of the fleet that shares s.
-func (l *Limiter) join(s store, j *jitter) (err error) {
-	if l.memo, err = newMemo(l.maxKeys); err != nil {
-		return fmt.Errorf("allot: %w", err)
+// afterReply keeps what must be known of every reply, whoever asked.
+func (l *Limiter) afterReply(step *remote.Step) {
+	switch limit := step.Request.Limit; {
+	case limit.Kind == local.Quota && !step.Withheld:
+		l.background.Watermarks.Raise(step.Name, limit, step.Reply.Watermarks)
+		l.sweeper.Schedule()
+	case limit.Whole != nil:
+		l.shards.NoteCall(step.Name)
 	}
-	l.space, l.detector, l.overdrafts = remote.NewSpace(l.prefix), new(hotkey.Detector), local.NewTable(l.maxHot())
-	l.link = newLink(s, l, j)
-	l.background = leasesync.Start(leasesync.Config{
-		Store: l.link, Clock: l.clock, Timeout: l.timeout, MaxHot: l.maxHot(), Shares: l.table, Overdrafts: l.overdrafts,
-	})
-	l.link.start(l.background)
-	return nil
+}
+
+// sweep frees the memory of keys that have expired, and reports whether any others are left.
+func (l *Limiter) sweep() (occupied bool) {
+	now := l.clock.Now()
+	instant := l.clock.Instant(now)
+	if l.link == nil {
+		return l.table.Sweep(instant)
+	}
+	shares, overdrafts := l.shares.Sweep(instant), l.overdrafts.Sweep(instant)
+	cache, watermarks := l.cache.Sweep(now), l.background.Watermarks.Sweep(instant.Date)
+	return shares || overdrafts || cache || watermarks
 }
 
 // Prefix returns the start of the limiter's Redis keys, which names its fleet.
 func (l *Limiter) Prefix() string { return l.prefix }
 
-// newID returns a name for a lease or a slot that is never used again.
+// newID returns a name for a lease, a slot or a queue that is never used again.
 func (l *Limiter) newID() string { return l.node + strconv.FormatUint(l.serial.Add(1), 36) }
 
-// pingTimeout leaves a client time to finish its retries and name the cause.
-const pingTimeout = 5 * time.Second
-
-// Ping runs a writing script on every Redis primary, and so finds a wrong address,
-// password or ACL, a replica, a server out of memory, or one too far away for the
-// timeout. It then returns [ErrUnavailable] with the cause, or [ErrEvicts] if all
-// works but keys may be evicted. It waits until ctx ends, and for 5 s at most.
-func (l *Limiter) Ping(ctx context.Context) error {
-	switch {
-	case l.closed.Load():
+// usable returns the error of a call that comes too late: after Close, or the end of ctx.
+func (l *Limiter) usable(ctx context.Context) error {
+	if l.closed.Load() {
 		return ErrClosed
-	case l.link == nil || ctx.Err() != nil:
-		return ctx.Err()
 	}
-	patience := max(pingTimeout, l.timeout)
-	bounded, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	result := make(chan error, 1)
-	go func() { result <- l.check(bounded) }()
-	select {
-	case err := <-result:
-		if err == nil || errors.Is(err, ErrEvicts) {
-			return err
-		}
-		return unavailable(err)
-	case <-bounded.Done():
-		if err := ctx.Err(); err != nil {
-			return unavailable(err)
-		}
-		return unavailable(fmt.Errorf("no reply in %v", patience))
-	}
+	return ctx.Err()
 }
 
-func (l *Limiter) check(ctx context.Context) error {
-	store := l.link.store
-	err := store.Check(ctx)
-	if err != nil && !errors.Is(err, ErrEvicts) {
+// Ping runs a writing script on every Redis primary, and so finds a wrong address,
+// password, ACL or kind of client, a replica, a server out of memory, or one too far away for
+// the timeout. It then returns [ErrUnavailable] with the cause, or [ErrEvicts] if all
+// works but keys may be evicted. It waits until ctx ends, and for 5 s at most.
+func (l *Limiter) Ping(ctx context.Context) error {
+	if err := l.usable(ctx); err != nil || l.link == nil {
 		return err
 	}
-	for _, server := range store.Servers() {
-		quickest := Never
-		for try := 0; try < 3 && quickest > l.timeout; try++ {
-			start := l.clock.Now()
-			if err := store.Leave(ctx, server, "ping"); err != nil { // no node has that name
-				return err
-			}
-			quickest = min(quickest, l.clock.Now()-start)
-		}
-		if quickest > l.timeout {
-			return fmt.Errorf("a round trip takes %v, and the timeout is %v; see WithTimeout", quickest.Round(time.Millisecond), l.timeout)
-		}
+	err := l.link.Ping(ctx)
+	if err == nil || errors.Is(err, ErrEvicts) {
+		return err
 	}
-	return err
+	return unavailable(err)
 }
 
 // Close hands back unspent tokens, tells Redis what it is owed, and leaves the
@@ -199,15 +228,23 @@ func (l *Limiter) Close() error {
 			_ = m.registration.Unregister() // it cannot be tried again
 		}
 		if l.link != nil {
-			ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
-			defer cancel()
-			left := l.link.leave(ctx)
-			l.background.Stop(ctx.Done())
-			<-left
-			l.link.close()
-			l.memo.close()
+			l.leave()
 		}
-		l.janitor.stop()
+		l.slots.Stop()
+		l.sweeper.Stop()
 	})
 	return nil
+}
+
+func (l *Limiter) leave() {
+	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
+	defer cancel()
+	leaving, left := context.WithCancel(ctx)
+	go func() {
+		defer left()
+		_ = l.link.Leave(ctx) // failing that, the node times out of the fleet
+	}()
+	l.background.Stop(leaving.Done(), ctx.Done())
+	l.link.Close(ErrClosed)
+	l.cache.Close()
 }

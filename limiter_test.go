@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -59,7 +60,7 @@ func TestBadRules(t *testing.T) {
 			_, err := node.Rule("api", limit)
 			names(t, err, cause)
 			names(t, err, `"api"`)
-			equal(t, "has a description", limit.String() != "", true)
+			expect.Equal(t, "has a description", limit.String() != "", true)
 		}
 		for cause, opts := range map[string][]allot.RuleOption{
 			"OnOutage": {allot.OnOutage(9)}, "Overdraft(0)": {allot.Overdraft(0)}, "nil": {nil},
@@ -79,7 +80,7 @@ func TestBadRules(t *testing.T) {
 func TestPing(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		node := b.Node()
-		must(t, node.Ping(ctx))
+		expect.NoError(t, node.Ping(ctx))
 		if node.Refuse(); b.Place != testbed.Local {
 			if err := node.Ping(ctx); !errors.Is(err, allot.ErrUnavailable) {
 				t.Errorf("got %v", err)
@@ -101,10 +102,10 @@ func TestCloseReturnsLeases(t *testing.T) {
 		nodes := b.Fleet(2)
 		rules := testbed.Rules(nodes, "r", allot.TokenBucket(1, time.Hour).WithBurst(10_000))
 		spent := heat(t, rules[0])
-		between(t, "left while leased", take(t, rules[1], "k", 1).Remaining, 0, 10_000-spent-2)
-		must(t, nodes[0].Close())
-		must(t, nodes[0].Close())
-		equal(t, "left", take(t, rules[1], "k", 1).Remaining, 10_000-spent-2)
+		expect.Between(t, "left while leased", take(t, rules[1], "k", 1).Remaining, 0, 10_000-spent-2)
+		expect.NoError(t, nodes[0].Close())
+		expect.NoError(t, nodes[0].Close())
+		expect.Equal(t, "left", take(t, rules[1], "k", 1).Remaining, 10_000-spent-2)
 		if d, err := rules[0].Allow(ctx, "k"); d.Allowed || !errors.Is(err, allot.ErrClosed) {
 			t.Errorf("after Close: got %+v, %v", d, err)
 		}
@@ -117,10 +118,10 @@ func TestIdleLeasesGoBack(t *testing.T) {
 		rules := testbed.Rules(nodes, "r", allot.FixedWindow(10_000, time.Hour))
 		spent := heat(t, rules[0])
 		time.Sleep(5 * time.Second)
-		equal(t, "left", take(t, rules[1], "k", 1).Remaining, 10_000-spent-1)
+		expect.Equal(t, "left", take(t, rules[1], "k", 1).Remaining, 10_000-spent-1)
 		calls := nodes[0].Calls()
 		time.Sleep(5 * time.Second)
-		equal(t, "calls while idle", nodes[0].Calls(), calls)
+		expect.Equal(t, "calls while idle", nodes[0].Calls(), calls)
 	})
 }
 
@@ -130,8 +131,8 @@ func TestCloseKeepsToTheTimeout(t *testing.T) {
 		heat(t, node.MustRule("r", allot.TokenBucket(1e6, time.Second)))
 		node.Freeze()
 		start := time.Now()
-		must(t, node.Close())
-		between(t, "time taken", time.Since(start), 0, 100*ms)
+		expect.NoError(t, node.Close())
+		expect.Between(t, "time taken", time.Since(start), 0, 100*ms)
 	})
 }
 
@@ -149,14 +150,14 @@ func TestCloseUnderLoad(t *testing.T) {
 							started.Done()
 						}
 						if _, err := r.Allow(ctx, strings.Repeat("k", i%2*n)); err != nil {
-							equal(t, "error", err, allot.ErrClosed)
+							expect.Equal(t, "error", err, allot.ErrClosed)
 							return
 						}
 					}
 				})
 			}
 			started.Wait()
-			must(t, node.Close())
+			expect.NoError(t, node.Close())
 			callers.Wait()
 		}
 	})
@@ -168,11 +169,11 @@ func TestNoLease(t *testing.T) {
 		r := node.MustRule("r", allot.TokenBucket(1, time.Hour).WithBurst(200), allot.NoLease())
 		for i := range int64(200) {
 			d := take(t, r, "k", 1)
-			equal(t, "source", d.Source, allot.FromRedis)
-			equal(t, "remaining", d.Remaining, 199-i)
+			expect.Equal(t, "source", d.Source, allot.FromRedis)
+			expect.Equal(t, "remaining", d.Remaining, 199-i)
 		}
-		equal(t, "passed", passes(t, 1000, "k", r), 0)
-		between(t, "calls", node.Calls(), 201, 205)
+		expect.Equal(t, "passed", passes(t, 1000, "k", r), 0)
+		expect.Between(t, "calls", node.Calls(), 201, 205)
 	})
 }
 
@@ -180,7 +181,7 @@ func TestColdDenialsComeFromMemory(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.TokenBucket(1, time.Hour))
 		for _, want := range []allot.Source{allot.FromRedis, allot.FromRedis, allot.FromMemory, allot.FromMemory, allot.FromRedis} {
-			equal(t, "source", take(t, r, "k", 1).Source, want)
+			expect.Equal(t, "source", take(t, r, "k", 1).Source, want)
 			time.Sleep(400 * ms)
 		}
 	})

@@ -39,7 +39,9 @@ func (l *Limiter) export() error {
 	m.inFleet = []metric.RecordOption{metric.WithAttributes(m.fleet)}
 	var errs []error
 	var all []metric.Observable
-	keep := func(instrument metric.Observable, err error) { all, errs = append(all, instrument), append(errs, err) }
+	keep := func(instrument metric.Observable, err error) {
+		all, errs = append(all, instrument), append(errs, err)
+	}
 	counter := func(name, unit, about string) metric.Int64ObservableCounter {
 		c, err := meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
 		keep(c, err)
@@ -70,7 +72,8 @@ func (l *Limiter) export() error {
 	var err error
 	m.duration, err = meter.Float64Histogram("allot.redis.duration", metric.WithUnit("s"), metric.WithDescription("Round trips to Redis"),
 		metric.WithExplicitBucketBoundaries(0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5))
-	if err = errors.Join(append(errs, err)...); err == nil {
+	err = errors.Join(append(errs, err)...)
+	if err == nil {
 		m.registration, err = meter.RegisterCallback(m.observe, all...)
 	}
 	if err != nil {
@@ -128,23 +131,18 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 	return nil
 }
 
-// measured notes one round trip to Redis.
-func (k *link) measured(calls, failed int, took time.Duration) {
-	k.traffic.calls.Add(int64(calls))
-	k.traffic.errors.Add(int64(failed))
-	k.traffic.trips.Add(1)
-	k.traffic.time.Add(int64(took))
-	if m := k.lim.metrics.Load(); m != nil {
+func (l *Limiter) recordRoundTrip(took time.Duration) {
+	if m := l.metrics.Load(); m != nil {
 		m.duration.Record(context.Background(), took.Seconds(), m.inFleet...)
 	}
 }
 
 // traceWait starts a span for a caller's wait on Redis, if the caller is being traced.
-// It returns what ends the span, or nil.
+// It returns what ends the span.
 func traceWait(ctx context.Context, rule string) func(error) {
 	parent := trace.SpanFromContext(ctx)
 	if !parent.IsRecording() {
-		return nil
+		return func(error) {}
 	}
 	_, span := parent.TracerProvider().Tracer(scope).Start(ctx, "allot.redis", trace.WithSpanKind(trace.SpanKindClient),
 		trace.WithAttributes(attribute.String("db.system.name", "redis"), ruleKey.String(rule)))

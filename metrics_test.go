@@ -15,6 +15,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/summary"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/remote"
 )
@@ -22,7 +23,7 @@ import (
 // collect returns each series by its name and the values of its attributes.
 func collect(t *testing.T, reader sdkmetric.Reader) map[string]float64 {
 	var all metricdata.ResourceMetrics
-	must(t, reader.Collect(ctx, &all))
+	expect.NoError(t, reader.Collect(ctx, &all))
 	series := map[string]float64{}
 	add := func(name string, attributes attribute.Set, value float64) {
 		for _, a := range attributes.ToSlice() {
@@ -60,19 +61,19 @@ func TestTokensAreCounted(t *testing.T) {
 		n := b.Node()
 		r, none := n.MustRule("r", allot.TokenBucket(1000, time.Hour)), n.MustRule("none", allot.FixedWindow(1, time.Hour))
 		take(t, r, "k", 5)
-		must(t, r.Refund(ctx, "k", 2))
+		expect.NoError(t, r.Refund(ctx, "k", 2))
 		for _, actual := range []int64{30, 4} {
 			v, _, err := n.Reserve(ctx, allot.Check{Rule: r, N: 10})
-			must(t, err)
-			must(t, v.Settle(ctx, r, actual))
+			expect.NoError(t, err)
+			expect.NoError(t, v.Settle(ctx, r, actual))
 		}
 		for range 2 { // the second is denied
 			_, err := n.AllowAll(ctx, allot.Check{Rule: r, N: 100}, allot.Check{Rule: none})
-			must(t, err)
+			expect.NoError(t, err)
 		}
 		s := n.Stats().Rules[0]
-		equal(t, "in use", s.Tokens-s.Refunded, 1000-left(t, r, "")+3)
-		between(t, "refunded", s.Refunded, 8, 108)
+		expect.Equal(t, "in use", s.Tokens-s.Refunded, 1000-left(t, r, "")+3)
+		expect.Between(t, "refunded", s.Refunded, 8, 108)
 	})
 }
 
@@ -88,14 +89,14 @@ func TestEveryDecisionIsCountedOnce(t *testing.T) {
 				note(allowAll(t, node, allot.Check{Rule: r, Key: "k"}))
 			}
 			note(take(t, r, "k", 201))
-			must(t, r.Block(ctx, "k", time.Hour))
+			expect.NoError(t, r.Block(ctx, "k", time.Hour))
 			for range 50 {
 				note(take(t, r, "k", 1))
 			}
 			stats := node.Stats().Rules[i]
-			equal(t, "allowed and denied", stats.Allowed+stats.Denied, 651)
+			expect.Equal(t, "allowed and denied", stats.Allowed+stats.Denied, 651)
 			for _, got := range stats.Decisions {
-				equal(t, got.Source.String()+" "+got.Reason.String(), got.Count, want[allot.DecisionCount{Source: got.Source, Reason: got.Reason}])
+				expect.Equal(t, got.Source.String()+" "+got.Reason.String(), got.Count, want[allot.DecisionCount{Source: got.Source, Reason: got.Reason}])
 			}
 		}
 	})
@@ -107,35 +108,35 @@ func TestMetrics(t *testing.T) {
 		b.Node()
 		node := b.Fleet(1, allot.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))[0]
 		r := node.MustRule("api", allot.TokenBucket(60_000, time.Minute))
-		var tr traffic
-		tr.offer(t, r, 1, 1000, time.Second)
-		equal(t, "allocations", testing.AllocsPerRun(9, func() { _, _ = r.Allow(ctx, "k") }), 0)
+		var tr testbed.Traffic
+		tr.Offer(t, r, 1, 1000, time.Second)
+		expect.Equal(t, "allocations", testing.AllocsPerRun(9, func() { _, _ = r.Allow(ctx, "k") }), 0)
 		hot := collect(t, reader)
-		equal(t, "allowed from memory", hot["allot.decisions none allowed api memory"], float64(tr.sources[allot.FromMemory]+10))
-		equal(t, "limit per second", hot["allot.rule.limit api"]/hot["allot.rule.period api"], 1000)
-		between(t, "peak", hot["allot.rule.peak api"], 600, 1100)
-		equal(t, "hot keys", hot["allot.keys hot"], 1)
-		equal(t, "fleet size", hot["allot.fleet.size"], 2)
-		equal(t, "calls", hot["allot.redis.calls"], float64(node.Calls()))
-		equal(t, "round trips", hot["allot.redis.duration"], float64(node.Trips()))
+		expect.Equal(t, "allowed from memory", hot["allot.decisions none allowed api memory"], float64(tr.Sources[allot.FromMemory]+10))
+		expect.Equal(t, "limit per second", hot["allot.rule.limit api"]/hot["allot.rule.period api"], 1000)
+		expect.Between(t, "peak", hot["allot.rule.peak api"], 600, 1100)
+		expect.Equal(t, "hot keys", hot["allot.keys hot"], 1)
+		expect.Equal(t, "fleet size", hot["allot.fleet.size"], 2)
+		expect.Equal(t, "calls", hot["allot.redis.calls"], float64(node.Calls()))
+		expect.Equal(t, "round trips", hot["allot.redis.duration"], float64(node.Trips()))
 
 		time.Sleep(5 * time.Second)
 		idle := collect(t, reader)
-		between(t, "tokens leased and not returned", idle["allot.lease.tokens api leased"]-idle["allot.lease.tokens api returned"],
-			float64(tr.offered-10), float64(tr.offered-10))
+		expect.Between(t, "tokens leased and not returned", idle["allot.lease.tokens api leased"]-idle["allot.lease.tokens api returned"],
+			float64(tr.Offered-10), float64(tr.Offered-10))
 		heat(t, r)
 		node.Refuse()
 		time.Sleep(5 * time.Second)
 		take(t, r, "secret-key", 1)
 		away := collect(t, reader)
-		equal(t, "servers away", away["allot.redis.away"], 1)
-		equal(t, "fallbacks", away["allot.decisions none allowed api fallback"], 1)
-		equal(t, "errors and waste", away["allot.redis.errors"] > 0 && away["allot.lease.tokens api wasted"] > 0, true)
+		expect.Equal(t, "servers away", away["allot.redis.away"], 1)
+		expect.Equal(t, "fallbacks", away["allot.decisions none allowed api fallback"], 1)
+		expect.Equal(t, "errors and waste", away["allot.redis.errors"] > 0 && away["allot.lease.tokens api wasted"] > 0, true)
 		for name := range away {
-			equal(t, name+" names a key", strings.Contains(name, "secret"), false)
+			expect.Equal(t, name+" names a key", strings.Contains(name, "secret"), false)
 		}
-		must(t, node.Close())
-		equal(t, "fleet size after Close", collect(t, reader)["allot.fleet.size"], 0)
+		expect.NoError(t, node.Close())
+		expect.Equal(t, "fleet size after Close", collect(t, reader)["allot.fleet.size"], 0)
 	})
 }
 
@@ -149,11 +150,11 @@ func TestOnlyAWaitHasASpan(t *testing.T) {
 		for key, want := range map[string]int{"k": 0, "cold": 1} {
 			spans.Reset()
 			_, err := r.Allow(traced, key)
-			must(t, err)
-			equal(t, "spans for "+key, len(spans.Ended()), want)
+			expect.NoError(t, err)
+			expect.Equal(t, "spans for "+key, len(spans.Ended()), want)
 			for _, span := range spans.Ended() {
-				equal(t, "parent", span.Parent().SpanID(), parent.SpanContext().SpanID())
-				equal(t, "rule", span.Attributes()[1].Value.AsString(), "api")
+				expect.Equal(t, "parent", span.Parent().SpanID(), parent.SpanContext().SpanID())
+				expect.Equal(t, "rule", span.Attributes()[1].Value.AsString(), "api")
 			}
 		}
 	})
@@ -164,19 +165,19 @@ func TestNodesPublishSummaries(t *testing.T) {
 		nodes, store := b.Fleet(2), remote.NewStore(b.Client(), remote.NewSpace("allot"))
 		r := nodes[0].MustRule("api", allot.TokenBucket(100, time.Second))
 		nodes[1].Close()
-		new(traffic).offer(t, r, 1, 500, 2*time.Second)
+		new(testbed.Traffic).Offer(t, r, 1, 500, 2*time.Second)
 
 		summaries, err := store.Summaries(ctx)
-		must(t, err)
-		equal(t, "nodes", len(summaries), 1)
+		expect.NoError(t, err)
+		expect.Equal(t, "nodes", len(summaries), 1)
 		for _, text := range summaries {
 			var node summary.Node
-			must(t, json.Unmarshal(text, &node))
-			between(t, "denied per second", node.Rules[0].Denied, 100, 700)
-			equal(t, "the hottest key", node.Keys[0].Key, "k")
+			expect.NoError(t, json.Unmarshal(text, &node))
+			expect.Between(t, "denied per second", node.Rules[0].Denied, 100, 700)
+			expect.Equal(t, "the hottest key", node.Keys[0].Key, "k")
 		}
 		limit, err := store.Limit(ctx, "api")
-		must(t, err)
-		equal(t, "limit", string(limit), `{"kind":"TokenBucket","n":100,"per_us":1000000,"burst":100}`)
+		expect.NoError(t, err)
+		expect.Equal(t, "limit", string(limit), `{"kind":"TokenBucket","n":100,"per_us":1000000,"burst":100}`)
 	})
 }

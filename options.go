@@ -148,7 +148,7 @@ type OutagePolicy uint8
 // The outage policies.
 const (
 	// LocalShare admits 1/N of the limit on each of N nodes, and tells Redis on its
-	// return. It is the default, except for [Cooldown] and [Quota].
+	// return. It is the default, except for [Cooldown], [Quota] and a [Concurrency] of 1.
 	LocalShare OutagePolicy = iota + 1
 	// FailClosed denies, with the reason [Unavailable].
 	FailClosed

@@ -10,6 +10,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -26,13 +27,13 @@ func TestNeverOver(t *testing.T) {
 			testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 				nodes := b.Fleet(4)
 				rules, each := testbed.Rules(nodes, "r", tc.limit), 2000/float64(len(nodes))
-				var tr traffic
-				tr.offerAll(t, rules, 0.9*each, time.Second) // leases fill while the limit is full too
-				tr.offerAll(t, rules, 30*each, time.Second)
-				equal(t, "excess", tc.judge.Excess(tr.admissions), 0)
-				equal(t, "fallbacks", tr.sources[allot.FromFallback], 0)
-				between(t, "admitted", len(tr.admissions), 3000, 6000)
-				between(t, "decisions from memory", tr.sources[allot.FromMemory], tr.offered*8/10, tr.offered)
+				var tr testbed.Traffic
+				tr.OfferAll(t, rules, 0.9*each, time.Second) // leases fill while the limit is full too
+				tr.OfferAll(t, rules, 30*each, time.Second)
+				expect.Equal(t, "excess", tc.judge.Excess(tr.Admissions), 0)
+				expect.Equal(t, "fallbacks", tr.Sources[allot.FromFallback], 0)
+				expect.Between(t, "admitted", len(tr.Admissions), 3000, 6000)
+				expect.Between(t, "decisions from memory", tr.Sources[allot.FromMemory], tr.Offered*8/10, tr.Offered)
 			})
 		})
 	}
@@ -42,21 +43,21 @@ func TestHardlyUnder(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(4)
 		rules := testbed.Rules(nodes, "r", allot.TokenBucket(5000, time.Second).WithBurst(2500))
-		loads := make([]traffic, len(nodes))
+		loads := make([]testbed.Traffic, len(nodes))
 		var running sync.WaitGroup
 		for i, weight := range []float64{0.70, 0.15, 0.10, 0.05} {
 			nodes[i].Delay(ms / 2)
-			running.Go(func() { loads[i].offer(t, rules[i], uint64(i), 15_000*weight, 10*time.Second) })
+			running.Go(func() { loads[i].Offer(t, rules[i], uint64(i), 15_000*weight, 10*time.Second) })
 		}
 		running.Wait()
 		var offered, admitted int
 		for i := range loads {
-			offered, admitted = offered+loads[i].offered, admitted+len(loads[i].admissions)
+			offered, admitted = offered+loads[i].Offered, admitted+len(loads[i].Admissions)
 		}
-		between(t, "admitted", admitted, 52_500*99/100, 52_500)
+		expect.Between(t, "admitted", admitted, 52_500*99/100, 52_500)
 		for i := range loads {
-			own, all := float64(len(loads[i].admissions))/float64(loads[i].offered), float64(admitted)/float64(offered)
-			between(t, "node's part, over the fleet's", own/all, 0.9, 1.1)
+			own, all := float64(len(loads[i].Admissions))/float64(loads[i].Offered), float64(admitted)/float64(offered)
+			expect.Between(t, "node's part, over the fleet's", own/all, 0.9, 1.1)
 		}
 	})
 }
@@ -66,9 +67,9 @@ func TestSmallLimitsAreExact(t *testing.T) {
 		rules := testbed.Rules(b.Fleet(4), "r", allot.TokenBucket(12, time.Hour))
 		for i := range 200 {
 			d := take(t, rules[i%len(rules)], "k", 1)
-			equal(t, "allowed", d.Allowed, i < 12)
-			equal(t, "remaining", d.Remaining, max(11-int64(i), 0))
-			equal(t, "limit", d.Limit, 12)
+			expect.Equal(t, "allowed", d.Allowed, i < 12)
+			expect.Equal(t, "remaining", d.Remaining, max(11-int64(i), 0))
+			expect.Equal(t, "limit", d.Limit, 12)
 		}
 	})
 }
@@ -78,13 +79,13 @@ func TestLocalSpeed(t *testing.T) {
 		node := b.Node()
 		open := node.MustRule("open", allot.TokenBucket(1e9, time.Second))
 		shut := node.MustRule("shut", allot.TokenBucket(1, time.Hour))
-		var tr traffic
-		tr.offer(t, open, 1, 50_000, time.Second)
+		var tr testbed.Traffic
+		tr.Offer(t, open, 1, 50_000, time.Second)
 		passes(t, 100, "k", shut)
-		between(t, "calls for 50,000 decisions", node.Calls(), 1, 100)
+		expect.Between(t, "calls for 50,000 decisions", node.Calls(), 1, 100)
 
 		for r, allowed := range map[*allot.Rule]bool{open: true, shut: false} {
-			equal(t, "allocations", testing.AllocsPerRun(100, func() {
+			expect.Equal(t, "allocations", testing.AllocsPerRun(100, func() {
 				if d, _ := r.Allow(ctx, "k"); d.Allowed != allowed || d.Source != allot.FromMemory {
 					t.Errorf("got %+v", d)
 				}
@@ -101,17 +102,17 @@ func TestCallersShareRoundTrips(t *testing.T) {
 			calls, trips = node.Calls(), node.Trips()
 			var callers sync.WaitGroup
 			for i := range 200 {
-				callers.Go(func() { equal(t, "allowed", take(t, r, key(i), 1).Allowed, true) })
+				callers.Go(func() { expect.Equal(t, "allowed", take(t, r, key(i), 1).Allowed, true) })
 			}
 			callers.Wait()
 			return node.Calls() - calls, node.Trips() - trips
 		}
 		node.Delay(ms)
 		_, trips := together(strconv.Itoa)
-		between(t, "round trips for cold keys", trips, 1, 4)
+		expect.Between(t, "round trips for cold keys", trips, 1, 4)
 		heat(t, r)
 		calls, _ := together(func(int) string { return "k" })
-		between(t, "calls for a dry lease", calls, 1, 4)
+		expect.Between(t, "calls for a dry lease", calls, 1, 4)
 	})
 }
 
@@ -121,22 +122,22 @@ func TestOutagesAreBounded(t *testing.T) {
 			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 				nodes := b.Fleet(4)
 				rules := testbed.Rules(nodes, "r", allot.TokenBucket(1000, time.Second))
-				var before, during, returning, after traffic
-				before.offerAll(t, rules, 750, 2*time.Second)
+				var before, during, returning, after testbed.Traffic
+				before.OfferAll(t, rules, 750, 2*time.Second)
 				for _, n := range nodes {
 					cut(n.Wire)
 				}
-				during.offerAll(t, rules, 750, 5*time.Second)
+				during.OfferAll(t, rules, 750, 5*time.Second)
 				for _, n := range nodes {
 					n.Heal()
 				}
-				returning.offerAll(t, rules, 750, 3*time.Second)
-				after.offerAll(t, rules, 750, time.Second)
+				returning.OfferAll(t, rules, 750, 3*time.Second)
+				after.OfferAll(t, rules, 750, time.Second)
 
-				between(t, "slowest call", during.slowest, 0, 100*ms)
-				between(t, "admitted in the outage", len(during.admissions), 4500, 5100)
-				between(t, "admitted while returning", len(returning.admissions), 2700, 4000)
-				equal(t, "fallbacks afterwards", after.sources[allot.FromFallback], 0)
+				expect.Between(t, "slowest call", during.Slowest, 0, 100*ms)
+				expect.Between(t, "admitted in the outage", len(during.Admissions), 4500, 5100)
+				expect.Between(t, "admitted while returning", len(returning.Admissions), 2700, 4000)
+				expect.Equal(t, "fallbacks afterwards", after.Sources[allot.FromFallback], 0)
 			})
 		})
 	}
@@ -150,11 +151,11 @@ func TestOutagePolicies(t *testing.T) {
 		limit := allot.TokenBucket(20, time.Hour)
 		for policy, want := range map[allot.OutagePolicy]int{allot.LocalShare: 5, allot.FailClosed: 0, allot.FailOpen: 50} {
 			r := node.MustRule(strconv.Itoa(int(policy)), limit, allot.OnOutage(policy))
-			equal(t, "passed", passes(t, 50, "k", r), want)
+			expect.Equal(t, "passed", passes(t, 50, "k", r), want)
 			d := take(t, r, "k", 1)
-			equal(t, "source", d.Source, allot.FromFallback)
-			equal(t, "unavailable", d.Reason == allot.Unavailable, policy == allot.FailClosed)
-			equal(t, "reason for a cost of 21", take(t, r, "k", 21).Reason, allot.TooLarge)
+			expect.Equal(t, "source", d.Source, allot.FromFallback)
+			expect.Equal(t, "unavailable", d.Reason == allot.Unavailable, policy == allot.FailClosed)
+			expect.Equal(t, "reason for a cost of 21", take(t, r, "k", 21).Reason, allot.TooLarge)
 		}
 	})
 }
@@ -173,8 +174,8 @@ func TestFallbackStartsFromWhatWasLeft(t *testing.T) {
 			time.Sleep(3 * time.Second)
 		}
 		d := take(t, r, "k", 1)
-		equal(t, "source", d.Source, allot.FromRedis)
-		between(t, "left after three outages", d.Remaining, 1, 9)
+		expect.Equal(t, "source", d.Source, allot.FromRedis)
+		expect.Between(t, "left after three outages", d.Remaining, 1, 9)
 	})
 }
 
@@ -189,7 +190,7 @@ func TestNoWaitPastTheContext(t *testing.T) {
 		if d, err := r.Allow(short, "k"); d.Allowed || !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %+v, %v", d, err)
 		}
-		equal(t, "time taken", time.Since(start), 10*ms)
+		expect.Equal(t, "time taken", time.Since(start), 10*ms)
 	})
 }
 
@@ -202,7 +203,7 @@ func TestMemoryIsBounded(t *testing.T) {
 			passes(t, 6, strconv.Itoa(i), r)
 		}
 		for i := range 5000 {
-			equal(t, "passed again", passes(t, 1, strconv.Itoa(i), r), 0)
+			expect.Equal(t, "passed again", passes(t, 1, strconv.Itoa(i), r), 0)
 		}
 	})
 }
@@ -212,9 +213,9 @@ func TestAnOutageIsFoundWhenNobodyWaitsItOut(t *testing.T) {
 		node := b.Fleet(1)[0]
 		r := node.MustRule("r", allot.TokenBucket(100, time.Second), allot.Overdraft(1))
 		node.Freeze()
-		equal(t, "source at first", take(t, r, "k", 1).Source, allot.FromMemory)
+		expect.Equal(t, "source at first", take(t, r, "k", 1).Source, allot.FromMemory)
 		time.Sleep(101 * ms)
-		equal(t, "source after the timeout", take(t, r, "k", 1).Source, allot.FromFallback)
+		expect.Equal(t, "source after the timeout", take(t, r, "k", 1).Source, allot.FromFallback)
 	})
 }
 
@@ -227,10 +228,10 @@ func TestACallThatTimesOutIsChargedOnce(t *testing.T) {
 		node.Freeze()
 		if d := take(t, r, "k", 10); d.Allowed {
 			want -= 10
-			equal(t, "left in the outage", d.Remaining, want)
+			expect.Equal(t, "left in the outage", d.Remaining, want)
 		}
 		node.Heal()
 		time.Sleep(3 * time.Second)
-		equal(t, "left", left(t, r, "k"), want)
+		expect.Equal(t, "left", left(t, r, "k"), want)
 	})
 }

@@ -2,6 +2,7 @@ package allot
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
 )
 
 // Rule is a named limit, which applies to each key by itself. A key is any
@@ -20,37 +22,35 @@ import (
 // [Concurrency] rule [Rule.Acquire]. To charge several rules together, use
 // [Limiter.AllowAll]. A Rule is safe for concurrent use.
 type Rule struct {
-	*counters
-	plan atomic.Pointer[plan]
+	*ruleState
+	policy atomic.Pointer[policy]
 }
 
-// counters is what a rule shares with those made from it by With.
-type counters struct {
-	lim                      *Limiter
-	name                     string
-	kind                     local.Kind
-	leased, returned, wasted atomic.Int64
-	surcharge                atomic.Int64 // what allowed requests have cost, over one token each
-	refunded                 atomic.Int64
-	outcomes                 outcomes
-	index                    int32
-	secret, check            hotkey.Secret // for two independent hashes of a key
+// ruleState is what a rule shares with those made from it by With.
+type ruleState struct {
+	lim           *Limiter
+	name          string
+	kind          local.Kind
+	index         int32
+	secret, check hotkey.Secret // for two independent hashes of a key
+	ruleCounters
 }
 
-// plan is a limit with all that follows from it. It never changes.
-type plan struct {
+// policy is a limit and a rule's options, with all that follows from them. It never changes.
+type policy struct {
 	Limit
 	ruleConfig
 	err error // why the limit cannot be used
 
-	policy     OutagePolicy
-	capacity   int64 // the most that can be left
-	maxCost    int64
-	splittable bool
-	hotCost    uint64 // the largest cost that a hot key can answer
-	// These are mixed into a key's hash: the first tells apart records, and the
-	// second also the limits that one record is used under.
-	recordSalt, limitSalt uint64
+	id           uint64 // the same for policies that decide alike
+	onOutage     OutagePolicy
+	capacity     int64 // the most that can be left
+	maxCost      int64
+	hotCost      uint64 // the largest cost that a hot key can answer
+	splittable   bool
+	namer        remote.Namer // in a limiter with Redis
+	recordSalt   uint64       // in one without, tells apart a key's records under different kinds and windows
+	lastingSlots *local.Limit // a Concurrency limit for use in memory, where a slot needs no renewal
 }
 
 var saltSeed = maphash.MakeSeed()
@@ -61,9 +61,9 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	if name == "" {
 		return nil, errors.New("allot: a rule needs a name")
 	}
-	c := &counters{lim: l, name: name, kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
-	r := c.under(limit, ruleConfig{}, opts)
-	if err := r.plan.Load().err; err != nil {
+	state := &ruleState{lim: l, name: name, kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
+	r := state.under(limit, ruleConfig{}, opts)
+	if err := r.policy.Load().err; err != nil {
 		return nil, err
 	}
 
@@ -75,54 +75,84 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	if _, taken := l.names[name]; taken {
 		return nil, fmt.Errorf("allot: there is already a rule named %q", name)
 	}
-	c.index = int32(len(l.names))
+	state.index = int32(len(l.names))
 	l.names[name], l.rules = struct{}{}, append(l.rules, r)
 	return r, nil
 }
 
-func (c *counters) under(limit Limit, config ruleConfig, opts []RuleOption) *Rule {
-	r := &Rule{counters: c}
-	r.plan.Store(c.newPlan(limit, config, opts))
+func (s *ruleState) under(limit Limit, config ruleConfig, opts []RuleOption) *Rule {
+	r := &Rule{ruleState: s}
+	r.policy.Store(s.newPolicy(limit, config, opts))
 	return r
 }
 
-func (c *counters) newPlan(limit Limit, config ruleConfig, opts []RuleOption) *plan {
-	p := &plan{Limit: limit, ruleConfig: config}
-	s := &p.spec
+func (s *ruleState) newPolicy(limit Limit, config ruleConfig, opts []RuleOption) *policy {
+	p := &policy{Limit: limit, ruleConfig: config}
+	l, kind := s.lim, limit.spec.Kind
 	err := cmp.Or(limit.check(), p.apply(opts))
-	if err == nil && s.Kind != c.kind && s.Kind != local.Unlimited && c.kind != local.Unlimited {
-		err = fmt.Errorf("%w: %s cannot take the place of %s", ErrKind, kindNames[s.Kind], kindNames[c.kind])
+	if err == nil && kind != s.kind && kind != local.Unlimited && s.kind != local.Unlimited {
+		err = fmt.Errorf("%w: %s cannot take the place of %s", ErrKind, kindNames[kind], kindNames[s.kind])
 	}
 	if err == nil {
-		err = p.suit(s.Kind)
+		err = p.suit(kind)
 	}
 	if err != nil {
-		p.err = fmt.Errorf("allot: rule %q: %w", c.name, err)
+		p.err = fmt.Errorf("allot: rule %q: %w", s.name, err)
 		return p
 	}
 
-	switch {
-	case p.outage != 0:
-		p.policy = p.outage
-	case c.lim.transient || s.Kind == local.Cooldown || s.Kind == local.Quota:
-		p.policy = FailClosed
-	default:
-		p.policy = LocalShare
+	p.id = maphash.Comparable(saltSeed, p.spec) ^ maphash.Comparable(saltSeed, p.ruleConfig)
+	p.maxCost = p.spec.MaxCost()
+	p.capacity = min(p.spec.Burst, p.maxCost)
+	p.onOutage = LocalShare
+	if l.transient || kind == local.Cooldown || kind == local.Quota || kind == local.Concurrency && p.spec.N == 1 {
+		p.onOutage = FailClosed
 	}
-	p.maxCost = s.MaxCost()
-	p.capacity = min(s.Burst, p.maxCost)
-	if c.lim.link != nil && !s.Kind.IsSet() && s.Kind != local.Unlimited {
+	p.onOutage = cmp.Or(p.outage, p.onOutage)
+	if kind == local.Concurrency {
+		p.lastingSlots = new(p.spec)
+		p.lastingSlots.Per = local.Century
+	}
+	if l.link == nil {
+		p.recordSalt = maphash.Comparable(saltSeed, [2]int64{int64(kind), int64(p.spec.Span())})
+		return p
+	}
+	p.namer, p.splittable = l.link.Space.Namer(s.name, &p.spec), kind == local.TokenBucket || kind == local.FixedWindow
+	if !kind.IsSet() && kind != local.Unlimited {
 		p.hotCost = uint64(p.maxCost)
 	}
-	p.splittable = c.lim.link != nil && (s.Kind == local.TokenBucket || s.Kind == local.FixedWindow)
-	p.recordSalt = maphash.Comparable(saltSeed, [2]int64{int64(s.Kind), int64(s.Span())})
-	p.limitSalt = maphash.Comparable(saltSeed, *s)
 	return p
 }
 
-// same reports whether two plans of one rule decide alike.
-func (p *plan) same(other *plan) bool {
+// same reports whether two policies of one rule decide alike.
+func (p *policy) same(other *policy) bool {
 	return p == other || p.spec == other.spec && p.ruleConfig == other.ruleConfig
+}
+
+// Allow takes one token for key, if there is one. An outage is not an error: it
+// shows in the decision's Source. With an error, Allowed is false.
+func (r *Rule) Allow(ctx context.Context, key string) (d Decision, err error) {
+	err = r.allow(ctx, key, 1, &d)
+	return
+}
+
+// AllowN takes n tokens for key: all of them, or none.
+func (r *Rule) AllowN(ctx context.Context, key string, n int64) (d Decision, err error) {
+	err = r.allow(ctx, key, n, &d)
+	return
+}
+
+// AllowValue admits a value for key under a [Distinct] limit: if it is one of
+// those already admitted, or there is room for another.
+func (r *Rule) AllowValue(ctx context.Context, key, value string) (d Decision, err error) {
+	items := [1]item{{request: r.request(key, 1)}}
+	req := &items[0].request
+	if kind := req.policy.spec.Kind; req.policy.err == nil && kind != local.Distinct && kind != local.ApproxDistinct && kind != local.Unlimited {
+		return Decision{Rule: r}, r.wrongKind(req.policy, "AllowValue")
+	}
+	req.member = remote.Digest(value)
+	err = r.lim.decideOne(ctx, taking, &items, &d)
+	return d, err
 }
 
 // With returns a rule with the same name and counters under another limit: a
@@ -134,18 +164,18 @@ func (p *plan) same(other *plan) bool {
 // is not, or is out of range, the calls of the result return the error. The result
 // has the rule's options, and then any that are given here.
 func (r *Rule) With(limit Limit, opts ...RuleOption) *Rule {
-	return r.under(limit, r.plan.Load().ruleConfig, opts)
+	return r.under(limit, r.policy.Load().ruleConfig, opts)
 }
 
 // SetLimit changes the limit of r on this node, on the terms of [Rule.With]. While
 // nodes disagree, the loosest of their limits holds for the fleet.
 func (r *Rule) SetLimit(limit Limit) error {
-	p := r.newPlan(limit, r.plan.Load().ruleConfig, nil)
+	p := r.newPolicy(limit, r.policy.Load().ruleConfig, nil)
 	if p.err != nil {
 		return p.err
 	}
-	r.plan.Store(p)
-	r.lim.lines.wakeRule(r.counters)
+	r.policy.Store(p)
+	r.lim.waiters.WakeChanged()
 	return nil
 }
 
@@ -153,8 +183,39 @@ func (r *Rule) SetLimit(limit Limit) error {
 func (r *Rule) Name() string { return r.name }
 
 // Limit returns the rule's current limit.
-func (r *Rule) Limit() Limit { return r.plan.Load().Limit }
+func (r *Rule) Limit() Limit { return r.policy.Load().Limit }
 
-func (r *Rule) wrongKind(p *plan, call string) error {
+func (r *Rule) wrongKind(p *policy, call string) error {
 	return fmt.Errorf("%w: %s does not apply to rule %q, which is %s", ErrKind, call, r.name, kindNames[p.spec.Kind])
+}
+
+func (r *Rule) request(key string, cost int64) request {
+	return r.requestUnder(r.policy.Load(), key, cost)
+}
+
+func (r *Rule) requestUnder(p *policy, key string, cost int64) request {
+	return request{rule: r, policy: p, key: key, fingerprint: hotkey.NewFingerprint(key), cost: cost}
+}
+
+// validate returns why a request cannot be decided, or nil.
+func (req *request) validate(ctx context.Context) error {
+	switch {
+	case req.policy.err != nil:
+		return req.policy.err
+	case req.cost < 1:
+		return fmt.Errorf("%w, not %d", ErrCost, req.cost)
+	}
+	return req.rule.lim.usable(ctx)
+}
+
+// target is the record of the request's key as a whole.
+func (req *request) target() local.Target {
+	r, p := req.rule, req.policy
+	if r.lim.link != nil {
+		return local.NewTarget(p.namer.Key(req.key), &p.spec)
+	}
+	return local.Target{Limit: &p.spec, Key: local.Key{
+		Group: r.index<<4 | int32(p.spec.Kind),
+		Hash:  r.secret.Hash(req.fingerprint) ^ p.recordSalt, Check: r.check.Hash(req.fingerprint) ^ p.recordSalt,
+	}}
 }

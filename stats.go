@@ -1,9 +1,14 @@
 package allot
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/summary"
+	"github.com/allot/allot/local"
 )
 
 // Stats is what a node has done since it started, and its state now. The OpenTelemetry
@@ -14,11 +19,11 @@ type Stats struct {
 	FleetSize   int
 	ServersAway int // while above zero, keys on those servers follow their outage policies
 
-	TrackedKeys int // with usage, or a word from Redis, in memory; an estimate
+	TrackedKeys int // with usage, or news from Redis, in memory; an estimate
 	HotKeys     int
 	SplitKeys   int
 
-	RedisCalls      int64 // script calls about keys, which leaves out heartbeats
+	RedisCalls      int64 // requests about keys, which leaves out heartbeats
 	RedisErrors     int64 // of those
 	RedisRoundTrips int64
 	RedisTime       time.Duration // of all the round trips
@@ -45,30 +50,60 @@ type DecisionCount struct {
 	Count  int64
 }
 
-// redisTraffic counts a node's calls to Redis.
-type redisTraffic struct{ calls, errors, trips, time atomic.Int64 }
+// ruleCounters is a rule's figures. A hot key counts its own, in the atomic operation that
+// answers, and adds them here in the background.
+type ruleCounters struct {
+	outcomes                 [len(sourceNames)][len(reasonNames)]atomic.Int64 // no reason means allowed
+	surcharge                atomic.Int64                                     // what allowed requests have cost, over one token each
+	refunded                 atomic.Int64
+	leased, returned, wasted atomic.Int64
+}
+
+// count counts the answer to a request.
+func (req *request) count(res *result, now time.Duration) {
+	r := req.rule
+	if req.policy.spec.Kind == local.Unlimited { // it has no keys to tell apart
+		r.outcomes[res.source][0].Add(1)
+	} else {
+		r.count(res.home, req.key, now, res.source, res.reason(), 1)
+	}
+	if res.verdict.Allowed && req.cost > 1 {
+		r.surcharge.Add(req.cost - 1)
+	}
+}
+
+// count counts n decisions for a key.
+func (s *ruleState) count(id local.Key, key string, now time.Duration, source Source, reason Reason, n int64) {
+	if n == 0 {
+		return
+	}
+	s.outcomes[source][reason].Add(n)
+	var denied int64
+	if reason != 0 {
+		denied = n
+	}
+	s.lim.top.Add(id.Hash, topGroup{s.name, id}, key, now, n, denied)
+}
 
 // Stats returns the node's figures. It takes time in proportion to the rules and hot keys.
 func (l *Limiter) Stats() Stats {
-	s := Stats{FleetSize: 1, TrackedKeys: l.table.Len()}
-	if k := l.link; k != nil {
-		s.HotKeys = l.background.Count()
-		s.FleetSize, s.ServersAway = int(k.fleet.Size()), int(k.away.Load())
-		s.TrackedKeys += l.overdrafts.Len() + l.memo.len() + s.HotKeys
-		s.SplitKeys = l.splits.live()
-		s.RedisCalls, s.RedisErrors = k.traffic.calls.Load(), k.traffic.errors.Load()
-		s.RedisRoundTrips, s.RedisTime = k.traffic.trips.Load(), time.Duration(k.traffic.time.Load())
+	s := Stats{FleetSize: 1}
+	if l.link == nil {
+		s.TrackedKeys = l.table.Len()
+	} else {
+		traffic := l.link.Traffic()
+		s.FleetSize, s.ServersAway = int(l.link.FleetSize()), l.link.ServersDown()
+		s.HotKeys, s.SplitKeys = l.background.Leases.Count(), l.shards.Live()
+		s.TrackedKeys = l.shares.Len() + l.overdrafts.Len() + l.cache.Len() + s.HotKeys
+		s.RedisCalls, s.RedisErrors, s.RedisRoundTrips, s.RedisTime = traffic.Requests, traffic.Errors, traffic.RoundTrips, traffic.Time
 	}
-	for _, r := range l.allRules() {
+	l.mu.Lock()
+	rules := slices.Clip(l.rules)
+	l.mu.Unlock()
+	for _, r := range rules {
 		s.Rules = append(s.Rules, r.stats())
 	}
 	return s
-}
-
-func (l *Limiter) allRules() []*Rule {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clip(l.rules)
 }
 
 func (r *Rule) stats() RuleStats {
@@ -79,7 +114,8 @@ func (r *Rule) stats() RuleStats {
 			if n == 0 {
 				continue
 			}
-			if s.Decisions = append(s.Decisions, DecisionCount{Source(source), Reason(reason), n}); reason == 0 {
+			s.Decisions = append(s.Decisions, DecisionCount{Source(source), Reason(reason), n})
+			if reason == 0 {
 				s.Allowed += n
 			} else {
 				s.Denied += n
@@ -88,4 +124,73 @@ func (r *Rule) stats() RuleStats {
 	}
 	s.Tokens, s.Refunded = s.Allowed+r.surcharge.Load(), r.refunded.Load()
 	return s
+}
+
+const maxHotKeys = 100
+
+// HotKey is a key that this node is often asked for.
+type HotKey struct {
+	Rule string
+	Key  string // if it is over 128 bytes, its start and an ellipsis
+	// Requests per second on this node, over the last few seconds.
+	Offered, Denied float64
+	Shards          int // zero unless the key is split
+}
+
+// topGroup is what the sketch of the busiest keys keeps beside each.
+type topGroup struct {
+	name string // of its rule
+	id   local.Key
+}
+
+// HotKeys lists up to 100 of the keys that this node is asked for most, the hottest
+// first. They come from a sketch of fixed size, which may underestimate a rate.
+func (l *Limiter) HotKeys() []HotKey {
+	if l.link != nil {
+		l.background.Leases.Count()
+	}
+	var keys []HotKey
+	for _, e := range l.top.Entries(l.clock.Now()) {
+		key := HotKey{Rule: e.Group.name, Key: e.Key, Offered: e.Offered, Denied: e.Denied}
+		if l.link != nil {
+			key.Shards = l.shards.Count(e.Group.id)
+		}
+		keys = append(keys, key)
+	}
+	slices.SortFunc(keys, func(a, b HotKey) int {
+		return cmp.Or(cmp.Compare(b.Offered, a.Offered), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
+	})
+	return keys[:min(len(keys), maxHotKeys)]
+}
+
+// totals returns the figures that the node publishes for "allot top" and "allot inspect".
+func (l *Limiter) totals() summary.Totals {
+	stats := l.Stats()
+	t := summary.Totals{TrackedKeys: stats.TrackedKeys}
+	for _, r := range stats.Rules {
+		rule := summary.RuleTotals{Name: r.Name, Limit: r.Limit.summary(), Describe: r.Limit.String, Allowed: r.Allowed, Denied: r.Denied}
+		for _, d := range r.Decisions {
+			if d.Source == FromFallback {
+				rule.Fallback += d.Count
+			}
+		}
+		t.Rules = append(t.Rules, rule)
+	}
+	for _, k := range l.HotKeys() {
+		t.Keys = append(t.Keys, summary.Key{Rule: hotkey.Shorten(k.Rule), Key: k.Key, Offered: k.Offered, Denied: k.Denied, Shards: k.Shards})
+	}
+	return t
+}
+
+func (l Limit) summary() summary.Limit {
+	s := &l.spec
+	n, per := l.Rate()
+	out := summary.Limit{
+		Kind: l.Kind().String(), N: n, PerMicros: per.Microseconds(), Burst: s.Burst,
+		UntilMicros: int64(s.Until), Approximate: s.Kind == local.ApproxDistinct,
+	}
+	if s.Zone != nil {
+		out.Zone = s.Zone.String()
+	}
+	return out
 }

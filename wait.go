@@ -1,12 +1,12 @@
 package allot
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/allot/allot/internal/waitq"
 	"github.com/allot/allot/local"
 )
 
@@ -14,105 +14,125 @@ import (
 func (r *Rule) Wait(ctx context.Context, key string) error { return r.WaitN(ctx, key, 1) }
 
 // WaitN blocks until it has taken n tokens for key. A node's waiters are served in
-// the order they came, and share their calls to Redis.
+// the order they came, and share their calls to Redis. What the first of them needs is kept
+// from later requests, on every node.
 //
 // If ctx's deadline cannot be met, it fails at once with an error that wraps
 // [context.DeadlineExceeded]. If ctx is cancelled, tokens booked for later go to the
 // next waiter, or back. If waiting would not help, it returns [ErrQueueFull] or a
 // [*DeniedError].
 func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
-	c := r.claim(key, n)
-	if err := c.valid(ctx); err != nil {
+	l, items := r.lim, [1]item{{request: r.request(key, n)}}
+	req, res := &items[0].request, &items[0].result
+	if err := req.validate(ctx); err != nil {
 		return err
 	}
-	lim := r.lim
-	now := lim.clock.Now()
-	switch {
-	case c.spec.Kind.IsSet():
-		return r.wrongKind(c.plan, "Wait")
-	case c.spec.Kind == local.Unlimited || n > c.maxCost:
-		c.recall(now)
-		c.count(now)
-		return c.refusal()
+	if req.policy.spec.Kind.IsSet() {
+		return r.wrongKind(req.policy, "Wait")
 	}
-	left := Never - now
-	if deadline, ok := ctx.Deadline(); ok {
-		left = min(time.Until(deadline), left)
-	}
-	if line := lim.lines.find(&c); lim.link != nil && (line == nil || !line.short.Load()) { // those who lack tokens come first
-		c.recallForWait(now)
-		switch d := &c.decision; {
-		case d.Allowed || d.RetryAfter == Never:
-			c.count(now)
-			return c.refusal()
-		case d.Source != 0 && d.RetryAfter > left:
-			c.count(now)
-			return r.tooLate(d.RetryAfter)
+	if n > req.policy.maxCost || !l.waiters.Any() || !l.waiters.Short(req.target().Key) {
+		var d Decision
+		switch err := l.decideOne(ctx, trying, &items, &d); {
+		case err != nil || d.Allowed:
+			return err
+		case res.tooLarge:
+			return &DeniedError{d}
 		}
 	}
-
-	w := &waiter{rule: r, cost: n, since: now, deadline: now + left, done: make(chan error, 1)}
-	line := lim.lines.join(&c, w)
-	select {
-	case err := <-w.done:
-		c.countWait(w, err)
-		return err
-	case <-ctx.Done():
-		return line.leave(w, ctx.Err())
-	case <-lim.closing:
-		return line.leave(w, ErrClosed)
-	}
+	return req.wait(ctx, res.denied())
 }
 
-// recallForWait answers c from a lease, or from what Redis last said, if it can.
-func (c *claim) recallForWait(now time.Duration) {
-	if c.tryLease(now); c.hot == nil {
-		c.recallCold(now)
+// wait joins the queue for the request's key. refused tells whether its tokens are known not
+// to be there yet.
+func (req *request) wait(ctx context.Context, refused bool) error {
+	r, l := req.rule, req.rule.lim
+	source := &waitSource{rule: r, key: req.key, home: req.target().Key}
+	waiter := waitq.Waiter{Source: source, Cost: req.cost, Deadline: Never, Refused: refused}
+	if deadline, ok := ctx.Deadline(); ok {
+		now := l.clock.Now()
+		waiter.Deadline = now + min(time.Until(deadline), Never-now)
 	}
-}
 
-// countWait counts a wait that its line has ended.
-func (c *claim) countWait(w *waiter, err error) {
-	c.decision, c.counted = Decision{Source: cmp.Or(w.source, FromMemory)}, false
+	err := l.waiters.Wait(ctx, source.home, waiter)
+	denial := Decision{Source: FromMemory, Reason: Exhausted}
 	if denied, ok := errors.AsType[*DeniedError](err); ok {
-		c.decision = denied.Decision
-	} else if err != nil {
-		c.decision.Reason = Exhausted
+		denial = denied.Decision
+	} else if late, ok := errors.AsType[waitq.LateError](err); ok {
+		err = fmt.Errorf("allot: rule %q %w", r.name, late)
+	} else if !errors.Is(err, ErrQueueFull) {
+		return err // it has passed, or has left
 	}
-	c.count(c.rule.lim.clock.Now())
+	r.count(source.home, req.key, l.clock.Now(), denial.Source, denial.Reason, 1)
+	return err
 }
 
-// refusal is the error for a claim that waiting will not help, or nil if it was allowed.
-func (c *claim) refusal() error {
-	if c.decision.Allowed {
-		return nil
+// waitSource is where a waiter's tokens come from. It implements [waitq.Source].
+type waitSource struct {
+	rule *Rule
+	key  string
+	home local.Key
+}
+
+func (s *waitSource) Policy() (*local.Limit, uint64) {
+	p := s.rule.policy.Load()
+	return &p.spec, p.id
+}
+
+func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
+	l, items := s.rule.lim, [1]item{{request: s.rule.request(s.key, waiters.Runs[0].Cost)}}
+	req, res := &items[0].request, &items[0].result
+	if runs := waiters.Runs; req.cost <= req.policy.maxCost { // the limit may just have been lowered
+		waiters.Runs = local.RunsWithin(runs, req.policy.maxCost)
 	}
-	return &DeniedError{c.decision}
+	req.waiters = waiters
+	var d Decision
+	err := l.decideOne(context.Background(), queueing, &items, &d)
+
+	answer := waitq.Answer{Limit: res.Limit, Weight: 1, Grant: &waitGrant{s, res.grant, d.Source}, Refusal: err}
+	switch {
+	case res.reply != nil:
+		answer.Reply = *res.reply
+	case d.Allowed: // it is unlimited
+		answer.Reply.Granted = (&local.Request{Waiters: waiters}).Count()
+	}
+	if res.origin == fromShare {
+		answer.Weight = l.link.FleetSize()
+	}
+	// A quota that is being restored denies too, but only for seconds.
+	if err == nil && (d.RetryAfter == Never || d.Reason == Unavailable && d.Source == FromFallback) {
+		answer.Refusal = &DeniedError{d}
+	}
+	return answer
 }
 
-// waiter is a caller of WaitN. Its line's mutex guards it.
-type waiter struct {
-	rule     *Rule
-	cost     int64
-	since    time.Duration
-	deadline time.Duration
-	done     chan error
-	over     bool   // whether it has been answered, or has left
-	source   Source // of its tokens
-	booked   bool   // whether it has a booking
+// waitGrant is the tokens of a batch of waiters. It implements [waitq.Grant].
+type waitGrant struct {
+	source *waitSource
+	grant
+	from Source
 }
 
-func (w *waiter) finish(err error) {
-	if !w.over {
-		w.over = true
-		w.done <- err
+func (g *waitGrant) Served(cost int64) {
+	s := g.source
+	s.rule.count(s.home, s.key, s.rule.lim.clock.Now(), g.from, 0, 1)
+	s.rule.surcharge.Add(cost - 1)
+}
+
+func (g *waitGrant) Refund(n int64) {
+	part := g.grant
+	part.cost = n
+	part.giveBack(n)
+}
+
+func (g *waitGrant) Unbook(n int64, due local.Micros, last bool) {
+	sent := g.cancelWait(local.Request{Op: local.Unbook, Cost: n, Stamp: due}, g.from == FromFallback)
+	if last {
+		_ = g.rule.lim.settleAll(context.Background(), sent) // at worst the bookings drain unused
 	}
 }
 
-// served reports whether w needs no more tokens.
-func (w *waiter) served() bool { return w.over || w.booked }
-
-func (r *Rule) tooLate(wait time.Duration) error {
-	return fmt.Errorf("allot: rule %q needs a wait of at least %v: %w",
-		r.name, wait.Round(time.Microsecond), context.DeadlineExceeded)
+func (g *waitGrant) Dequeue(id string) {
+	if g.Limit != nil { // the request got as far as a record
+		g.cancelWait(local.Request{Op: local.Dequeue, Waiters: &local.Waiters{ID: id}}, g.from == FromFallback)
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -32,7 +33,7 @@ func (c *crowd) join(ctx context.Context, r *allot.Rule, id int) {
 			c.failed = append(c.failed, err)
 			return
 		}
-		c.passed, c.order = append(c.passed, admission(time.Now(), time.Now())), append(c.order, id)
+		c.passed, c.order = append(c.passed, testbed.Admission(time.Now(), time.Now())), append(c.order, id)
 	})
 }
 
@@ -55,11 +56,11 @@ func TestAThousandWaiters(t *testing.T) {
 					c.join(ctx, rules[i%len(rules)], i)
 				}
 				c.Wait()
-				equal(t, "passed", len(c.passed), 1000)
-				equal(t, "excess", tc.judge.Excess(c.passed), 0)
-				between(t, "time taken", time.Since(start), 8*time.Second, 10*time.Second)
+				expect.Equal(t, "passed", len(c.passed), 1000)
+				expect.Equal(t, "excess", tc.judge.Excess(c.passed), 0)
+				expect.Between(t, "time taken", time.Since(start), 8*time.Second, 10*time.Second)
 				t.Log("calls:", nodes[0].Calls())
-				between(t, "calls by one node", nodes[0].Calls(), 0, 100)
+				expect.Between(t, "calls by one node", nodes[0].Calls(), 0, 100)
 			})
 		})
 	}
@@ -74,7 +75,7 @@ func TestWaitersKeepTheirOrder(t *testing.T) {
 			synctest.Wait()
 		}
 		c.Wait()
-		equal(t, "in order", len(c.order) == 20 && slices.IsSorted(c.order), true)
+		expect.Equal(t, "in order", len(c.order) == 20 && slices.IsSorted(c.order), true)
 	})
 }
 
@@ -86,12 +87,12 @@ func TestLeakyBucketQueue(t *testing.T) {
 			c.join(ctx, rules[i%len(rules)], i)
 		}
 		c.Wait()
-		equal(t, "passed: one at once, and the queue", len(c.passed), 6)
+		expect.Equal(t, "passed: one at once, and the queue", len(c.passed), 6)
 		for i, a := range c.passed[1:] {
-			equal(t, "gap", time.Duration(a.After-c.passed[i].After), time.Second)
+			expect.Equal(t, "gap", time.Duration(a.After-c.passed[i].After), time.Second)
 		}
 		for _, err := range c.failed {
-			fails(t, err, allot.ErrQueueFull)
+			expect.ErrorIs(t, err, allot.ErrQueueFull)
 		}
 	})
 }
@@ -108,18 +109,18 @@ func TestWaitFailsAtOnce(t *testing.T) {
 				defer cancel()
 				return r.Wait(soon, "k")
 			}
-			must(t, within(time.Second))
-			fails(t, within(9*time.Second), context.DeadlineExceeded)
+			expect.NoError(t, within(time.Second))
+			expect.ErrorIs(t, within(9*time.Second), context.DeadlineExceeded)
 			var c crowd
 			c.join(ctx, r, 0)
 			synctest.Wait()
-			fails(t, within(19*time.Second), context.DeadlineExceeded) // someone is ahead
+			expect.ErrorIs(t, within(19*time.Second), context.DeadlineExceeded) // someone is ahead
 			var denied *allot.DeniedError
 			if err := r.WaitN(ctx, "k", 2); !errors.As(err, &denied) || denied.Decision.Reason != allot.TooLarge {
 				t.Errorf("%v: a cost of 2 got %v", limit, err)
 			}
-			equal(t, limit.String()+": time taken", time.Since(start), 0)
-			must(t, within(21*time.Second))
+			expect.Equal(t, limit.String()+": time taken", time.Since(start), 0)
+			expect.NoError(t, within(21*time.Second))
 			c.Wait()
 		})
 	}
@@ -141,9 +142,9 @@ func TestWaitGivesBack(t *testing.T) {
 			cancel()
 			gone.Wait()
 			stayed.Wait()
-			must(t, r.Wait(ctx, "k"))
-			equal(t, "cancelled", len(gone.failed), 300)
-			between(t, limit.String()+": time for two more", time.Since(start), 20*ms, 30*ms)
+			expect.NoError(t, r.Wait(ctx, "k"))
+			expect.Equal(t, "cancelled", len(gone.failed), 300)
+			expect.Between(t, limit.String()+": time for two more", time.Since(start), 20*ms, 30*ms)
 		})
 	}
 }
@@ -161,10 +162,10 @@ func TestWaitHearsOfChanges(t *testing.T) {
 			c.join(ctx, rules[0], 0)
 			time.Sleep(100 * ms)
 			start := time.Now()
-			must(t, change(rules[0], rules[len(rules)-1]))
+			expect.NoError(t, change(rules[0], rules[len(rules)-1]))
 			c.Wait()
-			equal(t, "passed", len(c.passed), 1)
-			between(t, "time after a "+name, time.Since(start), 0, time.Second)
+			expect.Equal(t, "passed", len(c.passed), 1)
+			expect.Between(t, "time after a "+name, time.Since(start), 0, time.Second)
 		})
 	}
 }
@@ -173,14 +174,14 @@ func TestWaitInAnOutage(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		node := b.Fleet(2)[0]
 		node.Refuse()
-		fails(t, node.MustRule("closed", allot.Cooldown(time.Second)).Wait(ctx, "k"), allot.ErrUnavailable)
+		expect.ErrorIs(t, node.MustRule("closed", allot.Cooldown(time.Second)).Wait(ctx, "k"), allot.ErrUnavailable)
 		r, start := node.MustRule("shared", allot.TokenBucket(10, time.Second)), time.Now()
 		var c crowd
 		for i := range 30 {
 			c.join(ctx, r, i)
 		}
 		c.Wait()
-		between(t, "time for 30 at half the rate, with half the burst", time.Since(start), 5*time.Second, 5001*ms)
+		expect.Between(t, "time for 30 at half the rate, with half the burst", time.Since(start), 5*time.Second, 5001*ms)
 	})
 }
 
@@ -193,11 +194,11 @@ func TestCloseEndsWaits(t *testing.T) {
 			c.join(ctx, r, i)
 		}
 		synctest.Wait()
-		must(t, node.Close())
+		expect.NoError(t, node.Close())
 		c.Wait()
-		equal(t, "failed", len(c.failed), 9)
+		expect.Equal(t, "failed", len(c.failed), 9)
 		for _, err := range c.failed {
-			fails(t, err, allot.ErrClosed)
+			expect.ErrorIs(t, err, allot.ErrClosed)
 		}
 	})
 }
@@ -216,14 +217,14 @@ func TestWaitersOfManyCostsShareCalls(t *testing.T) {
 					if err := r.WaitN(ctx, "k", cost); err != nil {
 						t.Error(err)
 					}
-					passed[i] = admission(before, time.Now())
+					passed[i] = testbed.Admission(before, time.Now())
 					passed[i].Cost = cost
 				})
 			}
 			waiters.Wait()
-			equal(t, "excess", audit.Bucket(20_000, time.Second, 20_000).Excess(passed), 0)
-			between(t, limit.String()+": time for 100,500 tokens", time.Since(start), 4*time.Second, 5500*ms)
-			between(t, "calls", node.Calls(), 5, 100)
+			expect.Equal(t, "excess", audit.Bucket(20_000, time.Second, 20_000).Excess(passed), 0)
+			expect.Between(t, limit.String()+": time for 100,500 tokens", time.Since(start), 4*time.Second, 5500*ms)
+			expect.Between(t, "calls", node.Calls(), 5, 100)
 		})
 	}
 }
@@ -244,8 +245,8 @@ func TestNoNodeStarvesAnother(t *testing.T) {
 			time.Sleep(1300 * ms)
 			for range 5 {
 				start := time.Now()
-				must(t, rules[1].WaitN(running, "k", cost))
-				between(t, "wait", time.Since(start), 0, 7*time.Second)
+				expect.NoError(t, rules[1].WaitN(running, "k", cost))
+				expect.Between(t, "wait", time.Since(start), 0, 7*time.Second)
 			}
 			stop()
 			greedy.Wait()
@@ -256,13 +257,13 @@ func TestNoNodeStarvesAnother(t *testing.T) {
 func TestWaitUsesTheNodesOwnLease(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", allot.TokenBucket(1000, time.Second))
-		var tr traffic
+		var tr testbed.Traffic
 		var load sync.WaitGroup
-		load.Go(func() { tr.offer(t, r, 1, 100, 5*time.Second) })
+		load.Go(func() { tr.Offer(t, r, 1, 100, 5*time.Second) })
 		time.Sleep(time.Second)
 		start := time.Now()
-		must(t, r.WaitN(ctx, "k", 990))
-		between(t, "wait", time.Since(start), 0, time.Second)
+		expect.NoError(t, r.WaitN(ctx, "k", 990))
+		expect.Between(t, "wait", time.Since(start), 0, time.Second)
 		load.Wait()
 	})
 }
@@ -276,14 +277,14 @@ func TestALineForgetsWhatNoLongerHolds(t *testing.T) {
 		take(t, r, "k", 2)
 		c.join(ctx, r, 0)
 		synctest.Wait()
-		must(t, r.Reset(ctx, "k"))
-		must(t, r.Wait(soon, "k"))
+		expect.NoError(t, r.Reset(ctx, "k"))
+		expect.NoError(t, r.Wait(soon, "k"))
 
 		leaving, leave := context.WithCancel(ctx)
 		c.join(leaving, r, 1)
 		synctest.Wait()
 		time.AfterFunc(ms, leave)
-		must(t, r.With(allot.FixedWindow(100, time.Hour)).Wait(soon, "k"))
+		expect.NoError(t, r.With(allot.FixedWindow(100, time.Hour)).Wait(soon, "k"))
 		c.Wait()
 	})
 }

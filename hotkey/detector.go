@@ -6,6 +6,8 @@ package hotkey
 import (
 	"sync"
 	"time"
+
+	"github.com/allot/allot/local"
 )
 
 const (
@@ -17,12 +19,6 @@ const (
 	detectorSets = 2048
 	detectorWays = 4
 )
-
-// Heat is the traffic that made a key hot.
-type Heat struct {
-	Calls, Tokens int64
-	Span          time.Duration
-}
 
 // Detector counts requests in fixed memory, however many keys there are. Keys
 // compete for counters, and one that is seen once gives way to one seen often.
@@ -42,7 +38,7 @@ type counter struct {
 
 // Observe counts a request, and reports whether it makes its key hot. The count
 // then starts again.
-func (d *Detector) Observe(hash uint64, now time.Duration, cost int64) (Heat, bool) {
+func (d *Detector) Observe(hash uint64, now time.Duration, cost int64) (local.Heat, bool) {
 	set := &d.sets[hash>>32%detectorSets]
 	set.mu.Lock()
 	defer set.mu.Unlock()
@@ -53,11 +49,12 @@ func (d *Detector) Observe(hash uint64, now time.Duration, cost int64) (Heat, bo
 			*c = counter{}
 		}
 		if c.hash == hash && c.calls > 0 {
-			c.calls, c.tokens = c.calls+1, c.tokens+cost
+			c.calls++
+			c.tokens += cost
 			if c.calls < Threshold {
-				return Heat{}, false
+				return local.Heat{}, false
 			}
-			heat := Heat{c.calls, c.tokens, now - c.since}
+			heat := local.Heat{Calls: c.calls, Tokens: c.tokens, Span: now - c.since}
 			*c = counter{}
 			return heat, true
 		}
@@ -66,5 +63,5 @@ func (d *Detector) Observe(hash uint64, now time.Duration, cost int64) (Heat, bo
 		}
 	}
 	*least = counter{hash, now, 1, cost}
-	return Heat{}, false
+	return local.Heat{}, false
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/local"
 )
 
 func TestDetectorNeedsThresholdWithinWindow(t *testing.T) {
@@ -22,7 +23,7 @@ func TestDetectorNeedsThresholdWithinWindow(t *testing.T) {
 			if hot != (c.hot && i%hotkey.Threshold == 0) {
 				t.Fatalf("with requests %v apart, hot is %v at number %d", c.gap, hot, i)
 			}
-			want := hotkey.Heat{Calls: hotkey.Threshold, Tokens: 3 * hotkey.Threshold, Span: (hotkey.Threshold - 1) * c.gap}
+			want := local.Heat{Calls: hotkey.Threshold, Tokens: 3 * hotkey.Threshold, Span: (hotkey.Threshold - 1) * c.gap}
 			if hot && heat != want {
 				t.Fatalf("got %+v, want %+v", heat, want)
 			}

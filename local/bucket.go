@@ -6,14 +6,19 @@ package local
 type bucket struct {
 	level     int64
 	part, per int64
+	lows      *lows // nil unless tokens that may be refunded have been granted since it was empty
 }
 
 func (b *bucket) used() int64 { return b.level }
 
+// wholeLevel is the level, rounded down.
+func (b *bucket) wholeLevel() int64 { return b.level - min(b.part, 1) }
+
 // refill returns the whole tokens that drain in span, and the part left over.
 func (b *bucket) refill(l *Limit, span Micros) (whole, part int64) {
 	whole, part = mulDiv(int64(span), l.N, int64(l.Per), MaxUsage)
-	if part += b.part; part >= int64(l.Per) {
+	part += b.part
+	if part >= int64(l.Per) {
 		return whole + 1, part - int64(l.Per)
 	}
 	return whole, part
@@ -26,15 +31,41 @@ func (b *bucket) advance(l *Limit, from, now Micros) {
 	b.per = int64(l.Per)
 	var whole int64
 	whole, b.part = b.refill(l, now-from)
-	b.credit(l, now, tokens{n: whole})
+	b.lower(whole)
 }
 
-func (b *bucket) charge(_ *Limit, _ Micros, t tokens) { b.level = min(b.level+t.n, MaxUsage) }
-
-func (b *bucket) credit(_ *Limit, _ Micros, t tokens) {
-	if b.level -= t.n; b.level <= 0 {
+func (b *bucket) lower(n int64) {
+	b.level -= n
+	if b.level <= 0 {
 		b.clear()
 	}
+}
+
+func (b *bucket) lapsed(*Limit, Micros, Micros) bool { return false }
+
+func (b *bucket) charge(_ *Limit, now Micros, t tokens) {
+	if b.lows != nil && t.n > 0 {
+		b.lows.note(now, b.wholeLevel())
+	}
+	b.level = min(b.level+t.n, MaxUsage)
+}
+
+// credit gives stamped tokens back only as far as they have not come back by themselves.
+// Had they never been taken, the level would have stopped at zero, so at most the lowest
+// level since the stamp is owed. That is at least the grant less all that has drained
+// since, and lows may know it to be more.
+func (b *bucket) credit(l *Limit, now Micros, t tokens) {
+	if t.stamp != 0 {
+		drained, part := mulDiv(int64(max(now-t.stamp, 0)), l.N, int64(l.Per), MaxUsage)
+		undrained := max(t.taken, t.n) - drained
+		lowest := b.lows.since(t.stamp, b.wholeLevel())
+		t.n = min(t.n, max(undrained, lowest))
+		if t.n == undrained && undrained > lowest { // the token that is draining is one of these
+			b.part = max(b.part-part, 0)
+		}
+		b.lows.lower(t.stamp, t.n)
+	}
+	b.lower(t.n)
 }
 
 func (b *bucket) wait(l *Limit, _ Micros, n int64) Micros {
@@ -57,10 +88,11 @@ func (b *bucket) restore(l *Limit, now Micros, u Usage) {
 		level, part = whole+1, min(int64(l.Per)-rest, int64(l.Per)-1)
 	}
 	if level > b.level || level == b.level && part < b.part {
-		b.level, b.part = level, part
+		b.level, b.part, b.lows = level, part, nil
 	}
 }
 
-func (b *bucket) clear() { b.level, b.part = 0, 0 }
+func (b *bucket) clear() { b.level, b.part, b.lows = 0, 0, nil }
 
-func (b *bucket) clone() engine { return new(*b) }
+// clone leaves out the lows, which only a credit reads.
+func (b *bucket) clone() engine { return &bucket{level: b.level, part: b.part, per: b.per} }

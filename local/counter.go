@@ -9,25 +9,25 @@ const (
 	// report what they know.
 	RestoreTime = 4 * Second
 
-	// runGap is the silence that ends a run of sales. To a record, a restart or a
+	// RunGap is the silence that ends a run of sales. To a record, a restart or a
 	// failover looks like one.
-	runGap = Second
+	RunGap = Second
 )
 
 // counter is usage that ends with its window. A quota has one endless window.
 type counter struct {
-	Marks
+	Watermarks
 	start, end Micros
-	owed       int64 // by the windows to come
-	restoring  Micros
-	run        int64 // of a quota's sales, those that this record made from Since on
+	owed       int64  // by the windows to come
+	restoring  Micros // until when a quota denies, after a loss of data
+	run        int64  // of a quota's sales, those that this record made from Since on
 }
 
 func (c *counter) used() int64 { return c.Sold - c.Returned }
 
 func (c *counter) advance(l *Limit, from, now Micros) {
 	if l.Kind == Quota {
-		if c.Since == 0 || now-from >= runGap && now >= max(c.Since+RestoreTime, c.restoring) {
+		if c.Since == 0 || now-from >= RunGap && now >= max(c.Since+RestoreTime, c.restoring) {
 			c.Since, c.run = now, 0
 		}
 		c.end = max(c.end, l.Until)
@@ -40,13 +40,13 @@ func (c *counter) advance(l *Limit, from, now Micros) {
 	skipped := int64((max(start-c.end, 0) + l.Per/2) / l.Per) // a calendar's periods are only about Per long
 	owed := max(c.owed-times(skipped, l.N), 0)
 	due := min(owed, l.N)
-	*c = counter{Marks: Marks{Sold: due}, start: start, end: end, owed: owed - due}
+	*c = counter{Watermarks: Watermarks{Sold: due}, start: start, end: end, owed: owed - due}
 }
 
-// merge raises a quota's counters to marks that a node has seen. If that adds
-// sales then data was lost, and other nodes may know of more. Marks from
+// merge raises a quota's counters to watermarks that a node has seen. If that adds
+// sales then data was lost, and other nodes may know of more. Watermarks from
 // before the current run cannot include its sales, so the two add up.
-func (c *counter) merge(now Micros, seen Marks) {
+func (c *counter) merge(now Micros, seen Watermarks) {
 	if seen.Since < c.Since {
 		seen.Sold = min(seen.Sold+c.run, MaxUsage)
 	}
@@ -56,23 +56,19 @@ func (c *counter) merge(now Micros, seen Marks) {
 	c.Returned = max(c.Returned, seen.Returned)
 }
 
-func (c *counter) past(t tokens) bool { return t.stamp != 0 && t.stamp < c.start }
+func (c *counter) lapsed(_ *Limit, _, stamp Micros) bool { return stamp != 0 && stamp < c.start }
 
 func (c *counter) charge(l *Limit, _ Micros, t tokens) {
-	if c.past(t) {
-		return
-	}
 	if t.carry && l.Kind != Quota {
 		over := min(max(c.used()+t.n-l.N, 0), t.n)
-		c.owed, t.n = min(c.owed+over, MaxUsage), t.n-over
+		c.owed = min(c.owed+over, MaxUsage)
+		t.n -= over
 	}
-	c.Sold, c.run = min(c.Sold+t.n, MaxUsage), min(c.run+t.n, MaxUsage)
+	c.Sold = min(c.Sold+t.n, MaxUsage)
+	c.run = min(c.run+t.n, MaxUsage)
 }
 
 func (c *counter) credit(_ *Limit, _ Micros, t tokens) {
-	if c.past(t) {
-		return
-	}
 	forgiven := min(t.n, c.owed)
 	c.owed -= forgiven
 	c.Returned += min(t.n-forgiven, c.used())

@@ -32,12 +32,15 @@ const (
 type demand struct {
 	calls, tokens, seconds float64
 	easy                   time.Duration // the horizon far from the limit; zero when near it
+	roundTrip              time.Duration // of the last renewal
+	hotKeys                int32         // on the node, this one included
+	idle                   bool          // whether a whole horizon has passed without a call
 }
 
-// relax sets the horizon for a key with so much left, among a node's hot keys. It is far
-// from its limit if most is left, and a lease would take only a little of that.
-func (d *demand) relax(l *Limit, left int64, keys int32) {
-	d.easy = min(max(timeFor(easyRequests, d.callRate()), time.Duration(keys)*time.Second/easyCalls), easyHorizon)
+// relax sets the horizon for a key with so much left. It is far from its limit if
+// most is left, and a lease would take only a little of that.
+func (d *demand) relax(l *Limit, left int64) {
+	d.easy = min(max(timeFor(easyRequests, d.callRate()), time.Duration(d.hotKeys)*time.Second/easyCalls), easyHorizon)
 	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
 	}
@@ -69,10 +72,10 @@ func (d *demand) wrapTime() time.Duration {
 // cost is that of the average request.
 func (d *demand) cost() float64 { return max(d.tokens/max(d.calls, 1e-9), 1) }
 
-// horizon is the time in which a lease serves enough requests, but no longer
-// than the limit allows.
+// horizon is the time in which a lease serves enough requests and outlasts its
+// renewal, but no longer than the limit allows.
 func (d *demand) horizon(l *Limit) time.Duration {
-	return max(min(max(timeFor(leaseRequests, d.callRate()), shortHorizon), maxHorizon(l)), d.easy)
+	return max(min(max(timeFor(leaseRequests, d.callRate()), shortHorizon, 2*d.roundTrip), maxHorizon(l)), d.easy)
 }
 
 // tick is the horizon under rationing, given the node's share in millionths:
@@ -92,14 +95,17 @@ func (d *demand) tick(l *Limit, share int64) time.Duration {
 // half full. It is no more than has lately been asked for, so a short rush
 // cannot take much out of a slow limit.
 func (d *demand) want(l *Limit) int64 {
-	return int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, maxInHand/2))
+	if d.idle {
+		return 0
+	}
+	return int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, tokenMask/2))
 }
 
 // low is what is left of a lease when it is renewed early: half, or less if that is still
 // plenty. Demand that wavers then costs a long lease no further calls.
 func (d *demand) low(lease int64) int64 {
 	plenty := max(d.tokenRate()*(LeaseLife.Duration()-easyHorizon).Seconds(), easyRequests*d.cost())
-	return min(lease/2, int64(min(plenty, maxInHand)))
+	return min(lease/2, int64(min(plenty, tokenMask)))
 }
 
 // leasable reports whether a lease would save calls. One that is already held
@@ -139,9 +145,7 @@ func maxHorizon(l *Limit) time.Duration {
 	return longHorizon
 }
 
-func requestRate(l *Limit, cost float64) float64 {
-	return float64(l.N) / cost / float64(l.Per) * 1e6
-}
+func requestRate(l *Limit, cost float64) float64 { return l.rate() / cost }
 
 // timeFor is the time that n events take at a rate per second, up to longHorizon.
 func timeFor(n, rate float64) time.Duration {

@@ -5,6 +5,9 @@ type engine interface {
 	// advance lets time pass.
 	advance(l *Limit, from, now Micros)
 	used() int64
+	// lapsed reports whether the period of tokens with the given stamp is over. Such
+	// tokens must not be charged or credited under that stamp.
+	lapsed(l *Limit, now, stamp Micros) bool
 	charge(l *Limit, now Micros, t tokens)
 	// credit stops at zero usage.
 	credit(l *Limit, now Micros, t tokens)
@@ -22,6 +25,7 @@ type engine interface {
 type tokens struct {
 	n      int64
 	stamp  Micros // when they were granted; zero means now
+	taken  int64  // for a credit with a stamp, the grant that they are a part of
 	member string // in a set, who holds them
 	carry  bool   // what exceeds the limit is owed by later periods
 }

@@ -36,9 +36,9 @@ type faults struct {
 	exploited            float64       // a flood follows one that came late
 
 	// To a node, in place of a request.
-	crash, pause, pinning, direct float64
-	rush                          float64 // many requests, which make the next lease larger than the last
-	hasty                         float64 // a renewal or recall, even with one under way
+	crash, pause, reserving, direct float64
+	rush                            float64 // many requests, which make the next lease larger than the last
+	hasty                           float64 // a renewal or the end of a lease, even with one under way
 }
 
 const oneWay = 250 * time.Microsecond

@@ -24,8 +24,8 @@ const (
 
 func date(now time.Duration) local.Micros { return epoch + local.Ceil(now) }
 
-func clock(now time.Duration) local.Clock {
-	return local.Clock{Steady: local.Second + local.Ceil(now), Date: date(now)}
+func clock(now time.Duration) local.Instant {
+	return local.Instant{Steady: local.Second + local.Ceil(now), Date: date(now)}
 }
 
 func limit(kind local.Kind, n int64, per time.Duration) *local.Limit {
@@ -38,6 +38,11 @@ func bucket(n int64, per time.Duration, burst int64) *local.Limit {
 
 func take(l *local.Limit, cost int64) *local.Request {
 	return &local.Request{Op: local.Take, Limit: l, Cost: cost}
+}
+
+// takeMany takes as many as it can of count tokens, one by one.
+func takeMany(l *local.Limit, count int64) *local.Request {
+	return &local.Request{Op: local.Take, Limit: l, Cost: 1, Waiters: &local.Waiters{Runs: []local.Run{{Cost: 1, Count: count}}}}
 }
 
 func judge(l *local.Limit) audit.Limit {

@@ -102,7 +102,9 @@ func (x *index) unlist(e *entry) {
 	end := len(x.owing) - 1
 	last := x.owing[end]
 	x.owing[e.listed-1], last.listed = last, e.listed
-	x.owing[end], x.owing, e.listed = nil, x.owing[:end], 0
+	x.owing[end] = nil
+	x.owing = x.owing[:end]
+	e.listed = 0
 }
 
 // eachDebtor visits up to most of the entries that owe, going on from the last
@@ -110,7 +112,8 @@ func (x *index) unlist(e *entry) {
 func (x *index) eachDebtor(most int, visit func(*entry)) {
 	for range min(most, len(x.owing)) {
 		// Going backwards, the entry that fills a gap has just had its turn.
-		if x.turn--; x.turn < 0 || x.turn >= len(x.owing) {
+		x.turn--
+		if x.turn < 0 || x.turn >= len(x.owing) {
 			x.turn = len(x.owing) - 1
 		}
 		visit(x.owing[x.turn])

@@ -7,7 +7,7 @@ import (
 )
 
 func TestEntrySize(t *testing.T) {
-	if size := unsafe.Sizeof(entry{}); size > 144 {
+	if size := unsafe.Sizeof(entry{}); size > 160 {
 		t.Errorf("an entry takes %d bytes", size)
 	}
 }

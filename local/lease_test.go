@@ -12,15 +12,19 @@ import (
 
 func hotLease(l *local.Limit) *local.Lease {
 	lease := new(local.Lease)
-	lease.Init(l, "a", true, 0, ms, 1000, 1000)
+	lease.Init(l, "a", 0, local.Heat{Calls: 1000, Tokens: 1000, Span: ms})
 	return lease
 }
 
-func renewNow(t *testing.T, lease *local.Lease, r *local.Record, recall bool) local.Reply {
+func renewNow(t *testing.T, lease *local.Lease, r *local.Record, end bool) local.Reply {
 	t.Helper()
-	q := lease.Begin(0, nil, recall)
+	if end {
+		q, _ := lease.End()
+		return r.Apply(date(0), &q)
+	}
+	q, _ := lease.BeginRenewal(0, nil)
 	reply := r.Apply(date(0), &q)
-	if _, ok := lease.Finish(q.Lease.Seq, &reply, 0, 0, nil); !ok {
+	if _, ok := lease.FinishRenewal(q.Lease.Seq, &reply, 0, 0, nil); !ok {
 		t.Fatalf("the lease refused %+v", reply)
 	}
 	return reply
@@ -36,7 +40,7 @@ func TestLeaseAnswersWithoutAllocating(t *testing.T) {
 		lease := hotLease(l)
 		renewNow(t, lease, &r, false)
 		allocs := testing.AllocsPerRun(100, func() {
-			if v, signal := lease.Take(0, 1); signal&local.Answered == 0 || v.Allowed != allowed {
+			if v, signal := lease.Take(0, 1, true); signal&local.Answered == 0 || v.Allowed != allowed {
 				t.Fatalf("got %+v with the signal %b", v, signal)
 			}
 		})
@@ -56,7 +60,7 @@ func TestTakesThatRaceRenewalsAreCountedExactly(t *testing.T) {
 	for cost := range int64(3) {
 		takers.Go(func() {
 			for !done.Load() {
-				if v, _ := lease.Take(0, cost+1); v.Allowed {
+				if v, _ := lease.Take(0, cost+1, true); v.Allowed {
 					spent.Add(cost + 1)
 				} else {
 					runtime.Gosched()

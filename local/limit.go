@@ -35,7 +35,10 @@ type Limit struct {
 	Queue int64  // tokens that may be booked ahead in a bucket
 	Until Micros // the end of a Quota
 	Zone  *time.Location
-	Epoch Micros // for a shard, the split that it is a part of
+
+	// These are set only in the limit of a shard.
+	Epoch Micros // the split that it is a part of
+	Whole *Limit // the limit that it is a fraction of
 }
 
 // The values of Per in a Calendar limit.
@@ -46,13 +49,13 @@ const (
 )
 
 // IsBucket reports whether tokens come back one by one, at an even pace.
-func (k Kind) IsBucket() bool { return k >= TokenBucket && k <= Cooldown }
+func (k Kind) IsBucket() bool { return k == TokenBucket || k == LeakyBucket || k == Cooldown }
 
 // IsCounter reports whether tokens come back all at once, if at all.
-func (k Kind) IsCounter() bool { return k >= FixedWindow && k <= Quota }
+func (k Kind) IsCounter() bool { return k == FixedWindow || k == Calendar || k == Quota }
 
 // IsSet reports whether the kind counts members, not tokens.
-func (k Kind) IsSet() bool { return k >= Distinct && k <= Concurrency }
+func (k Kind) IsSet() bool { return k == Distinct || k == ApproxDistinct || k == Concurrency }
 
 // Dated reports whether the kind goes by the date, not by time elapsed.
 func (k Kind) Dated() bool { return k.IsCounter() || k == ApproxDistinct }
@@ -73,6 +76,9 @@ func (l *Limit) Span() Micros {
 	}
 	return l.Per
 }
+
+// rate is N per Per, in tokens a second.
+func (l *Limit) rate() float64 { return float64(l.N) / float64(l.Per) * 1e6 }
 
 // Refill is the time in which n tokens come back to a bucket, rounded down.
 func (l *Limit) Refill(n int64) Micros {
@@ -95,16 +101,17 @@ func (l *Limit) Window(now Micros) (start, end Micros) {
 	case CalendarMonth:
 		day, months, days = 1, 1, 0
 	}
-	bound := func(i int) Micros { return dawn(year, month+time.Month(i*months), day+i*days, l.Zone) }
-	if start, end = bound(0), bound(1); now >= end { // the clocks went back across midnight
+	bound := func(i int) Micros { return startOfDay(year, month+time.Month(i*months), day+i*days, l.Zone) }
+	start, end = bound(0), bound(1)
+	if now >= end { // the clocks went back across midnight
 		return end, bound(2)
 	}
 	return start, end
 }
 
-// dawn is the first instant of a date. That is midnight, unless the clocks
+// startOfDay is the first instant of a date. That is midnight, unless the clocks
 // skip midnight or strike it twice; time.Date may then pick either side.
-func dawn(year int, month time.Month, day int, zone *time.Location) Micros {
+func startOfDay(year int, month time.Month, day int, zone *time.Location) Micros {
 	midnight := time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix()
 	t := time.Unix(midnight, 0).Add(-24 * time.Hour).In(zone)
 	for {

@@ -2,12 +2,12 @@ package local
 
 import "slices"
 
-// A log is exact up to logEntries entries. Past that, entries less than
-// 1/logSlices of the window apart are merged toward the later time, so that
+// A log is exact up to LogEntries entries. Past that, entries less than
+// 1/LogSlices of the window apart are merged toward the later time, so that
 // tokens come back late, never early.
 const (
-	logEntries = 100
-	logSlices  = 80
+	LogEntries = 100
+	LogSlices  = 80
 )
 
 // log is usage in which each token comes back one window after it was spent.
@@ -30,23 +30,23 @@ func (g *log) advance(l *Limit, _, now Micros) {
 	}
 }
 
+func (g *log) lapsed(l *Limit, now, stamp Micros) bool { return stamp != 0 && stamp+l.Per <= now }
+
 func (g *log) charge(l *Limit, now Micros, t tokens) {
 	at := now
 	if t.stamp != 0 {
 		at = min(t.stamp, now)
 	}
 	t.n = min(t.n, MaxUsage-g.total)
-	if at+l.Per <= now || t.n == 0 {
-		return
-	}
 	var over int64
 	if t.carry && l.N > 0 {
 		over = min(max(g.total+t.n-l.N, 0), t.n)
 	}
 	g.add(l, at, t.n-over)
-	if over > 0 { // it stays for a second window, or for as many as it fills
+	if over > 0 { // it stays for a second window, or until it and any earlier excess are paid at the limit's rate
 		span, _ := mulDiv(over, int64(l.Per), l.N, int64(Century/2))
-		g.add(l, at+max(l.Per, Micros(span)), over)
+		paid := max(g.entries[len(g.entries)-1].at, at) + Micros(span)
+		g.add(l, max(at+l.Per, min(paid, at+Century/2)), over)
 	}
 }
 
@@ -60,14 +60,14 @@ func (g *log) add(l *Limit, at Micros, n int64) {
 		i--
 	}
 	g.entries = slices.Insert(g.entries, i, logEntry{at, n})
-	if len(g.entries) > logEntries {
+	if len(g.entries) > LogEntries {
 		g.compact(l)
 	}
 }
 
 func (g *log) compact(l *Limit) {
 	span := max(l.Per, g.entries[len(g.entries)-1].at-g.entries[0].at)
-	slice := span/logSlices + 1
+	slice := span/LogSlices + 1
 	merged := g.entries[:1]
 	for _, e := range g.entries[1:] {
 		if last := &merged[len(merged)-1]; last.at/slice == e.at/slice {
@@ -81,10 +81,7 @@ func (g *log) compact(l *Limit) {
 
 // credit takes stamped tokens from the first entries that could hold them, and
 // others from the newest.
-func (g *log) credit(l *Limit, now Micros, t tokens) {
-	if t.stamp != 0 && t.stamp+l.Per <= now {
-		return
-	}
+func (g *log) credit(_ *Limit, _ Micros, t tokens) {
 	for i := range g.entries {
 		e := &g.entries[i]
 		if t.stamp == 0 {
@@ -92,7 +89,9 @@ func (g *log) credit(l *Limit, now Micros, t tokens) {
 		}
 		if e.at >= t.stamp {
 			n := min(t.n, e.n)
-			e.n, t.n, g.total = e.n-n, t.n-n, g.total-n
+			e.n -= n
+			t.n -= n
+			g.total -= n
 		}
 	}
 	g.entries = slices.DeleteFunc(g.entries, func(e logEntry) bool { return e.n == 0 })
@@ -104,9 +103,10 @@ func (g *log) wait(l *Limit, now Micros, n int64) Micros {
 	}
 	if n < g.total {
 		for _, e := range g.entries {
-			if n -= e.n; n <= 0 {
+			if n <= e.n {
 				return e.at + l.Per - now
 			}
+			n -= e.n
 		}
 	}
 	var last Micros

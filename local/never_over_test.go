@@ -75,7 +75,7 @@ func (f *fleet) checkEscrow(t *testing.T) {
 		if n.hot == nil {
 			continue
 		}
-		if inHand, escrowed := n.hot.InHand(f.now), f.record.Escrowed(&n.hot.Lease, date(f.now)); inHand > escrowed {
+		if inHand, escrowed := n.hot.Spendable(f.now), f.record.Escrowed(&n.hot.Lease, date(f.now)); inHand > escrowed {
 			t.Fatalf("at %v a node may spend %d tokens, but %d are in escrow; with %+v", f.now, inHand, escrowed, f.faults)
 		}
 	}
@@ -87,7 +87,7 @@ func someFaults(d dice) faults {
 	maybe := func(chance float64) float64 { return pick(d, 0, 0, 0, chance/4, chance) }
 	return faults{
 		lost: maybe(0.4), late: maybe(0.4), repeated: pick(d, 0, 0.5), delay: pick(d, 50*ms, 300*ms, 1500*ms),
-		exploited: maybe(0.1), crash: maybe(0.005), pause: maybe(0.01), pinning: maybe(0.05), direct: maybe(0.05),
+		exploited: maybe(0.1), crash: maybe(0.005), pause: maybe(0.01), reserving: maybe(0.05), direct: maybe(0.05),
 		unheard: pick(d, 0, 0, 0.7), rush: maybe(0.04), hasty: pick(d, 0, 0.05, 0.2),
 	}
 }
@@ -109,8 +109,8 @@ func (f *fleet) spell() {
 			}
 		case f.chance(f.hasty) && n.hot != nil && n.now >= n.wakesAt:
 			n.renew(n.hot, f.chance(0.5))
-		case f.chance(f.pinning):
-			n.pin(1+f.Int64N(20), f.upTo(pick(f.dice, 10*ms, 1500*ms)), f.chance(0.3))
+		case f.chance(f.reserving):
+			n.reserve(1+f.Int64N(20), f.upTo(pick(f.dice, 10*ms, 1500*ms)), f.chance(0.3))
 		case f.chance(f.direct):
 			n.takeDirect(waiter{f.now, cost})
 		default:
@@ -129,14 +129,12 @@ func (f *fleet) spell() {
 func (f *fleet) flood() {
 	for _, n := range f.nodes {
 		if n.hot != nil {
-			for range n.hot.InHand(f.now) {
+			for range n.hot.Spendable(f.now) {
 				n.request(1)
 			}
 		}
 	}
-	all := take(f.limit, 1)
-	all.Count = f.limit.Burst
-	if reply := f.record.Apply(date(f.now), all); reply.Granted > 0 {
+	if reply := f.record.Apply(date(f.now), takeMany(f.limit, f.limit.Burst)); reply.Granted > 0 {
 		f.admit(f.now, reply.Granted)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/testing/audit"
 	"github.com/allot/allot/local"
 )
 
@@ -15,7 +16,7 @@ const timeout = 100 * ms
 type node struct {
 	*fleet
 	detector *hotkey.Detector
-	word     *local.Word
+	snapshot *local.Snapshot
 	hot      *hotKey
 	wakesAt  time.Duration // it does nothing until then
 
@@ -61,10 +62,10 @@ func (n *node) request(cost int64) {
 		n.requestCold(w)
 		return
 	}
-	v, signal := k.Take(n.now, cost)
+	v, signal := k.Take(n.now, cost, true)
 	answered := signal&local.Answered != 0
 	if !answered && k.Leasing() {
-		v, answered = k.Retry(n.now, cost)
+		v, answered = k.TakeMore(n.now, cost)
 	}
 	switch {
 	case v.Allowed:
@@ -86,11 +87,15 @@ func (n *node) requestCold(w waiter) {
 	if heat, hot := n.detector.Observe(1, n.now, w.cost); hot {
 		n.leases++
 		n.hot = new(hotKey)
-		n.hot.Init(n.limit, fmt.Sprint(n.leases), !n.noLease, n.now, heat.Span, heat.Calls, heat.Tokens)
+		var id string
+		if !n.noLease {
+			id = fmt.Sprint(n.leases)
+		}
+		n.hot.Init(n.limit, id, n.now, heat)
 		n.schedule(n.hot)
 	}
-	if n.word != nil {
-		if _, denied := n.word.Deny(n.now, w.cost, 0); denied {
+	if n.snapshot != nil {
+		if _, denied := n.snapshot.Deny(n.now, w.cost, 0); denied {
 			return
 		}
 	}
@@ -105,9 +110,9 @@ func (n *node) takeDirect(w waiter) {
 				return
 			}
 			answered = true
-			n.word = new(local.NewWord(q, reply, local.Exchange{Sent: sent, Received: n.now}))
+			n.snapshot = new(local.NewSnapshot(q, reply, local.Exchange{Sent: sent, Received: n.now}))
 			if n.hot != nil {
-				n.hot.Remember(n.word)
+				n.hot.Remember(n.snapshot)
 			}
 			if reply.Granted > 0 {
 				n.serve(w)
@@ -116,20 +121,22 @@ func (n *node) takeDirect(w waiter) {
 	})
 }
 
-// pin takes tokens from the hand for a call that is decided after a while.
-func (n *node) pin(cost int64, hold time.Duration, spent bool) {
+// reserve takes leased tokens for a call that is decided after a while.
+func (n *node) reserve(cost int64, hold time.Duration, spent bool) {
 	k, w := n.hot, waiter{n.now, cost}
 	if k == nil || n.now < n.wakesAt {
 		return
 	}
-	if v, _ := k.Take(n.now, cost); !v.Allowed {
+	receipt := k.Receipt()
+	if v, _ := k.Take(n.now, cost, true); !v.Allowed {
 		return
 	}
-	k.Pin(cost)
 	n.at(n.now+hold, func() {
 		n.awake(func() {
-			if k.Unpin(cost, spent); spent {
-				n.serve(w)
+			if spent {
+				n.admitted = append(n.admitted, audit.Admission{Before: nanos(w.since), After: nanos(w.since), Cost: cost})
+			} else if !k.GiveBack(receipt, cost) {
+				n.record.Apply(date(n.now), new(take(n.limit, cost).Undo(receipt.Stamp, cost)))
 			}
 		})
 	})
@@ -150,11 +157,12 @@ func (n *node) review(k *hotKey) {
 	if k.due = k.flying != 0; k.due || n.hot != k {
 		return
 	}
-	switch leased := k.Leasing(); k.Review(n.now) {
+	switch k.Review(n.now, 1) {
 	case local.Refresh:
 		n.renew(k, false)
 	case local.Release:
-		if n.hot = nil; leased {
+		n.hot = nil
+		if k.Begun() {
 			n.renew(k, true)
 		}
 	case local.Rest:
@@ -162,19 +170,24 @@ func (n *node) review(k *hotKey) {
 	}
 }
 
-func (n *node) renew(k *hotKey, recall bool) {
+func (n *node) renew(k *hotKey, end bool) {
 	waiters, costs := k.queued, make([]int64, len(k.queued))
 	for i, w := range waiters {
 		costs[i] = w.cost
 	}
-	q := k.Begin(n.now, costs, recall)
+	var q local.Request
+	if end && len(waiters) == 0 {
+		q, _ = k.End()
+	} else {
+		q, _ = k.BeginRenewal(n.now, costs)
+	}
 	seq := q.Lease.Seq
 	k.queued, k.flying = nil, seq
 
 	// Every reply goes to the lease, however late: telling them apart is its job.
 	n.send(q, func(reply *local.Reply) {
 		n.awake(func() {
-			verdicts, ok := k.Finish(seq, reply, n.now, 0, costs)
+			verdicts, ok := k.FinishRenewal(seq, reply, n.now, 0, costs)
 			for i, v := range verdicts {
 				if v.Allowed {
 					n.serve(waiters[i])
@@ -189,7 +202,7 @@ func (n *node) renew(k *hotKey, recall bool) {
 		n.awake(func() {
 			if k.flying == seq {
 				if n.chance(0.5) {
-					k.Abandon()
+					k.AbandonRenewal()
 				}
 				n.renewed(k)
 			}
@@ -202,7 +215,7 @@ func (n *node) renewed(k *hotKey) {
 	k.flying = 0
 	var unanswered []waiter
 	for _, w := range k.queued {
-		if v, answered := k.Retry(n.now, w.cost); v.Allowed {
+		if v, answered := k.TakeMore(n.now, w.cost); v.Allowed {
 			n.serve(w)
 		} else if !answered {
 			unanswered = append(unanswered, w)

@@ -1,86 +1,159 @@
 package local
 
-import "math"
+import (
+	"maps"
+	"math"
+	"slices"
+)
+
+// PendingLife is how long a tentative take counts as undecided if nothing follows it.
+const PendingLife = Second
 
 // Record is the usage of one key, and the twin of remote/lua/record.lua. The
 // zero Record is a key that nobody has used.
 type Record struct {
 	engine  engine
-	escrow  *escrow // nil without leases
-	split   *split  // nil unless it has had a part in one
+	extras  *extras // nil in most records
+	pace    *Limit  // the limit that its usage was incurred under, if that may matter: see refillLimit
 	at      Micros  // the latest time seen: the clock never runs back within a key
 	blocked Micros
 	expires Micros // from then on it is as good as new
 }
 
+// extras is the state that few records have. Each part lapses by itself.
+type extras struct {
+	escrow  *escrow // nil without leases
+	split   split
+	waiters waitList
+	expired map[string]holder // leases that ran out, until their nodes say what was spent
+
+	// Tokens with a stamp before resetAt were cleared by a Reset, and would all have come
+	// back by resetUntil.
+	resetAt, resetUntil Micros
+
+	pending      int64 // tokens of tentative takes
+	pendingUntil Micros
+}
+
+var noExtras extras
+
+// peekExtras returns the extras for reading only.
+func (r *Record) peekExtras() *extras {
+	if r.extras == nil {
+		return &noExtras
+	}
+	return r.extras
+}
+
+func (r *Record) editExtras() *extras {
+	if r.extras == nil {
+		r.extras = new(extras)
+	}
+	return r.extras
+}
+
+// step is one request on its way through a record.
+type step struct {
+	*Record
+	q      Request // this and the reply are copies, so that the caller's can stay on its stack
+	reply  Reply
+	limit  *Limit
+	refill *Limit // the limit that tokens come back by
+	now    Micros
+	// fleet is 1, except in the share of one of that many nodes that cannot reach each other.
+	// Each token is then counted fleet times, as if every node had spent one, which gives
+	// shares that are fractional and need no limit of their own.
+	fleet   int64
+	isShare bool
+}
+
+// wholeLimit is the size of the fleet for a record that is not a share.
+const wholeLimit = 0
+
 // Apply answers q at the time now.
-func (r *Record) Apply(now Micros, q *Request) Reply { return r.applyShare(now, q, 1) }
-
-// applyShare answers q for one of fleet nodes that cannot reach each other.
-// Each token is counted fleet times, as if every node had spent one, which
-// gives shares that are fractional and need no limit of their own.
-func (r *Record) applyShare(now Micros, q *Request, fleet int64) Reply {
-	if q.Op == Peek {
-		r = r.clone()
-	}
-	l := q.Limit
-	now = r.advance(l, now)
-	if c, ok := r.engine.(*counter); ok && l.Kind == Quota {
-		c.merge(now, q.Marks)
-	}
-
-	named := tokens{n: times(q.Cost, fleet), stamp: q.Stamp, member: q.Member, carry: q.Op == Repay}
-	switch q.Op {
-	case Charge, Repay:
-		r.engine.charge(l, now, named)
-	case Refund:
-		if !r.split.moved(l) {
-			r.engine.credit(l, now, named)
-		}
-	case Unbook:
-		r.unbook(l, now, named)
-	case Block:
-		r.blocked = now + q.Patience
-	case Reset:
-		r.engine.clear()
-		r.blocked = 0
-	case Divide, Begin, End, Merge:
-		r.resplit(q, now)
-	default:
-	}
-
-	reply := Reply{Now: now}
-	reply.Status, reply.Retry = r.status(l, now)
-	switch {
-	case q.Op == Renew:
-		r.renew(q, now, &reply)
-	case q.Op <= Hold && reply.Status == Open:
-		r.take(q, now, fleet, &reply)
-	}
-	r.describe(l, now, &reply)
+func (r *Record) Apply(now Micros, q *Request) (reply Reply) {
+	r.apply(now, q, wholeLimit, &reply)
 	return reply
 }
 
-// advance brings the record up to now, or to the latest time it has seen.
-func (r *Record) advance(l *Limit, now Micros) Micros {
+func (r *Record) apply(now Micros, q *Request, fleet int64, reply *Reply) {
+	if q.Op == Peek {
+		r = r.clone()
+	}
+	s := step{Record: r, q: *q, limit: q.Limit, fleet: max(fleet, 1), isShare: fleet != wholeLimit}
+	s.now, s.refill = r.advance(q.Limit, now)
+	s.reply.Now, s.reply.Stamp = s.now, max(s.now, r.peekExtras().resetAt)
+	if c, ok := r.engine.(*counter); ok && s.limit.Kind == Quota {
+		c.merge(s.now, q.Watermarks)
+	}
+
+	switch q.Op {
+	case Take, Peek:
+		if q.Op == Peek && q.Lease != nil {
+			s.report(false)
+		}
+		s.setStatus()
+		s.take()
+	case Renew:
+		s.setStatus()
+		s.renew()
+	default:
+		s.change()
+	}
+	s.describe()
+	*reply = s.reply
+}
+
+// advance brings the record up to now, or to the latest time it has seen. It returns that
+// time, and the limit that tokens come back by.
+func (r *Record) advance(l *Limit, now Micros) (Micros, *Limit) {
 	if r.engine == nil || now >= r.expires {
 		*r = Record{engine: newEngine(l.Kind), at: now}
 	}
 	now = max(now, r.at)
-	if r.split != nil && !r.split.live && now >= r.split.until {
-		r.split = nil
+	refill := r.refillLimit(l)
+	if r.extras != nil {
+		r.extras.lapse(now)
 	}
-	if now >= r.windowEnd(l) {
-		r.escrow.void()
+	if r.leases().active() {
+		r.expireLeases(refill, now)
 	}
-	if spent, when := r.escrow.expire(now); spent > 0 {
-		r.engine.advance(l, r.at, when)
-		r.at = when
-		r.engine.charge(l, when, tokens{n: spent})
-	}
-	r.engine.advance(l, r.at, now)
+	r.engine.advance(refill, r.at, now)
 	r.at = now
-	return now
+	return now, refill
+}
+
+func (x *extras) lapse(now Micros) {
+	if !x.split.live && now >= x.split.until {
+		x.split = split{}
+	}
+	if now >= x.resetUntil {
+		x.resetAt, x.resetUntil = 0, 0
+	}
+	if now >= x.pendingUntil {
+		x.pending = 0
+	}
+	x.waiters.lapse(now)
+}
+
+// refillLimit returns l, at the rate of the limit that the usage was incurred under if that
+// is higher. Otherwise a bucket spent at 10,000 a minute and then lowered to 10 would take 16
+// hours to refill. This ends with the first tokens that fit under the lower limit.
+func (r *Record) refillLimit(l *Limit) *Limit {
+	if r.pace == nil || r.pace == l || r.pace.rate() <= l.rate() {
+		return l
+	}
+	faster := *l
+	faster.N, faster.Per = r.pace.N, r.pace.Per
+	return &faster
+}
+
+// refillBy changes the limit that tokens come back by.
+func (s *step) refillBy(l *Limit) {
+	if s.refill != l {
+		s.refill = l
+		s.engine.advance(l, s.now, s.now)
+	}
 }
 
 // windowEnd is when all that is used or in escrow stops counting.
@@ -91,134 +164,101 @@ func (r *Record) windowEnd(l *Limit) Micros {
 	return math.MaxInt64
 }
 
-func (r *Record) status(l *Limit, now Micros) (Status, Micros) {
-	switch c, _ := r.engine.(*counter); {
-	case l.Kind == Quota && now >= l.Until:
-		return Ended, Century
-	case r.split.moved(l):
-		return Moved, max(r.blocked-now, 0)
-	case now < r.blocked:
-		return Blocked, r.blocked - now
-	case c != nil && now < c.restoring:
-		return Restoring, c.restoring - now
+// setStatus tells the reply whether the record is open, and if not, for how long.
+func (s *step) setStatus() {
+	reply := &s.reply
+	switch c, _ := s.engine.(*counter); {
+	case s.limit.Kind == Quota && s.now >= s.limit.Until:
+		reply.Status, reply.Retry = Ended, Century
+	case s.moved():
+		reply.Status, reply.Retry = Moved, max(s.blocked-s.now, 0)
+	case s.now < s.blocked:
+		reply.Status, reply.Retry = Blocked, s.blocked-s.now
+	case c != nil && s.now < c.restoring:
+		reply.Status, reply.Retry = Restoring, c.restoring-s.now
 	}
-	return Open, 0
 }
 
 // left is what is neither used nor in escrow.
-func (r *Record) left(l *Limit) int64 { return l.Burst - r.engine.used() - r.escrow.total() }
+func (s *step) left() int64 { return s.limit.Burst - s.engine.used() - s.leases().total() }
 
-// take admits as many of q's requests as fit.
-func (r *Record) take(q *Request, now Micros, fleet int64, reply *Reply) {
-	l, count := q.Limit, max(q.Count, 1)
-	members, _ := r.engine.(*set)
-	if members != nil && members.has(q.Member) {
-		if q.Op != Peek {
-			members.charge(l, now, tokens{n: fleet, member: q.Member})
-		}
-		reply.Granted = 1
-		return
-	}
+// wait is the time until n tokens have come back.
+func (s *step) wait(n int64) Micros { return s.engine.wait(s.refill, s.now, n) }
 
-	// A price above the burst, in a leaky bucket or a small share, passes when
-	// the bucket is full and leaves it in debt. The other engines need room for
-	// the true cost and carry the rest of the price into later periods.
-	price, room := times(q.Cost, fleet), q.Cost
-	if l.Kind.IsBucket() {
-		room = min(price, l.Burst)
-	}
-	left, ahead := r.left(l), r.bookable(q, room)
-	switch {
-	case left+ahead < room:
-	case q.Op == Peek:
-		reply.Granted = 1
-	default:
-		reply.Granted = min(count, 1+(left+ahead-room)/price)
-		spent := reply.Granted * price
-		if q.Op == Hold {
-			r.leases().hold(q.Lease.ID, spent, now+LeaseLife)
-		} else {
-			r.engine.charge(l, now, tokens{n: spent, member: q.Member, carry: fleet > 1})
-		}
-		if members != nil {
-			reply.Stamp = now + l.Per
-		}
-		left -= spent
-		reply.Wait = r.engine.wait(l, now, room-(left+price))
-	}
-	if reply.Granted < count {
-		reply.Retry = r.engine.wait(l, now, room-left)
-	}
-}
-
-// bookable is the number of tokens that q may take before they have come back.
-// Escrow does not drain, so a request that needs some of it cannot be booked.
-func (r *Record) bookable(q *Request, room int64) int64 {
-	b, ok := r.engine.(*bucket)
-	if !ok || q.Patience == 0 || room+r.escrow.total() > q.Limit.Burst {
-		return 0
-	}
-	back, _ := b.refill(q.Limit, q.Patience)
-	return min(back, q.Limit.Queue)
-}
-
-// unbook returns a booking only if it is the last. Were A, then B booked, and
-// A's token returned, the next booking would fall due at the same time as B's.
-func (r *Record) unbook(l *Limit, now Micros, t tokens) {
-	b, ok := r.engine.(*bucket)
-	if !ok || t.stamp <= now {
-		return
-	}
-	back, _ := b.refill(l, t.stamp-now)
-	if b.level+r.escrow.total()-back <= max(l.Burst, t.n) {
-		b.credit(l, now, t)
-	}
-}
-
-// describe completes a reply with the state that the request left behind.
-func (r *Record) describe(l *Limit, now Micros, reply *Reply) {
-	out := r.escrow.total()
-	reply.Left = r.left(l)
-	reply.Reset = r.engine.wait(l, now, l.Burst-reply.Left)
+// describe completes the reply with the state that the request left behind.
+func (s *step) describe() {
+	reply, out := &s.reply, s.leases().total()
+	reply.Left = s.left()
+	reply.Reset = s.wait(s.limit.Burst - reply.Left)
 	reply.Out += out
-	if c, ok := r.engine.(*counter); ok && l.Kind == Quota {
-		reply.Marks = c.Marks
+
+	life := reply.Reset
+	if s.pace != nil {
+		s.pace = s.refill
 	}
-	if s := r.split; s != nil && s.tags != "" {
-		reply.Layout = Layout{Epoch: s.epoch, Tags: s.tags, Wanted: max(s.until-now, 0)}
+	switch e := s.engine.(type) {
+	case *bucket:
+		if e.level+out > 1 { // one token is no longer a wait than any limit has
+			s.pace = s.refill
+		}
+	case *counter:
+		if e.owed > 0 {
+			s.pace = s.refill
+		}
+		if s.limit.Kind == Quota {
+			reply.Watermarks = e.Watermarks
+		}
+		life = e.life(s.refill, s.now, out)
+	case *sketch:
+		life = e.life(s.refill, s.now, out)
 	}
-	r.keep(l, now)
+	if x := s.extras; x != nil {
+		reply.Pending = x.pending
+		if x.split.tags != "" {
+			reply.Layout = Layout{Epoch: x.split.epoch, Tags: x.split.tags, Wanted: max(x.split.until-s.now, 0)}
+		}
+	}
+	s.keep(s.now, life)
 }
 
-// keep sets the expiry: past the last lease and a full refill, and past any block.
-func (r *Record) keep(l *Limit, now Micros) {
-	life := r.engine.life(l, now, r.escrow.total())
-	if r.escrow.active() {
+// keep sets the expiry, given the time for which usage must be remembered. The record
+// also outlives its leases, any block, and its extras.
+func (r *Record) keep(now, life Micros) {
+	if r.leases().active() {
 		life += LeaseLife
 	}
-	r.expires = max(now+life, r.blocked, r.split.keep(now, life)) + Millisecond
+	end := max(now+life, r.blocked)
+	if x := r.extras; x != nil {
+		end = max(end, x.split.keepUntil(now+life), x.resetUntil, x.waiters.keepUntil())
+	}
+	r.expires = end + Millisecond
 }
 
 // usage summarizes the record as of its latest request.
 func (r *Record) usage() Usage {
-	return Usage{Used: r.engine.used() + r.escrow.total(), Until: r.expires - Millisecond, Blocked: r.blocked}
+	return Usage{Used: r.engine.used() + r.leases().total(), Until: r.expires - Millisecond, Blocked: r.blocked}
 }
 
 // restore makes the record at least as strict as u.
 func (r *Record) restore(l *Limit, now Micros, u Usage) {
-	now = r.advance(l, now)
+	now, refill := r.advance(l, now)
 	if now < u.Until && u.Used > 0 {
-		r.engine.restore(l, now, u)
+		r.engine.restore(refill, now, u)
 	}
 	r.blocked = max(r.blocked, u.Blocked)
-	r.keep(l, now)
+	r.keep(now, r.engine.life(refill, now, r.leases().total()))
 }
 
 // clone returns a copy that can be advanced without changing r.
 func (r *Record) clone() *Record {
 	c := *r
 	if r.engine != nil {
-		c.engine, c.escrow = r.engine.clone(), r.escrow.clone()
+		c.engine = r.engine.clone()
+	}
+	if r.extras != nil {
+		c.extras = new(*r.extras)
+		c.extras.escrow = r.extras.escrow.clone()
+		c.extras.waiters, c.extras.expired = slices.Clone(r.extras.waiters), maps.Clone(r.extras.expired)
 	}
 	return &c
 }

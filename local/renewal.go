@@ -5,195 +5,228 @@ import (
 	"time"
 )
 
-// Plan is what a hot key calls for.
-type Plan uint8
+// Action is what a hot key calls for.
+type Action uint8
 
-// The plans.
+// The actions.
 const (
-	Rest    Plan = iota // nothing yet
-	Refresh             // a renewal
-	Release             // the end of the lease: the key is cold, or no longer worth leasing
+	Rest    Action = iota // nothing yet
+	Refresh               // a renewal
+	Release               // the end of the lease: the key is cold, or no longer worth leasing
 )
 
-// RenewAt is when the key next needs a Review.
-func (s *Lease) RenewAt() time.Duration { return s.renewAt.get() }
-
-// Review measures demand and says what the key calls for. After Release the
-// lease is finished; if the key is still hot it will be given a new one.
-func (s *Lease) Review(now time.Duration) Plan {
-	s.gather()
-	if now < s.RenewAt() && s.InHand(now) >= s.low.get() {
+// Review measures demand and says what the key calls for, on a node that has so many hot
+// keys. After Release the lease is finished; if the key is still hot it will be given a new one.
+func (s *Lease) Review(now time.Duration, hotKeys int) Action {
+	s.balance.gather()
+	if now < s.RenewAt() && s.Spendable(now) >= s.low.get() {
 		return Rest
 	}
-	s.measure(now)
-	s.demand.relax(s.limit, s.left.get(), s.HotKeys)
-	worth := s.allowed && s.demand.leasable(s.limit, s.leasing)
-	if s.demand.callRate() < coldRate || s.leasing && !worth {
+	d := &s.meter.demand
+	s.meter.measure(&s.balance, s.limit, now)
+	d.hotKeys = int32(hotKeys)
+	d.relax(s.limit, s.left.get())
+	worthIt := s.state != forbidden && d.leasable(s.limit, s.Leasing())
+	if d.callRate() < coldRate || s.Leasing() && !worthIt {
 		return Release
 	}
-	s.leasing = worth && (!s.empty || !s.demand.trickles(s.limit, s.left.get()))
+	switch {
+	case !worthIt:
+	case s.state != leased && s.account.seq > 0 && d.trickles(s.limit, s.left.get()):
+		s.state = direct
+	case s.state == direct:
+		s.state = dry
+	}
 	// Look again soon if the renewal goes unanswered, or there is none to make.
-	s.renewAt.set(now + max(s.demand.horizon(s.limit), shortHorizon))
+	s.renewAt.set(now + max(d.horizon(s.limit), shortHorizon))
 	s.low.set(0)
-	s.addStripes()
-	if !s.leasing || s.idle {
-		return Rest
+	if s.state == leased || s.state == dry {
+		return Refresh
 	}
-	return Refresh
+	return Rest
 }
 
-func (s *Lease) measure(now time.Duration) {
-	s.gather()
-	hand, missed := s.hand.Load(), s.missed.Load()+s.denied.Load()
-	calls := (hand>>tokenBits - s.lastHand>>tokenBits + (missed-s.lastMissed)>>tokenBits) & callMask
-	spent := (s.lastHand - hand) & maxInHand
-	tokens := spent + (missed-s.lastMissed)&maxInHand
-	s.uncounted += int64(spent)
-	if now > s.measuredAt || calls > 0 {
-		memory := 2 * max(s.demand.horizon(s.limit), shortHorizon)
-		s.demand.add(int64(calls), int64(tokens), now-s.measuredAt, memory)
-	}
-	s.lastHand, s.lastMissed, s.measuredAt = hand, missed, now
-}
-
-// Begin returns the next renewal, for callers who are waiting with the given
-// costs. With recall it offers back every token and asks for none. From now on
-// replies to earlier renewals are ignored.
-func (s *Lease) Begin(now time.Duration, waiting []int64, recall bool) Request {
-	s.measure(now)
-	s.Abandon()
-	s.seq++
-	ask := Renewal{ID: s.id, Seq: s.seq, Unit: int64(math.Round(s.demand.cost()))}
-	for i, cost := range waiting {
-		if ask.Need = min(ask.Need+cost, MaxTokens); i == 0 || cost < ask.Unit {
-			ask.Unit = cost
+// BeginRenewal returns the next renewal, for callers who are waiting with the given costs,
+// and the number of tokens that it gives up. From now on replies to earlier renewals are ignored.
+func (s *Lease) BeginRenewal(now time.Duration, waiting []int64) (q Request, givenUp int64) {
+	a, d := &s.account, &s.meter.demand
+	s.meter.measure(&s.balance, s.limit, now)
+	s.AbandonRenewal()
+	s.balance.gather()
+	unit, need, want := int64(math.Round(d.cost())), int64(0), d.want(s.limit)
+	a.sentCost = min(2*unit-1, s.limit.Burst)
+	for _, cost := range waiting {
+		if cost > 0 && need == 0 {
+			unit, a.sentCost = cost, cost
+		} else if cost > 0 {
+			unit, a.sentCost = min(unit, cost), max(a.sentCost, cost)
 		}
-	}
-	if !recall || ask.Need > 0 {
-		ask.Demand = int64(min(math.Ceil(s.demand.tokenRate())+1, MaxTokens))
-	}
-	if !recall {
-		ask.Want = s.demand.want(s.limit)
+		need = min(need+cost, MaxTokens)
 	}
 
-	// The waiters are first in line for the hand. Tokens leave it before they
-	// are offered back, and an offer is never repeated.
-	if s.deadline.get() == 0 { // Redis has forbidden their use
-		ask.Back = s.remove(maxInHand)
-	}
-	s.reserved = s.remove(ask.Need)
-	s.Pin(s.reserved)
-	if ask.Want == 0 {
-		ask.Back += s.remove(maxInHand)
-	} else {
-		ask.Back += s.remove(int64(s.hand.Load()&maxInHand) - ask.Want)
-	}
-	ask.Held = int64(s.hand.Load()&maxInHand) + s.pinned - s.owed
+	// Tokens leave the balance before Redis hears that they are given up. Of those that
+	// stay, the waiters have first call.
+	givenUp = s.Expire(now)
+	a.reserved = s.balance.withdraw(need)
+	givenUp += s.giveUp(s.balance.tokens() - want)
 
-	s.scatter(s.Word())
-	s.sent.Seq, s.sent.Held, s.sentAt = ask.Seq, ask.Held, now
-	return Request{Op: Renew, Limit: s.limit, Lease: ask}
+	a.seq++
+	ask := s.report()
+	ask.Unit, ask.Need, ask.Want, ask.Ration = unit, need, want, a.ration
+	ask.Demand = int64(min(math.Ceil(d.tokenRate())+1, MaxTokens))
+	a.sentAt, a.sentHeld = max(now, 1), ask.Held
+	if s.Snapshot().spare > 0 {
+		s.balance.scatter(d.cost())
+	}
+	return Request{Op: Renew, Limit: s.limit, Cost: a.sentCost, Lease: ask, Refundable: a.refundable.Load()}, givenUp
 }
 
-// Abandon gives up on the renewal under way, if there is one.
-func (s *Lease) Abandon() {
-	s.Unpin(s.reserved, false)
-	s.reserved, s.sent.Seq = 0, 0
+// Expire gives up the tokens that may no longer be spent, and returns how many. No renewal may
+// be under way.
+func (s *Lease) Expire(now time.Duration) int64 {
+	if now < s.deadline.get() {
+		return 0
+	}
+	s.balance.gather()
+	return s.giveUp(tokenMask)
 }
 
-// Finish applies the reply to renewal seq, and answers the callers who were
-// waiting at its Begin, with the given costs; zero stands for one who has left.
-// It reports false, and does nothing, unless that renewal is the one under way.
+// AbandonRenewal gives up on the renewal under way, if there is one.
+func (s *Lease) AbandonRenewal() {
+	s.balance.deposit(s.account.reserved)
+	s.account.reserved, s.account.sentAt = 0, 0
+}
+
+// End returns the request that ends the lease, and the number of tokens that it gives up.
+// The request may be sent any number of times, however late.
+func (s *Lease) End() (q Request, givenUp int64) {
+	s.AbandonRenewal()
+	s.balance.gather()
+	givenUp = s.giveUp(tokenMask)
+	s.account.seq++
+	return Request{Op: Renew, Limit: s.limit, Lease: s.report(), Refundable: s.account.refundable.Load()}, givenUp
+}
+
+// Begun reports whether Redis may have anything of the lease that its End would free.
+func (s *Lease) Begun() bool {
+	return s.account.seq > 0 && (s.Leasing() || s.account.seq > s.account.answered)
+}
+
+// FinishRenewal applies the reply to renewal seq, and answers the callers who were waiting
+// at its beginning, with the given costs; zero stands for one who has left. It reports false,
+// and answers nobody, if that is not the renewal under way or Redis did not carry it out.
 //
 // The waiters need no deadline: their tokens were in escrow at an instant
 // within their calls, however late the reply.
-func (s *Lease) Finish(seq int64, reply *Reply, now time.Duration, steady Micros, waiting []int64) ([]Verdict, bool) {
-	if seq != s.sent.Seq || reply.Status == Stale {
+func (s *Lease) FinishRenewal(seq int64, reply *Reply, now time.Duration, steady Micros, waiting []int64) ([]Verdict, bool) {
+	a := &s.account
+	if seq != a.seq || a.sentAt == 0 || reply.Status == Stale {
+		return nil, false
+	}
+	if reply.Status == Expired {
+		s.Suspend()
 		return nil, false
 	}
 	// Drop what Redis no longer has in escrow before extending the deadline.
 	// Take reads the deadline first, so it never sees old tokens under a new one.
-	s.gather()
-	dropped := s.sent.Held - reply.Kept
-	dropped -= s.remove(dropped)
-	pool := s.reserved - min(dropped, s.reserved)
-	dropped -= s.reserved - pool
-	s.pinned -= s.reserved
-	s.owed = min(s.owed+dropped, s.pinned)
-	pool += reply.Granted
+	s.balance.gather()
+	dropped := a.sentHeld - reply.Kept
+	a.owned += reply.Granted - dropped
+	if dropped > 0 {
+		a.nextPeriod()
+	}
+	dropped -= s.balance.withdraw(dropped)
+	pool := max(a.reserved-dropped, 0) + reply.Granted
 
-	t := s.newTerms(reply, Exchange{Sent: s.sentAt, Received: now, Steady: steady})
-	s.left.set(t.left)
-	s.reset.set(t.reset)
-	s.refill.set(t.refill)
+	at := Exchange{Sent: a.sentAt, Received: now, Steady: steady}
+	a.reserved, a.sentAt, a.ration, a.answered = 0, 0, reply.Ration, seq
+	a.stamp.set(reply.Stamp)
+	snapshot, renewAt := s.plan(reply, at)
+	s.left.set(snapshot.left)
+	s.reset.set(snapshot.reset)
+
 	verdicts := make([]Verdict, len(waiting))
-	inHand := int64(s.hand.Load() & maxInHand)
 	for i, cost := range waiting {
 		if cost <= pool && reply.Status == Open {
 			pool -= cost
-			verdicts[i] = s.admission(now, inHand+pool)
+			verdicts[i] = s.admission(now, s.balance.tokens()+pool)
 		} else {
-			verdicts[i] = t.denial(now, t.more(cost, pool), 0)
+			verdicts[i] = snapshot.denial(now, snapshot.extraWait(cost, pool), cost-pool, 0)
 		}
 	}
-	s.add(min(pool, maxInHand-inHand-s.pinned))
-	var low int64
-	if t.spare > 0 {
-		low = s.demand.low(inHand + pool)
-	}
-	if s.addStripes(); s.scatter(&t.Word) {
-		low /= 4
-	}
-	s.low.set(low)
-	s.deadline.set(t.deadline)
-	s.renewAt.set(t.renewAt)
-	s.crowded.Store(t.crowded)
-	s.word.Store(new(t.Word))
-	s.empty, s.idle, s.reserved, s.sent.Seq, s.stamp = t.empty, t.idle, 0, 0, reply.Now
+	room := tokenMask - s.balance.tokens()
+	s.balance.deposit(min(pool, room))
+	a.owned -= max(pool-room, 0)
+
+	s.low.set(s.lowMark(snapshot))
+	s.deadline.set(deadlineOf(reply, at))
+	s.renewAt.set(renewAt)
+	s.snapshot.Store(snapshot)
 	return verdicts, true
 }
 
-// terms is what a reply means for the fields of a Lease with the same names.
-type terms struct {
-	Word
-	deadline, renewAt, refill time.Duration
-	crowded, empty, idle      bool
+// deadlineOf is until when the tokens of a renewal may be spent. It counts from before the
+// request left, less 0.2% for clocks that drift. A debt or a waiter has first call on them.
+func deadlineOf(reply *Reply, at Exchange) time.Duration {
+	if reply.Status != Open || reply.Free() < 0 {
+		return 0
+	}
+	life := reply.TTL.Duration()
+	return at.Sent + life - life/512
 }
 
-func (s *Lease) newTerms(reply *Reply, at Exchange) (t terms) {
-	t.Word = NewWord(&Request{Op: Renew, Limit: s.limit}, reply, at)
-	s.demand.relax(s.limit, t.left, s.HotKeys)
-	horizon := s.demand.horizon(s.limit)
-	if reply.Status == Open && reply.Left >= 0 { // a debt is paid with leased tokens first
-		// Counted from before the request left, less 0.2% for clocks that drift.
-		life := reply.TTL.Duration()
-		t.deadline = at.Sent + life - life/512
+// lowMark spreads a renewed balance over the stripes, and returns how few tokens outside
+// them call for an early renewal.
+func (s *Lease) lowMark(snapshot *Snapshot) int64 {
+	if snapshot.spare == 0 {
+		return 0
 	}
-	switch {
-	case s.limit.Kind == TokenBucket:
-		t.refill = time.Duration(t.step)
-	case s.limit.Kind == SlidingWindow:
-		t.refill = s.limit.Per.Duration()
-	case reply.Reset == 0:
-		t.reset = t.retry
+	low := s.meter.demand.low(s.balance.tokens())
+	if s.balance.scatter(s.meter.demand.cost()) {
+		return low / 4
 	}
-	if reply.Share > 0 {
-		horizon, t.crowded = s.demand.tick(s.limit, reply.Share), reply.Share < 1e6/8
-	}
-	t.renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
+	return low
+}
 
-	t.empty = reply.Kept+reply.Granted == 0
+// plan works out from a renewal's reply what to deny from memory, and when to renew next.
+func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt time.Duration) {
+	d, l := &s.meter.demand, s.limit
+	snapshot = new(NewSnapshot(&Request{Op: Renew, Limit: l, Cost: s.account.sentCost}, reply, at))
 	switch {
-	case reply.Share > 0 && (t.left > 0 || t.earliest < t.renewAt):
-		// Rationed: what is left belongs to others. Deny until the next grant, and
-		// a little longer, so that nobody waits while it is on its way.
-		t.spare = 0
-		t.retry = t.renewAt
-		t.earliest = t.renewAt + max(horizon, rationTick)
-		t.trust = min(t.earliest, at.Sent+trustLongest)
-	case t.empty && t.spare == 0:
-		// Nothing to report and nothing to get.
-		t.renewAt, t.idle = max(t.renewAt, min(t.earliest, t.trust, at.Received+s.demand.wrapTime())), true
+	case l.Kind == TokenBucket:
+		s.refill.set(time.Duration(snapshot.step))
+	case l.Kind == SlidingWindow:
+		s.refill.set(l.Per.Duration())
+	case reply.Reset == 0:
+		snapshot.reset = snapshot.retry
 	}
-	return t
+
+	d.roundTrip = at.Received - at.Sent
+	d.relax(l, snapshot.left)
+	horizon, rationed := d.horizon(l), reply.Share > 0
+	if rationed {
+		horizon = d.tick(l, reply.Share)
+	}
+	s.account.crowded.Store(rationed && reply.Share < 1e6/8)
+	renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
+
+	s.state = leased
+	if reply.Kept+reply.Granted == 0 {
+		s.state = dry
+	}
+	switch earned := min(reply.Ration.Credit/1000, snapshot.left); {
+	case rationed && float64(earned) >= leaseRequests*d.cost():
+		// It asked for less than its ration, and may come back for the rest.
+	case rationed && (snapshot.left > 0 || snapshot.earliest < renewAt):
+		// What is left belongs to others. Deny until the next grant, and a little
+		// longer, so that nobody waits while it is on its way.
+		snapshot.spare = 0
+		snapshot.earliest = renewAt + max(horizon, rationTick)
+		snapshot.retry = snapshot.earliest
+		snapshot.trust = min(snapshot.earliest, at.Sent+trustLongest)
+	case s.state == dry && snapshot.spare == 0:
+		s.state = exhausted
+		renewAt = max(renewAt, min(snapshot.earliest, snapshot.trust, at.Received+d.wrapTime()))
+	}
+	return snapshot, renewAt
 }

@@ -3,13 +3,13 @@ package local
 // NextSweep returns the number of r's holders, and the time from which a call reads
 // them all: one may have expired, or their window has ended.
 func (r *Record) NextSweep(l *Limit) (holders int, from Micros) {
-	if !r.escrow.active() {
+	if !r.leases().active() {
 		return 0, 0
 	}
-	if from = r.escrow.soonest; r.escrow.out > 0 {
+	if from = r.leases().soonest; r.leases().out > 0 {
 		from = min(from, r.windowEnd(l))
 	}
-	return len(r.escrow.holders), from
+	return len(r.leases().holders), from
 }
 
 // LastCall is the time of the latest call to r.

@@ -40,7 +40,7 @@ type shard struct {
 func newCrowd(d dice, l *local.Limit, nodes, shards int) *crowd {
 	c := new(crowd)
 	for range shards {
-		s := &shard{fleet: newFleet(d, new(l.Shard(int64(shards), 0)), 0)}
+		s := &shard{fleet: newFleet(d, new(l.Shard(0, shards, 0)), 0)}
 		s.watch = s.countSweeps
 		c.shards = append(c.shards, s)
 	}
@@ -68,11 +68,11 @@ func (c *crowd) request(i int, now time.Duration) {
 	if heat, hot := c.detector.Observe(uint64(i)<<32, now, 1); hot {
 		n.leases++
 		n.hot = new(hotKey)
-		n.hot.Init(n.limit, fmt.Sprint(n.leases), true, now, heat.Span, heat.Calls, heat.Tokens)
+		n.hot.Init(n.limit, fmt.Sprint(n.leases), now, heat)
 		n.schedule(n.hot)
 	}
-	if n.word != nil {
-		if _, denied := n.word.Deny(now, 1, 0); denied {
+	if n.snapshot != nil {
+		if _, denied := n.snapshot.Deny(now, 1, 0); denied {
 			return
 		}
 	}

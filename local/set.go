@@ -1,101 +1,87 @@
 package local
 
+import "container/list"
+
 // set is usage by members, each of which counts until Per after it was last seen.
 type set struct {
-	members     map[string]*member
-	first, last *member // in order of expiry
-	weight      int64   // what a member counts for: more than one in a node's share
+	members  map[string]*list.Element
+	byExpiry list.List // of member
+	weight   int64     // what a member counts for: more than one in a node's share
 
-	// Members that were restored from a summary, and so have no names.
-	nameless      int64
-	namelessUntil Micros
+	// Usage that was restored from a summary, and so has no members.
+	unnamed      int64
+	unnamedUntil Micros
 }
 
 type member struct {
-	name       string
-	expires    Micros
-	prev, next *member
+	name    string
+	expires Micros
 }
+
+func expiryOf(e *list.Element) Micros { return e.Value.(member).expires }
 
 func (s *set) has(name string) bool { return s.members[name] != nil }
 
-func (s *set) used() int64 { return int64(len(s.members))*s.weight + s.nameless }
+func (s *set) named() int64 { return int64(len(s.members)) * s.weight }
+
+func (s *set) used() int64 { return s.named() + s.unnamed }
 
 func (s *set) advance(_ *Limit, _, now Micros) {
-	for s.first != nil && s.first.expires <= now {
-		s.remove(s.first)
+	for first := s.byExpiry.Front(); first != nil && expiryOf(first) <= now; first = s.byExpiry.Front() {
+		s.remove(first)
 	}
-	if s.namelessUntil <= now {
-		s.nameless = 0
+	if s.unnamedUntil <= now {
+		s.unnamed = 0
 	}
 }
+
+func (s *set) lapsed(*Limit, Micros, Micros) bool { return false }
 
 // charge moves a member's expiry by at least a microsecond, so that credit can
 // tell whether anyone has relied on the member since it was added.
 func (s *set) charge(l *Limit, now Micros, t tokens) {
 	s.weight = max(t.n, 1)
-	expires := now + l.Per
-	m := s.members[t.member]
-	if m == nil {
-		m = &member{name: t.member}
-	} else {
-		expires = max(expires, m.expires+1)
-		s.remove(m)
+	m := member{t.member, now + l.Per}
+	if old := s.members[m.name]; old != nil {
+		m.expires = max(m.expires, expiryOf(old)+1)
+		s.remove(old)
 	}
 	if s.members == nil {
-		s.members = map[string]*member{}
+		s.members = map[string]*list.Element{}
 	}
-	s.members[m.name] = m
-	m.expires, m.prev, m.next = expires, s.last, nil
-	for m.prev != nil && m.prev.expires > expires {
-		m.prev, m.next = m.prev.prev, m.prev
+	added := s.byExpiry.PushBack(m)
+	for before := added.Prev(); before != nil && expiryOf(before) > m.expires; before = added.Prev() {
+		s.byExpiry.MoveBefore(added, before)
 	}
-	s.link(m.prev, m)
-	s.link(m, m.next)
+	s.members[m.name] = added
 }
 
+// credit removes a member. With a stamp, it does so only if that is still the member's expiry.
 func (s *set) credit(_ *Limit, _ Micros, t tokens) {
-	if m := s.members[t.member]; m != nil && (t.stamp == 0 || t.stamp == m.expires) {
-		s.remove(m)
+	if e := s.members[t.member]; e != nil && (t.stamp == 0 || t.stamp == expiryOf(e)) {
+		s.remove(e)
 	}
 }
 
-func (s *set) remove(m *member) {
-	delete(s.members, m.name)
-	s.link(m.prev, m.next)
-}
-
-// link makes b follow a; nil stands for either end.
-func (s *set) link(a, b *member) {
-	if a == nil {
-		s.first = b
-	} else {
-		a.next = b
-	}
-	if b == nil {
-		s.last = a
-	} else {
-		b.prev = a
-	}
-}
+func (s *set) remove(e *list.Element) { delete(s.members, s.byExpiry.Remove(e).(member).name) }
 
 func (s *set) wait(_ *Limit, now Micros, n int64) Micros {
 	if n <= 0 {
 		return 0
 	}
-	until := now
-	if n < int64(len(s.members))*s.weight {
-		m := s.first
+	if n < s.named() {
+		e := s.byExpiry.Front()
 		for ; n > s.weight; n -= s.weight {
-			m = m.next
+			e = e.Next()
 		}
-		return m.expires - now
+		return expiryOf(e) - now
 	}
-	if s.last != nil {
-		until = s.last.expires
+	until := now
+	if last := s.byExpiry.Back(); last != nil {
+		until = expiryOf(last)
 	}
-	if n > int64(len(s.members))*s.weight {
-		until = max(until, s.namelessUntil)
+	if n > s.named() {
+		until = max(until, s.unnamedUntil)
 	}
 	return until - now
 }
@@ -104,7 +90,8 @@ func (s *set) life(l *Limit, now Micros, _ int64) Micros { return s.wait(l, now,
 
 func (s *set) restore(_ *Limit, _ Micros, u Usage) {
 	if more := u.Used - s.used(); more > 0 {
-		s.nameless, s.namelessUntil = s.nameless+more, max(s.namelessUntil, u.Until)
+		s.unnamed += more
+		s.unnamedUntil = max(s.unnamedUntil, u.Until)
 	}
 }
 

@@ -17,12 +17,12 @@ var sketchSeed = maphash.MakeSeed()
 // sketch is usage by members, estimated with a HyperLogLog that starts afresh
 // in each window. It cannot tell a member from a stranger, or remove one.
 type sketch struct {
-	end      Micros
-	few      map[uint64]struct{}
-	many     *registers
-	count    int64
-	weight   int64 // what a member counts for: more than one in a node's share
-	nameless int64 // restored from a summary
+	end     Micros
+	few     map[uint64]struct{}
+	many    *registers
+	count   int64
+	weight  int64 // what a member counts for: more than one in a node's share
+	unnamed int64 // usage that was restored from a summary
 }
 
 type registers struct {
@@ -30,7 +30,7 @@ type registers struct {
 	histogram [sketchRanks + 1]int32
 }
 
-func (s *sketch) used() int64 { return s.count*s.weight + s.nameless }
+func (s *sketch) used() int64 { return s.count*s.weight + s.unnamed }
 
 func (s *sketch) advance(l *Limit, _, now Micros) {
 	if now >= s.end {
@@ -52,7 +52,8 @@ func (s *sketch) charge(_ *Limit, _ Micros, t tokens) {
 		s.few = map[uint64]struct{}{}
 	}
 	s.few[hash] = struct{}{}
-	if s.count = int64(len(s.few)); s.count > sketchExact {
+	s.count = int64(len(s.few))
+	if s.count > sketchExact {
 		s.many = new(registers)
 		s.many.histogram[0] = 1 << sketchBits
 		for hash := range s.few {
@@ -92,6 +93,8 @@ func (r *registers) estimate() int64 {
 	return int64(math.Round(m * m / (2 * math.Ln2 * sum)))
 }
 
+func (s *sketch) lapsed(*Limit, Micros, Micros) bool { return false }
+
 func (s *sketch) credit(*Limit, Micros, tokens) {}
 
 func (s *sketch) wait(_ *Limit, now Micros, n int64) Micros {
@@ -103,7 +106,7 @@ func (s *sketch) wait(_ *Limit, now Micros, n int64) Micros {
 
 func (s *sketch) life(_ *Limit, now Micros, _ int64) Micros { return s.end - now }
 
-func (s *sketch) restore(_ *Limit, _ Micros, u Usage) { s.nameless += max(u.Used-s.used(), 0) }
+func (s *sketch) restore(_ *Limit, _ Micros, u Usage) { s.unnamed += max(u.Used-s.used(), 0) }
 
 func (s *sketch) clear() { *s = sketch{end: s.end} }
 

@@ -11,14 +11,19 @@ import (
 )
 
 func key(i int) local.Key {
-	return local.Key{Hash: uint64(i) * 0x9e3779b97f4a7c15, Check: uint64(i) * 0xc2b2ae3d27d4eb4f >> 7}
+	return local.Key{Hash: uint64(i) * 0x9e3779b97f4a7c15, Check: uint64(i+1) * 0xc2b2ae3d27d4eb4f}
+}
+
+func apply(table *local.Table, key local.Key, now local.Instant, q *local.Request) (reply local.Reply) {
+	table.Apply(key, now, q, &reply)
+	return reply
 }
 
 func TestTableIsBoundedAndEmpties(t *testing.T) {
 	for _, size := range []int{1, 100, 10_000} {
 		table, l := local.NewTable(size), bucket(1, second, 5)
 		for i := range 3*size + 100 {
-			table.Apply(key(i), clock(0), take(l, 1))
+			apply(table, key(i), clock(0), take(l, 1))
 		}
 		if n := table.Len(); n > size || n < size*9/10 {
 			t.Errorf("a table of %d holds %d records", size, n)
@@ -42,7 +47,7 @@ func TestForgettingNeverRestoresAllowance(t *testing.T) {
 				for range 2000 {
 					now += d.upTo(8 * ms).Truncate(time.Microsecond)
 					i, cost := d.IntN(1+d.IntN(len(admitted))), 1+d.Int64N(min(l.Burst, 3))
-					if table.Apply(key(i), clock(now), take(l, cost)).Granted > 0 {
+					if apply(table, key(i), clock(now), take(l, cost)).Granted > 0 {
 						admitted[i] = append(admitted[i], audit.Admission{Before: nanos(now), After: nanos(now), Cost: cost})
 					}
 					if d.chance(0.02) {
@@ -72,7 +77,7 @@ func TestForgettingNeverAdmitsMoreMembers(t *testing.T) {
 					now += d.upTo(40 * ms).Truncate(time.Microsecond)
 					i, q := d.IntN(len(seen)), take(l, 1)
 					q.Member = fmt.Sprint(d.IntN(8))
-					if table.Apply(key(i), clock(now), q).Granted > 0 {
+					if apply(table, key(i), clock(now), q).Granted > 0 {
 						seen[i][q.Member] = now
 					}
 					maps.DeleteFunc(seen[i], func(_ string, at time.Duration) bool { return at+second <= now })
@@ -89,16 +94,16 @@ func TestEvictionKeeps(t *testing.T) {
 	l := bucket(5, time.Hour, 5)
 	for name, q := range map[string]*local.Request{
 		"usage":   take(l, 5),
-		"a block": {Op: local.Block, Limit: l, Patience: local.Second},
-		"a hold":  {Op: local.Hold, Limit: l, Cost: 5, Lease: local.Renewal{ID: "h"}},
+		"a block": {Op: local.Block, Limit: l, BlockFor: local.Second},
+		"a lease": {Op: local.Renew, Limit: l, Lease: &local.Renewal{ID: "h", Seq: 1, Unit: 1, Need: 5, Demand: 1}},
 	} {
 		table, other := local.NewTable(1), key(1)
 		other.Group = 1
-		table.Apply(key(1), clock(0), q)
-		if table.Apply(other, clock(0), take(l, 5)).Granted == 0 {
+		apply(table, key(1), clock(0), q)
+		if apply(table, other, clock(0), take(l, 5)).Granted == 0 {
 			t.Errorf("%s under one rule denied a key under another", name)
 		}
-		if table.Apply(key(1), clock(ms), take(l, 1)).Granted > 0 {
+		if apply(table, key(1), clock(ms), take(l, 1)).Granted > 0 {
 			t.Errorf("%s was forgotten", name)
 		}
 	}

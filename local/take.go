@@ -1,112 +1,127 @@
 package local
 
-import (
-	"sync/atomic"
-	"time"
-)
-
-const (
-	yieldEvery = 1024
-	// A denied cost this large could carry into the count of calls between two reviews. It
-	// goes with those of the misses, where that does no harm.
-	bulkyCost = 1 << (tokenBits - 24)
-)
-
-// Signal tells the caller of Take what it did and what is to be done.
-type Signal uint8
-
-// Signals, as bits.
-const (
-	Answered Signal = 1 << iota // the verdict stands
-	Due                         // it is time to renew
-	Yield                       // let other goroutines run: this one has had many answers
-	bulky
-)
-
-// Move is the one write that a request costs: to the tally of those served, denied or missed.
-type Move struct {
-	tally    *atomic.Uint64
-	from, to uint64
-}
-
-// Make reports false if another caller has changed the tally first.
-func (m Move) Make() bool { return m.tally.CompareAndSwap(m.from, m.to) }
-
-// Take answers a request from memory, if it can.
-func (s *Lease) Take(now time.Duration, cost int64) (Verdict, Signal) {
-	for {
-		v, move, signal := s.Propose(now, cost)
-		if !move.Make() {
-			s.Collided()
-			continue
+// take admits as many of the request's costs as fit, in their order.
+func (s *step) take() {
+	q, reply := &s.q, &s.reply
+	if reply.Status != Open {
+		s.dequeue()
+		return
+	}
+	if members, ok := s.engine.(*set); ok && members.has(q.Member) {
+		reply.Granted = 1
+		if q.Op == Take {
+			s.grant(q.Cost)
 		}
-		if signal&bulky != 0 {
-			s.missed.Add(uint64(cost))
+		return
+	}
+
+	runs := []Run{{q.Cost, 1}}
+	var ahead int64
+	if q.Waiters != nil {
+		runs, ahead = q.Waiters.Runs, s.bookable()
+	}
+	reply.Claimed = s.claimed()
+	before := s.left()
+	left := before
+	var spent, lastCost, refused int64
+	for _, run := range runs {
+		price, room := times(run.Cost, s.fleet), s.room(run.Cost)
+		var count int64
+		if spare := left + ahead - reply.Claimed - room; spare >= 0 && room+s.leases().total() <= s.limit.Burst {
+			count = min(run.Count, 1+spare/price)
+			lastCost = run.Cost
 		}
-		return v, signal &^ bulky
+		reply.Granted += count
+		spent += count * run.Cost
+		left -= count * price
+		if count < run.Count {
+			refused = room
+			break
+		}
+	}
+
+	if spent > 0 && q.Op == Take {
+		s.grant(spent)
+		if s.limit.Kind == Distinct {
+			reply.Stamp = s.now + s.limit.Per
+		}
+		if ahead > 0 {
+			reply.Wait = s.wait(s.room(lastCost) - (left + times(lastCost, s.fleet)))
+		}
+	}
+	if refused > 0 {
+		reply.Retry = s.wait(refused + reply.Claimed - left)
+	}
+	if q.Waiters != nil {
+		s.enqueue(refused, q.Waiters.Total-spent, left)
 	}
 }
 
-// Propose returns what Take would, and changes nothing. If the signal is Answered alone,
-// making the move is all that is left of Take.
-func (s *Lease) Propose(now time.Duration, cost int64) (v Verdict, m Move, signal Signal) {
-	w, deadline := s.word.Load(), s.deadline.get() // before the tokens: see Finish
-	hand, denied, low, striped := &s.hand, &s.denied, s.low.get(), s.stripes.Load()
-	if striped != nil {
-		own := striped.own()
-		if denied = &own.denied; int64(own.hand.Load()&maxInHand) >= cost {
-			hand, low = &own.hand, 0
-		}
+// room is what must be free for a cost to pass. A price above the burst, in a leaky bucket
+// or a small share, passes when the bucket is full and leaves it in debt. The other engines
+// need room for the true cost, and carry the rest of the price into later periods.
+func (s *step) room(cost int64) int64 {
+	if s.limit.Kind.IsBucket() {
+		return min(times(cost, s.fleet), s.limit.Burst)
 	}
-	if signal = Answered; now >= s.renewAt.get() {
-		signal |= Due
-	}
-	from := hand.Load()
-	if left := int64(from&maxInHand) - cost; left >= 0 && now < deadline {
-		if v, m = s.admission(now, left), (Move{hand, from, from + oneCall - uint64(cost)}); left < low {
-			signal |= Due
-		}
-	} else {
-		var inHand int64
-		if striped != nil && w.spare > 0 { // it may fit once the stripes are gathered
-			inHand = s.InHand(now)
-		} else if now < deadline {
-			inHand = left + cost
-		}
-		if more, ok := w.denies(now, cost, inHand); !ok {
-			denied, signal = &s.missed, signal&^Answered
-		} else if v = w.denial(now, more, inHand); cost >= bulkyCost {
-			cost, signal = 0, signal|bulky
-		}
-		from = denied.Load()
-		m = Move{denied, from, from + oneCall + uint64(cost)}
-	}
-	if m.to>>tokenBits%yieldEvery == 0 {
-		signal |= Yield
-	}
-	return v, m, signal
+	return cost
 }
 
-// Collided notes that a move could not be made.
-func (s *Lease) Collided() { s.collisions.Add(1) }
-
-// Retry is Take for a request that Take has already counted.
-func (s *Lease) Retry(now time.Duration, cost int64) (Verdict, bool) {
-	s.gather()
-	for now < s.deadline.get() {
-		from := s.hand.Load()
-		left := int64(from&maxInHand) - cost
-		if left < 0 {
-			return s.Word().Deny(now, cost, left+cost)
-		}
-		if s.hand.CompareAndSwap(from, from-uint64(cost)) {
-			s.lastHand -= uint64(cost)
-			return s.admission(now, left), true
-		}
+// grant charges the tokens of a Take.
+func (s *step) grant(n int64) {
+	s.refillBy(s.limit)
+	s.expectRefunds()
+	s.engine.charge(s.limit, s.now, tokens{n: times(n, s.fleet), member: s.q.Member, carry: s.fleet > 1})
+	if s.q.Tentative {
+		x := s.editExtras()
+		x.pending = min(x.pending+n, MaxUsage)
+		x.pendingUntil = s.now + PendingLife
 	}
-	return s.Word().Deny(now, cost, 0)
 }
 
-func (s *Lease) admission(now time.Duration, inHand int64) Verdict {
-	return Verdict{Ruling: Ruling{Allowed: true}, Left: s.left.get() + inHand, Reset: max(s.reset.get()-now, s.refill.get())}
+// expectRefunds has a bucket keep its low points, if the request asks for that.
+func (s *step) expectRefunds() {
+	if b, ok := s.engine.(*bucket); ok && s.q.Refundable && b.lows == nil {
+		b.lows = &lows{{s.now, 0}}
+	}
+}
+
+// bookable is the number of tokens that waiters may take before they have come back.
+// Nothing is booked while a bucket refills at the rate of an earlier limit.
+func (s *step) bookable() int64 {
+	b, ok := s.engine.(*bucket)
+	if !ok || s.refill != s.limit {
+		return 0
+	}
+	back, _ := b.refill(s.limit, s.q.Waiters.BookAhead)
+	return max(min(back, s.limit.Queue-s.queuedByOthers()), 0)
+}
+
+// TakeAll applies a request to each record, at its own time, and reports whether each was
+// granted. If not, it undoes the takes that were. The replies tell what each would have got.
+func TakeAll(records []*Record, now []Micros, requests []Request, replies []Reply) (granted bool) {
+	granted = true
+	for i, q := range requests {
+		if q.Limit.Kind == ApproxDistinct { // it cannot forget a value, so it is told of one last
+			q.Op = Peek
+		}
+		records[i].apply(now[i], &q, wholeLimit, &replies[i])
+		granted = granted && replies[i].Granted > 0
+	}
+	for i := range requests {
+		switch q := &requests[i]; {
+		case q.Limit.Kind == ApproxDistinct && granted:
+			replies[i] = records[i].Apply(now[i], q)
+			replies[i].Granted, replies[i].Retry = 1, 0 // an earlier value of this call may have filled it
+		case q.Limit.Kind != ApproxDistinct && !granted && replies[i].Granted > 0:
+			undo := q.Undo(replies[i].Stamp, q.Cost)
+			records[i].Apply(now[i], &undo)
+		}
+	}
+	return granted
+}
+
+// Undo returns the Refund of so many tokens, all that the Take q was granted at stamp.
+func (q *Request) Undo(stamp Micros, n int64) Request {
+	return Request{Op: Refund, Limit: q.Limit, Cost: n, Taken: n, Member: q.Member, Stamp: stamp, Tentative: q.Tentative}
 }

@@ -39,7 +39,7 @@ func (s story) passes(want int64, from, step local.Micros, calls int, count int6
 	s.Helper()
 	var passed int64
 	for i := range local.Micros(calls) {
-		passed += s.do(from+i*step, local.Request{Op: local.Take, Cost: 1, Count: count}).Granted
+		passed += s.do(from+i*step, takeMany(count, 0)).Granted
 	}
 	if passed != want {
 		s.Fatalf("%d passed, want %d", passed, want)
@@ -49,12 +49,7 @@ func (s story) passes(want int64, from, step local.Micros, calls int, count int6
 func (s story) renew(at local.Micros, ask local.Renewal) local.Reply {
 	s.Helper()
 	ask.Unit = 1
-	return s.do(at, local.Request{Op: local.Renew, Lease: ask})
-}
-
-func (s story) hold(at local.Micros, id string, cost int64) {
-	s.Helper()
-	s.want("held", s.do(at, local.Request{Op: local.Hold, Cost: cost, Lease: local.Renewal{ID: id}}).Granted, 1)
+	return s.do(at, local.Request{Op: local.Renew, Lease: &ask})
 }
 
 func (s story) want(what string, got, want int64) {
@@ -105,7 +100,7 @@ func TestKnownFaults(t *testing.T) {
 		}},
 		{"overflow", bucket(1_000_000, second, 1_000_000), func(s story) {
 			s.allows(0, 1_000_000, 0)
-			s.do(0, local.Request{Op: local.Block, Patience: 30 * local.Day}) // keeps the key
+			s.do(0, local.Request{Op: local.Block, BlockFor: 30 * local.Day}) // keeps the key
 			s.allows(30*local.Day, 1, 999_999)
 		}},
 		{"number formatting", bucket(100_000_000, hour, 100_000_000), func(s story) {
@@ -125,6 +120,12 @@ func TestKnownFaults(t *testing.T) {
 				defer func() { s.want("expiry", int64(inLua.expires), int64(epoch+2*second+ms)) }()
 			}
 			s.allows(second, 1, 4)
+		}},
+		{"products above 2^63", bucket(1_000_000_000, 24*hour, 1_000_000_000), func(s story) {
+			for i := range int64(5) {
+				s.allows(0, 200_000_000, 800_000_000-i*200_000_000)
+			}
+			s.denies(0, 200_000_000, 24*hour/5)
 		}},
 		{"early expiry", bucket(1, 24*hour, 1), func(s story) {
 			s.allows(0, 1, 0)
@@ -157,7 +158,7 @@ func TestKnownFaults(t *testing.T) {
 			}
 			s.allows(minute, 60, 40)
 			for _, id := range nodes {
-				s.want("kept", s.renew(minute, local.Renewal{ID: string(id), Seq: 2, Held: 5, Back: 5}).Kept, 0)
+				s.want("kept", s.renew(minute, local.Renewal{ID: string(id), Seq: 2, Held: 5}).Kept, 0)
 			}
 			s.passes(40, minute, 0, 1, 200)
 		}},
@@ -187,22 +188,43 @@ func TestEscrow(t *testing.T) {
 		{"no more comes back than was leased", bucket(100, hour, 100), func(s story) {
 			s.allows(0, 50, 50)
 			lease(s, 40)
-			s.want("left", s.renew(0, local.Renewal{ID: "a", Seq: 2, Held: 30, Back: 30}).Left, 20)
+			s.want("left", s.renew(0, local.Renewal{ID: "a", Seq: 2, Held: 30}).Left, 20)
+			s.want("left", s.renew(0, local.Renewal{ID: "a", Seq: 3}).Left, 50)
+			s.want("left", s.renew(0, local.Renewal{ID: "a", Seq: 4}).Left, 50)
 		}},
 		{"a repeated renewal does nothing", bucket(100, hour, 100), func(s story) {
 			lease(s, 40)
-			r := s.renew(0, local.Renewal{ID: "a", Seq: 1, Back: 40})
+			r := s.renew(0, local.Renewal{ID: "a", Seq: 1})
 			s.want("status", int64(r.Status), int64(local.Stale))
 			s.want("left", r.Left, 60)
 		}},
-		{"a hold that is handed back leaves no trace", limit(local.SlidingWindow, 10, minute), func(s story) {
-			s.hold(0, "h", 10)
-			s.renew(ms, local.Renewal{ID: "h", Seq: 1, Back: 10})
+		{"a lost report is made good by the next", limit(local.FixedWindow, 100, hour), func(s story) {
+			lease(s, 40)
+			s.want("left", s.renew(ms, local.Renewal{ID: "a", Seq: 3, Spent: 25}).Left, 75)
+		}},
+		{"a report that overtakes a renewal is charged once", limit(local.FixedWindow, 100, hour), func(s story) {
+			lease(s, 40)
+			s.do(0, local.Request{Op: local.Report, Lease: &local.Renewal{ID: "a", Spent: 15}})
+			s.want("kept", s.renew(0, local.Renewal{ID: "a", Seq: 2, Spent: 10, Held: 30}).Kept, 30)
+			s.want("left", s.renew(0, local.Renewal{ID: "a", Seq: 3, Spent: 15}).Left, 85)
+		}},
+		{"what was not spent of an expired lease comes back", limit(local.FixedWindow, 100, hour), func(s story) {
+			lease(s, 40)
+			s.allows(minute, 1, 59)
+			s.want("status", int64(s.renew(minute, local.Renewal{ID: "a", Seq: 2, Spent: 5, Held: 35}).Status), int64(local.Expired))
+			s.want("left", s.renew(minute, local.Renewal{ID: "a", Seq: 3, Spent: 10}).Left, 89)
+			s.want("left", s.renew(minute, local.Renewal{ID: "a", Seq: 4, Spent: 10}).Left, 89)
+		}},
+		{"a tentative take that is undone leaves no trace", limit(local.SlidingWindow, 10, minute), func(s story) {
+			q := local.Request{Op: local.Take, Cost: 10, Tentative: true}
+			taken := s.do(0, q)
+			s.want("pending", taken.Pending, 10)
+			s.want("pending", s.do(ms, q.Undo(taken.Stamp, 10)).Pending, 0)
 			s.allows(ms, 10, 0)
 		}},
-		{"a hold ends with its window", limit(local.FixedWindow, 10, minute), func(s story) {
-			s.hold(minute-ms, "h", 10)
-			s.renew(minute+ms, local.Renewal{ID: "h", Seq: 1})
+		{"a lease ends with its window", limit(local.FixedWindow, 10, minute), func(s story) {
+			s.renew(minute-ms, local.Renewal{ID: "h", Seq: 1, Need: 10, Demand: 1})
+			s.renew(minute+ms, local.Renewal{ID: "h", Seq: 2, Spent: 10})
 			s.allows(minute+ms, 10, 0)
 		}},
 	})
@@ -219,19 +241,19 @@ func TestOperations(t *testing.T) {
 			s.want("left", s.do(minute, local.Request{Op: local.Refund, Cost: 3, Stamp: epoch}).Left, 6)
 		}},
 		{"later windows repay a debt", limit(local.FixedWindow, 10, minute), func(s story) {
-			s.do(0, local.Request{Op: local.Repay, Cost: 24})
+			s.do(0, local.Request{Op: local.Overdraw, Cost: 24})
 			s.denies(0, 1, 2*minute)
 			s.allows(2*minute, 6, 0)
 		}},
 		{"a reset lifts a block", bucket(10, hour, 10), func(s story) {
 			s.allows(0, 3, 7)
-			s.do(0, local.Request{Op: local.Block, Patience: minute})
+			s.do(0, local.Request{Op: local.Block, BlockFor: minute})
 			s.denies(second, 1, 59*second)
 			s.do(second, local.Request{Op: local.Reset})
 			s.allows(second, 1, 9)
 		}},
 		{"bookings are evenly spaced and bounded", limit(local.LeakyBucket, 4, second), func(s story) {
-			book := local.Request{Op: local.Take, Cost: 1, Patience: minute}
+			book := takeMany(1, minute)
 			for i := range local.Micros(5) {
 				s.want("wait", int64(s.do(0, book).Wait), int64(i*250*ms))
 			}
@@ -239,27 +261,27 @@ func TestOperations(t *testing.T) {
 			s.want("left", s.do(0, local.Request{Op: local.Unbook, Cost: 1, Stamp: epoch + 750*ms}).Left, -4)
 			s.want("left", s.do(0, local.Request{Op: local.Unbook, Cost: 1, Stamp: epoch + second}).Left, -3)
 		}},
-		{"a quota that lost data waits for the nodes' marks", limit(local.Quota, 100, hour), func(s story) {
-			r := s.do(0, local.Request{Op: local.Take, Cost: 1, Marks: local.Marks{Sold: 70, Returned: 5}})
+		{"a quota that lost data waits for the nodes' watermarks", limit(local.Quota, 100, hour), func(s story) {
+			r := s.do(0, local.Request{Op: local.Take, Cost: 1, Watermarks: local.Watermarks{Sold: 70, Returned: 5}})
 			s.want("status", int64(r.Status), int64(local.Restoring))
 			s.allows(local.RestoreTime, 1, 34)
 			s.denies(hour, 1, local.Century)
 		}},
-		{"older marks add to what an empty quota has sold, once", limit(local.Quota, 100, hour), func(s story) {
+		{"older watermarks add to what an empty quota has sold, once", limit(local.Quota, 100, hour), func(s story) {
 			s.allows(minute, 30, 70)
 			report := func(sold int64) int64 {
-				return s.do(minute+second, local.Request{Op: local.Charge, Marks: local.Marks{Sold: sold, Since: epoch}}).Left
+				return s.do(minute+second, local.Request{Op: local.Charge, Watermarks: local.Watermarks{Sold: sold, Since: epoch}}).Left
 			}
 			s.want("left", report(20), 50)
 			s.want("left", report(20), 50)
 			s.want("left", report(25), 45)
 		}},
-		{"marks add to what a stale quota has sold since a silence", limit(local.Quota, 100, hour), func(s story) {
-			marks := s.do(0, local.Request{Op: local.Take, Cost: 10}).Marks
+		{"watermarks add to what a stale quota has sold since a silence", limit(local.Quota, 100, hour), func(s story) {
+			marks := s.do(0, local.Request{Op: local.Take, Cost: 10}).Watermarks
 			s.allows(minute, 30, 60)
-			s.want("left when nothing was lost", s.do(minute, local.Request{Op: local.Charge, Marks: marks}).Left, 60)
+			s.want("left when nothing was lost", s.do(minute, local.Request{Op: local.Charge, Watermarks: marks}).Left, 60)
 			marks.Sold += 15
-			s.want("left", s.do(minute, local.Request{Op: local.Charge, Marks: marks}).Left, 45)
+			s.want("left", s.do(minute, local.Request{Op: local.Charge, Watermarks: marks}).Left, 45)
 		}},
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -36,11 +37,11 @@ func TestDamagedKeyIsOneKeyAndCanBeReset(t *testing.T) {
 				key := space.Key("r", l, c.name)
 				damaged := key
 				if c.members {
-					must(t, exec(t, store, key, take(l, 1)).Err)
+					expect.NoError(t, exec(t, store, key, take(l, 1)).Err)
 					damaged = remote.MembersKey(key)
-					must(t, client.Del(t.Context(), damaged).Err())
+					expect.NoError(t, client.Del(t.Context(), damaged).Err())
 				}
-				must(t, client.Do(t.Context(), append([]any{c.damage[0], damaged}, c.damage[1:]...)...).Err())
+				expect.NoError(t, client.Do(t.Context(), append([]any{c.damage[0], damaged}, c.damage[1:]...)...).Err())
 
 				if err := exec(t, store, key, take(l, 1)).Err; !remote.OneKey(err) {
 					t.Errorf("not taken for the fault of one key: %v", err)
@@ -68,10 +69,10 @@ func wantAway(t *testing.T, client *redis.Client) {
 func TestServerFaultsAreNotOneKey(t *testing.T) {
 	// The replica's primary is a listener that never speaks.
 	primary, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	defer primary.Close()
 	host, port, err := net.SplitHostPort(primary.Addr().String())
-	must(t, err)
+	expect.NoError(t, err)
 
 	for name, command := range map[string][]any{
 		"read-only":         {"replicaof", host, port},
@@ -84,7 +85,7 @@ func TestServerFaultsAreNotOneKey(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := redistest.Start(t)
-			must(t, server.Client(t).Do(t.Context(), command...).Err())
+			expect.NoError(t, server.Client(t).Do(t.Context(), command...).Err())
 			wantAway(t, server.Client(t))
 		})
 	}
@@ -109,7 +110,7 @@ func TestPassingStatesAreNotOneKey(t *testing.T) {
 	} {
 		server := redistest.Mini(t)
 		client := connect(t, server.Addr())
-		must(t, client.Ping(t.Context()).Err())
+		expect.NoError(t, client.Ping(t.Context()).Err())
 		server.SetError(text)
 		wantAway(t, client)
 	}

@@ -13,8 +13,8 @@ import (
 // prelude runs a script with TIME taken from its last argument. PEXPIRE does
 // nothing; the span it gave each key leads the reply, or 0 if it gave none.
 const prelude = `
-local given, real, spans = ARGV, redis, {}
-local ARGV = {unpack(given, 1, #given - 1)}
+local given, real, spans, spread = ARGV, redis, {}, table.unpack or unpack
+local ARGV = {spread(given, 1, #given - 1)}
 local redis = {call = function(command, ...)
   if command == 'TIME' then
     return {string.sub(given[#given], 1, -7), string.match(string.sub(given[#given], -6), '^0*(%%d+)$')}
@@ -26,37 +26,32 @@ local redis = {call = function(command, ...)
   return real.call(command, ...)
 end, pcall = real.pcall}
 local reply = (function() %s end)()
-return {spans[KEYS[1]] or 0, spans[KEYS[#KEYS]] or 0, unpack(reply)}`
+return {spans[KEYS[1]] or 0, spans[KEYS[#KEYS]] or 0, spread(reply)}`
 
-var timed = map[*script]*redis.Script{}
+var timedRecord, timedBeat = timed(recordScript), timed(beatScript)
 
-func init() {
-	for _, s := range []*script{bucketScript, counterScript, logScript, setScript, sketchScript, beatScript} {
-		timed[s] = redis.NewScript(fmt.Sprintf(prelude, s.source))
-	}
-}
+func timed(s *script) *redis.Script { return redis.NewScript(fmt.Sprintf(prelude, s.source)) }
 
 // ApplyAt runs q's script as if Redis's clock read now and the sender's read
 // date. It returns the TTL that the script would have set, or zero.
 func ApplyAt(ctx context.Context, client redis.Scripter, key string, q *local.Request, now, date local.Micros) (local.Reply, local.Micros, error) {
-	args, keys := encode(key, q, date, false)[3:], []string{key}
-	if q.Limit.Kind.IsSet() {
-		keys = append(keys, membersKey(key))
-	}
-	v, err := timed[scriptFor(q.Limit.Kind)].Run(ctx, client, keys, append(args[len(keys):], int64(now))...).Int64Slice()
+	steps := []*Step{{Name: key, Request: *q, Date: date}}
+	args, count := encode(&Command{Steps: steps})
+	keys := []string{key, membersKey(key)}[:count]
+	v, err := timedRecord.Run(ctx, client, keys, append(args[3+count:], int64(now))...).Slice()
 	if err != nil {
 		return local.Reply{}, 0, err
 	}
 	if v[0] != v[1] {
 		return local.Reply{}, 0, fmt.Errorf("the record lives %d ms and its members %d ms", v[0], v[1])
 	}
-	reply, err := decode(v[2:])
-	return reply, local.Micros(v[0]) * local.Millisecond, err
+	decode(steps, v[2:])
+	return steps[0].Reply, local.Micros(v[0].(int64)) * local.Millisecond, steps[0].Err
 }
 
 // BeatAt runs the heartbeat script as if Redis's clock read now.
 func BeatAt(ctx context.Context, client redis.Scripter, key, node string, last, now local.Micros) (Beat, error) {
-	v, err := timed[beatScript].Run(ctx, client, []string{key}, node, int64(last), int64(now)).Int64Slice()
+	v, err := timedBeat.Run(ctx, client, []string{key}, node, int64(last), int64(now)).Int64Slice()
 	if err != nil {
 		return Beat{}, err
 	}
@@ -68,9 +63,23 @@ var (
 	SlotOf     = slotOf
 )
 
-// Probe finds out at once whether calls may be grouped.
-func (s *Store) Probe(ctx context.Context) bool {
-	s.grouping.probed.Store(time.Now().Unix())
-	s.grouping.works.Store(s.probe(ctx))
-	return s.grouping.works.Load()
+// Pipe is a pipe.
+type Pipe struct{ *pipe }
+
+// NewPipe starts one for which a round trip of 25 ms is slow.
+func NewPipe(exec func([]*Call)) Pipe {
+	var p *pipe
+	p = newPipe(func(_ int, batch []*Call) {
+		began := time.Now()
+		exec(batch)
+		p.timed(time.Since(began))
+		for _, c := range batch {
+			c.Done(c)
+		}
+	}, func() {}, 25*time.Millisecond)
+	return Pipe{p}
 }
+
+func (p Pipe) Send(c *Call) error { return p.send(c) }
+
+func (p Pipe) Close(cause error) { p.close(cause) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )
@@ -34,25 +35,25 @@ func formatLimit(kind local.Kind) *local.Limit {
 
 func readRecord(t *testing.T, client *redis.Client, key string, l *local.Limit) string {
 	r, _, err := remote.ApplyAt(t.Context(), client, key, &local.Request{Op: local.Peek, Limit: l, Cost: 1}, epoch+10*ms, epoch)
-	must(t, err)
+	expect.NoError(t, err)
 	return fmt.Sprintf("left %d, out %d, reset %d, status %d, shards %q", r.Left, r.Out, r.Reset, r.Status, r.Layout.Tags)
 }
 
 // The file is never written again: every later version must find and read these records.
 func TestFormat1Opens(t *testing.T) {
 	text, err := os.ReadFile("testdata/format1.json")
-	must(t, err)
+	expect.NoError(t, err)
 	var records []storedRecord
-	must(t, json.Unmarshal(text, &records))
+	expect.NoError(t, json.Unmarshal(text, &records))
 	limits := map[string]*local.Limit{}
 	for _, k := range kinds {
 		limits[k.name] = formatLimit(k.kind)
 	}
 	eachServer(t, func(t *testing.T, client *redis.Client) {
 		for _, r := range records {
-			must(t, client.HSet(t.Context(), r.Key, r.Fields).Err())
+			expect.NoError(t, client.HSet(t.Context(), r.Key, r.Fields).Err())
 			for member, expiry := range r.Members {
-				must(t, client.ZAdd(t.Context(), r.Key+"+", redis.Z{Score: expiry, Member: member}).Err())
+				expect.NoError(t, client.ZAdd(t.Context(), r.Key+"+", redis.Z{Score: expiry, Member: member}).Err())
 			}
 			l := limits[r.Kind]
 			if got := readRecord(t, client, remote.NewSpace("allot").Key("a:rule", l, "a key"), l); got != r.Reads {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -69,7 +70,7 @@ func (s *scripted) Apply(now local.Micros, q *local.Request) local.Reply {
 
 func (s *scripted) forget() {
 	s.t.Helper()
-	must(s.t, s.client.Del(s.t.Context(), s.key, remote.MembersKey(s.key)).Err())
+	expect.NoError(s.t, s.client.Del(s.t.Context(), s.key, remote.MembersKey(s.key)).Err())
 	s.expires = 0
 }
 
@@ -79,9 +80,11 @@ func connect(t *testing.T, addr string) *redis.Client {
 	return client
 }
 
+// eachServer runs test on miniredis, on Redis, and on Redis with the scripts in Lua 5.4.
 func eachServer(t *testing.T, test func(*testing.T, *redis.Client)) {
 	t.Helper()
 	redistest.Each(t, func(t *testing.T, addr string) { test(t, connect(t, addr)) })
+	t.Run("lua5.4", func(t *testing.T) { test(t, redistest.Lua54(t)) })
 }
 
 // eachTwin runs test on Go's records, and on Lua's in each kind of server.
@@ -93,12 +96,15 @@ func eachTwin(t *testing.T, test func(t *testing.T, fresh func(*testing.T) recor
 	})
 }
 
-// eachSeed runs test for n seeds, or for a sixth of them on miniredis, whose
+// eachSeed runs test for n seeds, or for fewer on the servers whose
 // scripts are slow. The seed is in the subtest's name.
 func eachSeed(t *testing.T, n int, test func(*testing.T, dice)) {
 	t.Helper()
-	if n *= *depth; strings.Contains(t.Name(), "miniredis") {
+	n *= *depth
+	if strings.Contains(t.Name(), "miniredis") {
 		n = (n + 5) / 6
+	} else if strings.Contains(t.Name(), "lua5.4") {
+		n = (n + 2) / 3
 	}
 	for seed := range uint64(n) {
 		if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { test(t, dice{rand.New(rand.NewPCG(seed, 0))}) }) {
@@ -128,17 +134,10 @@ func (d dice) span(most local.Micros) local.Micros { return local.Micros(d.upTo(
 
 func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func zone(t *testing.T, name string) *time.Location {
 	t.Helper()
 	loc, err := time.LoadLocation(name)
-	must(t, err)
+	expect.NoError(t, err)
 	return loc
 }
 
@@ -171,4 +170,9 @@ func limit(kind local.Kind, n int64, per local.Micros) *local.Limit {
 
 func take(l *local.Limit, cost int64) *local.Request {
 	return &local.Request{Op: local.Take, Limit: l, Cost: cost}
+}
+
+// takeMany takes as many as it can of count tokens, one by one, and books them so far ahead.
+func takeMany(count int64, ahead local.Micros) local.Request {
+	return local.Request{Op: local.Take, Cost: 1, Waiters: &local.Waiters{Runs: []local.Run{{Cost: 1, Count: count}}, BookAhead: ahead}}
 }

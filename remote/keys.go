@@ -1,6 +1,3 @@
-// Package remote is everything allot does with Redis: key names, the Lua
-// scripts, and pipelines. It is a part of the library, not its API, and may
-// change in any release. What it stores is described in docs/redis.md.
 package remote
 
 import (
@@ -36,15 +33,25 @@ func NewSpace(prefix string) Space { return Space(prefix + ":" + formatVersion +
 // Key names a record: prefix:1:kind[window]:rule:key. The rule and the key hold
 // no colon, so a name read from the right has only one meaning.
 func (s Space) Key(rule string, l *local.Limit, key string) string {
-	rule, key = text(rule), text(key)
+	return s.Namer(rule, l).Key(key)
+}
+
+// Namer names the records of one rule under one limit.
+type Namer struct{ before, after string }
+
+// Key names the record of a key.
+func (n Namer) Key(key string) string { return n.before + text(key) + n.after }
+
+// Namer returns what [Space.Key] has worked out before it knows the key.
+func (s Space) Namer(rule string, l *local.Limit) Namer {
 	tag := kindTags[l.Kind]
 	if span := l.Span(); span > 0 {
 		tag += strings.TrimSuffix(strconv.FormatInt(int64(span), 10)+"u", "000000u")
 	}
 	if l.Kind.IsSet() { // it has a second key, which must be on the same server
-		return string(s) + tag + ":{" + rule + ":" + key + "}"
+		return Namer{string(s) + tag + ":{" + text(rule) + ":", "}"}
 	}
-	return string(s) + tag + ":" + rule + ":" + key
+	return Namer{string(s) + tag + ":" + text(rule) + ":", ""}
 }
 
 // ShardKey names a shard of a record, on the server that holds a hash tag.
@@ -52,11 +59,14 @@ func ShardKey(home string, shard int, tag string) string {
 	return home + "{" + tag + "}" + strconv.Itoa(shard)
 }
 
+// HomeKey names the record that a shard is a part of.
+func HomeKey(shard string) string { return shard[:strings.LastIndexByte(shard, '{')] }
+
 func membersKey(key string) string { return key + "+" }
 
-// own names the i-th key that the library keeps for itself, for some purpose.
-func (s Space) own(purpose string, i int) string {
-	return string(s) + "_:" + purpose + ":{" + strconv.Itoa(i) + "}"
+// own names a key that the library keeps for itself, for some purpose, under a hash tag.
+func (s Space) own(purpose string, tag int) string {
+	return string(s) + "_:" + purpose + ":{" + strconv.Itoa(tag) + "}"
 }
 
 // text makes any bytes safe in a key and in a terminal. Short text stays

@@ -1,202 +1,213 @@
 package remote
 
 import (
-	"errors"
+	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	// Redis works on one pipeline while another is being written and a third read.
-	pipeWorkers = 3
-	maxBatch    = 256
-	maxQueue    = 1 << 15 // more than Redis answers within any useful timeout
+	// As a rule three batches are under way at most: Redis works on one while another is being
+	// written and a third read. On a slow link more are, evenly spaced, or a call would spend
+	// its timeout in the queue. go-redis keeps ten connections for pipelines.
+	usualLanes, maxLanes = 3, 9
+
+	maxBatch = 256     // steps, unless one call has more
+	maxQueue = 1 << 15 // more calls than Redis answers within any useful timeout
 
 	// A round trip costs both ends as much as several calls do. So fewer than fairBatch
-	// wait for those under way, unless a round trip takes slowTrip.
-	fairBatch, slowTrip = 16, time.Millisecond
-
-	// A call whose slot is moving is put off for 1 ms, then 2 ms and so on: 5 s in all.
-	maxDeferrals = 100
+	// wait for those under way, unless a round trip takes quickTrip or more.
+	fairBatch, quickTrip = 16, time.Millisecond
 )
 
-// Errors from a Pipe.
-var (
-	ErrPipeClosed = errors.New("the connection was given up")
-	ErrPipeFull   = errors.New("too many calls are waiting for Redis")
-	errWithdrawn  = errors.New("the caller left")
-)
+// pipe gathers concurrent calls to one server into batches: whatever queued during
+// the last round trip goes next. Each lane is a goroutine that runs one batch at a time.
+type pipe struct {
+	exec     func(lane int, batch []*Call)
+	yield    func()
+	slowTrip time.Duration // from which on a link is slow
 
-// The states of a Call.
-const (
-	queued = iota
-	taken
-	withdrawn
-)
-
-// Withdraw keeps a call from being sent, and reports whether it was in time.
-func (c *Call) Withdraw() bool { return c.state.CompareAndSwap(queued, withdrawn) }
-
-// Again reports whether a call that has just failed will be sent again by its Pipe.
-func (c *Call) Again() bool { return moving(c.Err) && c.deferred < maxDeferrals }
-
-// Pipe gathers concurrent calls to one server into pipelines: whatever queued during
-// the last round trip goes next.
-type Pipe struct {
-	exec  func([]*Call)
-	yield func()
-
-	mu     sync.Mutex
-	work   sync.Cond
-	queue  []*Call
-	flying int       // calls in the workers' hands
-	left   time.Time // when they last took any
-	quick  bool      // whether the last round trip was
-	woken  bool      // whether a worker has been told of the queue, and has not looked yet
-	timing bool      // whether wake will be called again
-	closed error     // why
+	mu        sync.Mutex
+	work      sync.Cond
+	queue     []*Call
+	purgeAt   int           // the length of the queue at which it is next purged
+	busy      int           // lanes that are running a batch
+	inFlight  int           // calls in those
+	departed  time.Time     // when the last batch left
+	roundTrip time.Duration // the last one; zero until there has been one
+	signalled bool          // whether a lane has been told of the queue, and has not looked yet
+	timerSet  bool          // whether wake will be called again
+	closed    error         // why
 }
 
-// NewPipe starts a pipe that runs its batches with exec. After one with several calls it
+// newPipe starts a pipe that runs its batches with exec. After one with several calls it
 // calls yield, so that those just answered can queue their next ones.
-func NewPipe(exec func([]*Call), yield func()) *Pipe {
-	p := &Pipe{exec: exec, yield: yield}
+func newPipe(exec func(lane int, batch []*Call), yield func(), slowTrip time.Duration) *pipe {
+	p := &pipe{exec: exec, yield: yield, slowTrip: slowTrip}
 	p.work.L = &p.mu
-	for range pipeWorkers {
-		go p.run()
+	for lane := range maxLanes {
+		go p.run(lane)
 	}
 	return p
 }
 
-// Send queues calls, side by side. Unless it returns an error, the Done of each
-// is called later.
-func (p *Pipe) Send(calls ...*Call) error {
+// send queues a call. Unless it returns an error, the call is run or aborted later.
+func (p *pipe) send(c *Call) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if size := len(p.queue); size >= p.purgeAt && size >= maxBatch {
+		p.purge()
+	}
 	switch {
 	case p.closed != nil:
-		return p.closed
+		return unsent{p.closed}
 	case len(p.queue) >= maxQueue:
-		return ErrPipeFull
+		return unsent{errPipeFull}
 	}
-	p.queue = append(p.queue, calls...)
+	p.queue = append(p.queue, c)
 	p.wake()
 	return nil
 }
 
-// wake has a worker take the queue, now or soon.
-func (p *Pipe) wake() {
-	if !p.ready() {
-		p.wakeLater()
-	} else if !p.woken {
-		p.woken = true
-		p.work.Signal()
+// purge drops the calls whose callers have left. A server that has stopped answering would
+// otherwise have the queue fill up with them.
+func (p *pipe) purge() {
+	var gone []*Call
+	p.queue = slices.DeleteFunc(p.queue, func(c *Call) bool {
+		if c.state.Load() != withdrawn {
+			return false
+		}
+		gone = append(gone, c)
+		return true
+	})
+	p.purgeAt = 2 * len(p.queue)
+	go func() { // what follows an abort may send another call
+		for _, c := range gone {
+			c.abort(errWithdrawn)
+		}
+	}()
+}
+
+// expect tells the pipe how long a round trip takes, before it has had one.
+func (p *pipe) expect(roundTrip time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.roundTrip == 0 {
+		p.roundTrip = roundTrip
 	}
 }
 
-// wakeLater keeps a batch that stalls from holding up the queue.
-func (p *Pipe) wakeLater() {
-	if p.timing || len(p.queue) == 0 {
+// wake has a lane take the queue, now or when that is due.
+func (p *pipe) wake() {
+	if p.signalled {
 		return
 	}
-	p.timing = true
-	time.AfterFunc(2*slowTrip, func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.timing = false
-		p.wake()
-	})
-}
-
-// ready reports whether a batch should leave.
-func (p *Pipe) ready() bool {
-	if len(p.queue) == 0 {
-		return false
+	switch hold := p.holdFor(); {
+	case hold == 0:
+		p.signalled = true
+		p.work.Signal()
+	case hold > 0 && !p.timerSet:
+		p.timerSet = true
+		time.AfterFunc(max(hold, 2*quickTrip), func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			p.timerSet = false
+			p.wake()
+		})
 	}
-	worthIt := p.flying == 0 || len(p.queue) >= min(max(p.flying, fairBatch), maxBatch)
-	return worthIt || !p.quick || time.Since(p.left) >= slowTrip
 }
 
-// Close fails the calls that are queued, and all later ones, with cause. A worker
+// untilALaneIsFree is the hold of a queue that no timer can help.
+const untilALaneIsFree = -1
+
+// holdFor returns how long the queue should wait before it leaves.
+func (p *pipe) holdFor() time.Duration {
+	var gap time.Duration // since the last batch left
+	switch {
+	case len(p.queue) == 0 || p.busy == maxLanes || p.busy >= usualLanes && p.roundTrip < p.slowTrip:
+		return untilALaneIsFree
+	case p.busy >= usualLanes:
+		gap = p.roundTrip / (maxLanes - 2)
+	case p.busy == 0 || len(p.queue) >= min(max(p.inFlight, fairBatch), maxBatch) || p.roundTrip == 0 || p.roundTrip >= quickTrip:
+		return 0
+	default:
+		gap = quickTrip // so that a batch that stalls does not hold up the queue
+	}
+	return max(gap-time.Since(p.departed), 0)
+}
+
+// close aborts the calls that are queued, and refuses all later ones, with cause. A lane
 // that is waiting for Redis cannot be interrupted, and ends when the client gives up.
-func (p *Pipe) Close(cause error) {
+func (p *pipe) close(cause error) {
 	p.mu.Lock()
 	queue := p.queue
 	p.queue, p.closed = nil, cause
 	p.work.Broadcast()
 	p.mu.Unlock()
 	for _, c := range queue {
-		c.Err = cause
-		c.Done(c)
+		c.abort(cause)
 	}
 }
 
-func (p *Pipe) run() {
-	var batch []*Call
-	var quick bool
-	for {
-		if batch = p.next(batch, quick); len(batch) == 0 {
-			return
-		}
+func (p *pipe) run(lane int) {
+	for batch := p.next(nil); len(batch) > 0; batch = p.next(batch) {
 		live := batch[:0]
 		for _, c := range batch {
 			if c.state.CompareAndSwap(queued, taken) {
 				live = append(live, c)
 			} else {
-				c.Err = errWithdrawn
-				c.Done(c)
+				c.abort(errWithdrawn)
 			}
 		}
 		if len(live) > 0 {
-			began := time.Now()
-			p.exec(live)
-			quick = time.Since(began) < slowTrip
+			p.exec(lane, live)
 		}
-		for _, c := range live {
-			if c.Again() {
-				p.putOff(c)
-			} else {
-				c.Done(c)
-			}
-		}
-		if clear(batch); len(batch) > 1 {
+		clear(batch)
+		if len(batch) > 1 {
 			p.yield()
 		}
 	}
 }
 
-// putOff queues c again after a pause, which holds up no other call. Meanwhile its
-// caller may withdraw it.
-func (p *Pipe) putOff(c *Call) {
-	c.deferred++
-	c.state.Store(queued)
-	time.AfterFunc(time.Duration(c.deferred)*time.Millisecond, func() {
-		if err := p.Send(c); err != nil {
-			c.Err = err
-			c.Done(c)
-		}
-	})
+// timed notes how long a batch took on the wire.
+func (p *pipe) timed(roundTrip time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.roundTrip = max(roundTrip, 1)
 }
 
-// next waits for calls and returns them; the last batch becomes the queue. It
-// returns none once the pipe is closed.
-func (p *Pipe) next(last []*Call, quick bool) []*Call {
+// next ends the last batch, whose memory it reuses, and waits for the next. It returns none
+// once the pipe is closed.
+func (p *pipe) next(last []*Call) []*Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(last) > 0 {
-		p.flying, p.quick = p.flying-len(last), quick
+		p.busy--
+		p.inFlight -= len(last)
 	}
-	for p.woken = false; !p.ready() && p.closed == nil; p.woken = false {
-		p.wakeLater()
+	p.signalled = false
+	for p.closed == nil && p.holdFor() != 0 {
+		p.wake()
+		if p.signalled { // the hold has just ended
+			p.signalled = false
+			break
+		}
 		p.work.Wait()
+		p.signalled = false
+	}
+	size := 0
+	for steps := 0; size < len(p.queue) && steps < maxBatch; size++ {
+		steps += len(p.queue[size].Steps)
 	}
 	batch := p.queue
-	p.left = time.Now()
-	if p.flying += min(len(batch), maxBatch); len(batch) <= maxBatch {
+	if size == len(batch) {
 		p.queue = last[:0]
-		return batch
+	} else {
+		batch, p.queue = batch[:size:size], batch[size:]
 	}
-	p.queue = batch[maxBatch:]
-	p.work.Signal()
-	return batch[:maxBatch:maxBatch]
+	p.busy++
+	p.inFlight += size
+	p.departed = time.Now()
+	p.wake()
+	return batch
 }

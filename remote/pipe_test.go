@@ -2,19 +2,25 @@ package remote_test
 
 import (
 	"errors"
-	"runtime"
 	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/remote"
 )
 
-// stalledPipe is a pipe whose three workers are each waiting for a reply.
+var errClosed = errors.New("the test has closed the pipe")
+
+func newCall(done func(*remote.Call)) *remote.Call {
+	return &remote.Call{Steps: make([]remote.Step, 1), Done: done}
+}
+
+// stalledPipe is a pipe whose three lanes are each waiting for a reply.
 type stalledPipe struct {
-	*remote.Pipe
+	remote.Pipe
 	t       *testing.T
 	replies chan struct{}
 
@@ -31,8 +37,8 @@ func withStalledPipe(t *testing.T, test func(*testing.T, *stalledPipe)) {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.batches = append(p.batches, len(batch))
-		}, runtime.Gosched)
-		defer p.Close(remote.ErrPipeClosed)
+		})
+		defer p.Close(errClosed)
 		for range 3 {
 			p.send()
 			time.Sleep(time.Millisecond) // so that the next does not wait for it
@@ -48,12 +54,12 @@ func (p *stalledPipe) finish(c *remote.Call) {
 }
 
 func (p *stalledPipe) send() *remote.Call {
-	c := &remote.Call{Done: p.finish}
-	must(p.t, p.Send(c))
+	c := newCall(p.finish)
+	expect.NoError(p.t, p.Send(c))
 	return c
 }
 
-// resume lets the workers finish, and checks the sizes of all their batches
+// resume lets the lanes finish, and checks the sizes of all their batches
 // and that each of so many calls was done once.
 func (p *stalledPipe) resume(calls int, batches ...int) {
 	p.t.Helper()
@@ -82,25 +88,21 @@ func TestASmallBatchWaitsOnAQuickLinkButNotForLong(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		left, replies := make(chan int, 3), make(chan struct{})
 		p := remote.NewPipe(func(batch []*remote.Call) {
-			if batch[0].Key != "quick" {
+			if len(batch[0].Steps) != 0 {
 				left <- len(batch)
 				<-replies
 			}
-		}, runtime.Gosched)
-		defer p.Close(remote.ErrPipeClosed)
+		})
+		defer p.Close(errClosed)
 		defer close(replies)
-		must(t, p.Send(&remote.Call{Key: "quick", Done: func(*remote.Call) {}}))
+		expect.NoError(t, p.Send(&remote.Call{Done: func(*remote.Call) {}}))
 		synctest.Wait()
-		for i, step := range []struct{ send, leave int }{{3, 3}, {15, 0}, {1, 16}, {1, 0}, {0, 1}} {
+		for i, step := range []struct{ send, leave int }{{1, 1}, {15, 0}, {1, 16}, {1, 0}, {0, 1}} {
 			if i == 4 {
 				time.Sleep(3 * time.Millisecond)
 			}
-			var calls []*remote.Call
 			for range step.send {
-				calls = append(calls, &remote.Call{Done: func(*remote.Call) {}})
-			}
-			if len(calls) > 0 {
-				must(t, p.Send(calls...))
+				expect.NoError(t, p.Send(newCall(func(*remote.Call) {})))
 			}
 			synctest.Wait()
 			got := 0
@@ -117,11 +119,11 @@ func TestASmallBatchWaitsOnAQuickLinkButNotForLong(t *testing.T) {
 func TestNoCallWaitsForAnotherOnASlowLink(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const trip = 60 * time.Millisecond
-		p := remote.NewPipe(func([]*remote.Call) { time.Sleep(trip) }, runtime.Gosched)
-		defer p.Close(remote.ErrPipeClosed)
+		p := remote.NewPipe(func([]*remote.Call) { time.Sleep(trip) })
+		defer p.Close(errClosed)
 		done := make(chan *remote.Call, 2)
 		send := func() {
-			must(t, p.Send(&remote.Call{Done: func(c *remote.Call) { done <- c }}))
+			expect.NoError(t, p.Send(newCall(func(c *remote.Call) { done <- c })))
 			synctest.Wait()
 		}
 		for range 2 { // from the start, and once the link is known
@@ -135,31 +137,24 @@ func TestNoCallWaitsForAnotherOnASlowLink(t *testing.T) {
 	})
 }
 
-// refusal is an error reply.
-type refusal string
-
-func (r refusal) Error() string { return string(r) }
-func (refusal) RedisError()     {}
-
-func TestPipePutsOffACallWhoseSlotIsMoving(t *testing.T) {
+func TestBatchesOnASlowLinkAreSpreadOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := remote.NewPipe(func(batch []*remote.Call) {
-			for _, c := range batch {
-				if c.Key == "moving" {
-					c.Err = refusal("TRYAGAIN Multiple keys request during rehashing of slot")
+		const trip = 80 * time.Millisecond
+		p := remote.NewPipe(func([]*remote.Call) { time.Sleep(trip) })
+		defer p.Close(errClosed)
+		var calls sync.WaitGroup
+		for i := range 500 {
+			sent := time.Now()
+			calls.Add(1)
+			expect.NoError(t, p.Send(newCall(func(*remote.Call) {
+				if took := time.Since(sent); i > 100 && took > trip+trip/6 {
+					t.Errorf("call %d took %v", i, took)
 				}
-			}
-		}, runtime.Gosched)
-		defer p.Close(remote.ErrPipeClosed)
-		start, done := time.Now(), make(chan *remote.Call, 2)
-		finish := func(c *remote.Call) { done <- c }
-		must(t, p.Send(&remote.Call{Key: "moving", Done: finish}, &remote.Call{Key: "settled", Done: finish}))
-		if c := <-done; c.Key != "settled" || time.Since(start) > 0 {
-			t.Errorf("%s was done first, after %v", c.Key, time.Since(start))
+				calls.Done()
+			})))
+			time.Sleep(2 * time.Millisecond)
 		}
-		if c := <-done; !remote.OneKey(c.Err) || time.Since(start).Round(time.Second) != 5*time.Second {
-			t.Errorf("it gave up after %v, with %v", time.Since(start), c.Err)
-		}
+		calls.Wait()
 	})
 }
 
@@ -168,8 +163,8 @@ func TestPipeDoesNotSendAWithdrawnCall(t *testing.T) {
 		withdrawn, sent := p.send(), p.send()
 		inTime := withdrawn.Withdraw()
 		p.resume(5, 1, 1, 1, 1)
-		if !inTime || withdrawn.Err == nil || sent.Withdraw() {
-			t.Errorf("withdrawing was in time: %v, and left the error %v", inTime, withdrawn.Err)
+		if !inTime || !withdrawn.Steps[0].Unsent() || sent.Withdraw() {
+			t.Errorf("withdrawing was in time: %v, and left the error %v", inTime, withdrawn.Steps[0].Err)
 		}
 	})
 }
@@ -182,11 +177,11 @@ func TestPipeIsBoundedAndFailsItsQueueOnClose(t *testing.T) {
 			last = p.send()
 		}
 		full := p.Send(new(remote.Call))
-		p.Close(remote.ErrPipeClosed)
+		p.Close(errClosed)
 		closed := p.Send(new(remote.Call))
 		p.resume(3+room, 1, 1, 1)
-		if !errors.Is(full, remote.ErrPipeFull) || !errors.Is(closed, remote.ErrPipeClosed) || !errors.Is(last.Err, remote.ErrPipeClosed) {
-			t.Errorf("when full: %v; when closed: %v; for a queued call: %v", full, closed, last.Err)
+		if !errors.Is(full, remote.ErrUnsent) || !errors.Is(closed, errClosed) || !errors.Is(last.Steps[0].Err, errClosed) {
+			t.Errorf("when full: %v; when closed: %v; for a queued call: %v", full, closed, last.Steps[0].Err)
 		}
 	})
 }

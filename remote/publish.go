@@ -13,8 +13,6 @@ const (
 	limitsLife   = time.Hour
 )
 
-var publishScript, nodesScript = newScript("publish"), newScript("nodes")
-
 // SummaryKey names the hash that holds a node's summary.
 func (s Space) SummaryKey(node string) string { return string(s) + "_:node:" + node }
 
@@ -23,8 +21,7 @@ func (s Space) LimitsKey() string { return string(s) + "_:limits" }
 
 // PublishSummary stores a node's summary for a time.
 func (s *Store) PublishSummary(ctx context.Context, node string, summary []byte, life time.Duration) error {
-	_, err := s.run(ctx, publishScript, s.space.SummaryKey(node), life.Milliseconds(), summaryField, summary)
-	return err
+	return s.run(ctx, publishScript, []string{s.space.SummaryKey(node)}, life.Milliseconds(), summaryField, summary).Err()
 }
 
 // PublishLimits stores limits, by the name of their rule, for an hour.
@@ -33,8 +30,7 @@ func (s *Store) PublishLimits(ctx context.Context, limits map[string][]byte) err
 	for rule, limit := range limits {
 		args = append(args, text(rule), limit)
 	}
-	_, err := s.run(ctx, publishScript, s.space.LimitsKey(), args...)
-	return err
+	return s.run(ctx, publishScript, []string{s.space.LimitsKey()}, args...).Err()
 }
 
 // Limit returns what was last published of a rule's limit, or nil.
@@ -49,8 +45,8 @@ func (s *Store) Limit(ctx context.Context, rule string) ([]byte, error) {
 // Summaries returns the summary of each live node, by its name: nil for one that has
 // none yet, or whose server is away. It finds them through a fleet record, not a scan.
 func (s *Store) Summaries(ctx context.Context) (map[string][]byte, error) {
-	if err := s.findServers(ctx); err != nil {
-		return nil, redact(err)
+	if err := s.mapSlots(ctx, false); err != nil {
+		return nil, err
 	}
 	nodes, err := s.liveNodes(ctx)
 	if err != nil {
@@ -63,7 +59,8 @@ func (s *Store) Summaries(ctx context.Context) (map[string][]byte, error) {
 	_, _ = pipe.Exec(ctx) // each read has its own error
 	summaries := map[string][]byte{}
 	for node, read := range reads {
-		if summaries[node] = nil; read.Err() == nil {
+		summaries[node] = nil
+		if read.Err() == nil {
 			summaries[node] = []byte(read.Val())
 		}
 	}
@@ -73,7 +70,8 @@ func (s *Store) Summaries(ctx context.Context) (map[string][]byte, error) {
 // liveNodes reads the first fleet record that answers. Every primary has one.
 func (s *Store) liveNodes(ctx context.Context) (nodes []string, err error) {
 	for _, server := range s.Servers() {
-		if nodes, err = s.client.Eval(ctx, nodesScript.source, []string{s.space.own("fleet", server.Tag)}).StringSlice(); err == nil {
+		nodes, err = s.run(ctx, nodesScript, []string{s.space.own("fleet", server.Tag)}).StringSlice()
+		if err == nil {
 			return nodes, nil
 		}
 	}

@@ -3,7 +3,7 @@ package remote
 import (
 	"context"
 	"embed"
-	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -15,162 +15,139 @@ import (
 //go:embed lua/*.lua
 var files embed.FS
 
+var (
+	recordScript = newScript("common", "lows", "bucket", "counter", "log", "set", "sketch",
+		"waitlist", "usage", "escrow", "split", "change", "extras", "record", "main")
+	receiptScript = newScript("receipt")
+	beatScript    = newScript("beat")
+	probeScript   = newScript("probe")
+	checkScript   = newScript("check")
+	publishScript = newScript("publish")
+	nodesScript   = newScript("nodes")
+)
+
+// constants is the value of each name in capitals in the Lua files.
+var constants = map[string]int64{
+	"TAKE": int64(local.Take), "PEEK": int64(local.Peek), "CONFIRM": int64(local.Confirm), "DEQUEUE": int64(local.Dequeue),
+	"RENEW": int64(local.Renew), "REPORT": int64(local.Report), "KEEP_SLOT": int64(local.KeepSlot),
+	"CHARGE": int64(local.Charge), "OVERDRAW": int64(local.Overdraw), "REPAY": int64(local.Repay), "REFUND": int64(local.Refund),
+	"UNBOOK": int64(local.Unbook), "BLOCK": int64(local.Block), "RESET": int64(local.Reset), "DIVIDE": int64(local.Divide),
+	"OPEN_SHARD": int64(local.OpenShard), "CLOSE_SHARD": int64(local.CloseShard), "MERGE": int64(local.Merge),
+
+	"OPEN": int64(local.Open), "BLOCKED": int64(local.Blocked), "ENDED": int64(local.Ended), "RESTORING": int64(local.Restoring),
+	"MOVED": int64(local.Moved), "STALE": int64(local.Stale), "EXPIRED": int64(local.Expired), "OFF_DATE": int64(local.OffDate),
+
+	"LEAKY_BUCKET": int64(local.LeakyBucket), "FIXED_WINDOW": int64(local.FixedWindow), "CALENDAR": int64(local.Calendar),
+	"QUOTA": int64(local.Quota), "SLIDING_WINDOW": int64(local.SlidingWindow), "DISTINCT": int64(local.Distinct),
+	"APPROX_DISTINCT": int64(local.ApproxDistinct), "CONCURRENCY": int64(local.Concurrency),
+
+	"CENTURY": int64(local.Century), "MAX_TOKENS": local.MaxTokens, "MAX_USAGE": local.MaxUsage,
+	"LEASE_LIFE": int64(local.LeaseLife), "EXPIRED_LIFE": int64(local.ExpiredLife), "FLOW_WRAP": local.FlowWrap,
+	"QUOTA_GRACE": int64(local.QuotaGrace), "RESTORE_TIME": int64(local.RestoreTime), "RUN_GAP": int64(local.RunGap),
+	"LOG_ENTRIES": local.LogEntries, "LOG_SLICES": local.LogSlices, "MAX_LOWS": local.MaxLows,
+	"PENDING_LIFE": int64(local.PendingLife), "WAITER_GRACE": int64(local.WaiterGrace), "MAX_WAIT_LIST": local.MaxWaitList,
+	"HOME_MEMORY": int64(local.HomeMemory), "SHARD_MEMORY": int64(local.ShardMemory),
+	"NODE_LIFE": int64(NodeLife), "FLEET_MEMORY": int64(fleetMemory),
+
+	"SAY_STATUS": sayStatus, "SAY_RETRY": sayRetry, "SAY_NOW": sayNow, "SAY_STAMP": sayStamp, "SAY_OUT": sayOut,
+	"SAY_PENDING": sayPending, "SAY_CLAIMED": sayClaimed, "SAY_WAIT": sayWait, "SAY_QUEUE_ROOM": sayQueueRoom,
+	"SAY_KEPT": sayKept, "SAY_TTL": sayTTL, "SAY_SHARE": sayShare, "SAY_SUPPLY": saySupply, "SAY_CREDIT": sayCredit,
+	"SAY_SOLD": saySold, "SAY_RETURNED": sayReturned, "SAY_SINCE": saySince,
+	"SAY_EPOCH": sayEpoch, "SAY_WANTED": sayWanted, "SAY_TAG": sayTag,
+}
+
+var capitals = regexp.MustCompile(`\b[A-Z][A-Z_]+\b`)
+
 type script struct{ source, hash string }
 
-// newScript joins Lua files. Their comments are not sent to Redis, but the
-// lines stay where they are.
-func newScript(names ...string) *script { return compile(join(names...)) }
-
-func compile(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
-
-func join(names ...string) string {
-	var source strings.Builder
+// newScript joins Lua files, and fills in their constants. Their comments are not sent to
+// Redis, but the lines stay where they are.
+func newScript(names ...string) *script {
+	var joined strings.Builder
 	for _, name := range names {
 		text, err := files.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err) // the names are constants
 		}
 		for line := range strings.Lines(string(text)) {
-			if line = strings.TrimLeft(line, " "); strings.HasPrefix(line, "--") {
-				line = "\n"
-			}
-			source.WriteString(line)
+			code, _, _ := strings.Cut(line, "--")
+			joined.WriteString(strings.TrimSpace(code) + "\n")
 		}
 	}
-	return source.String()
+	source := capitals.ReplaceAllStringFunc(joined.String(), func(name string) string {
+		if value, known := constants[name]; known {
+			return strconv.FormatInt(value, 10)
+		}
+		return name
+	})
+	return &script{source, redis.NewScript(source).Hash()}
 }
 
-func general(engine string) string { return join("common", engine, "escrow", "split", "record") }
-
-func recordScript(engine string) *script { return compile(join("grant") + general(engine)) }
-
-var (
-	bucketScript  = compile(join("grant") + "local function general(KEYS, ARGV) " + general("bucket") + "end\n" + join("quick"))
-	counterScript = recordScript("counter")
-	logScript     = recordScript("log")
-	setScript     = recordScript("set")
-	sketchScript  = recordScript("sketch")
-	beatScript    = newScript("beat")
-	checkScript   = newScript("check")
-)
-
-func scriptFor(k local.Kind) *script {
-	switch {
-	case k.IsBucket():
-		return bucketScript
-	case k.IsCounter():
-		return counterScript
-	case k == local.SlidingWindow:
-		return logScript
-	case k == local.ApproxDistinct:
-		return sketchScript
-	}
-	return setScript
-}
-
-// command is a script call that go-redis sends only once. Left to itself, it
+// scriptCall is a call that go-redis sends only once. Left to itself, it
 // sends a command again when the reply is lost, and the script runs twice.
-type command struct{ *redis.IntSliceCmd }
+type scriptCall struct {
+	*redis.Cmd
+	script *script
+}
 
 // NoRetry implements [redis.Cmder].
-func (command) NoRetry() bool { return true }
+func (*scriptCall) NoRetry() bool { return true }
 
-// call returns the start of a call to s: by its hash or, if the server does not
-// know that, with its source.
-func (s *script) call(withSource bool, keys int) []any {
-	args := make([]any, 0, 12)
-	if withSource {
-		return append(args, "eval", s.source, keys)
-	}
-	return append(args, "evalsha", s.hash, keys)
-}
-
-func newCommand(ctx context.Context, args []any) command {
-	cmd := redis.NewIntSliceCmd(ctx, args...)
+// call returns a call by the script's hash. args has room for three more at its start, and
+// then holds so many keys and the other arguments.
+func (s *script) call(ctx context.Context, keys int, args []any) *scriptCall {
+	args[0], args[1], args[2] = "evalsha", s.hash, keys
+	cmd := redis.NewCmd(ctx, args...)
 	cmd.SetFirstKeyPos(3)
-	return command{cmd}
+	return &scriptCall{cmd, s}
 }
 
-// encode lays a request out as lua/common.lua and lua/record.lua describe. A
-// calendar window is the one that holds date.
-func encode(key string, q *local.Request, date local.Micros, withSource bool) []any {
-	l := q.Limit
-	var args []any
-	if s := scriptFor(l.Kind); l.Kind.IsSet() {
-		args = append(s.call(withSource, 2), key, membersKey(key))
-	} else {
-		args = append(s.call(withSource, 1), key)
+func (s *script) callWith(ctx context.Context, keys []string, args ...any) *scriptCall {
+	all := make([]any, 3, 3+len(keys)+len(args))
+	for _, key := range keys {
+		all = append(all, key)
 	}
-	args = appendHead(args, q)
-	required := len(args)
+	return s.call(ctx, len(keys), append(all, args...))
+}
 
-	switch {
-	case l.Kind.IsSet():
-		args = append(args, q.Member)
-	case l.Kind == local.Calendar:
-		start, end := l.Window(date)
-		args = append(args, int64(start), int64(end), zero, zero, zero)
-	case l.Kind.IsCounter():
-		args = append(args, zero, int64(l.Until), q.Marks.Sold, q.Marks.Returned, int64(q.Marks.Since))
-	}
+// run calls a script by itself.
+func (s *Store) run(ctx context.Context, sc *script, keys []string, args ...any) *redis.Cmd {
+	call := sc.callWith(ctx, keys, args...)
+	s.pipeline(ctx, call)
+	return call.Cmd
+}
 
-	switch r := &q.Lease; q.Op {
-	case local.Take, local.Peek:
-		args = append(args, q.Count)
-		if q.Patience > 0 {
-			args = append(args, int64(q.Patience), l.Queue)
+// pipeline runs calls in one round trip. Those whose script the server does not know are
+// sent again with its source.
+func (s *Store) pipeline(ctx context.Context, calls ...*scriptCall) {
+	s.send(ctx, calls)
+	var unknown []*scriptCall
+	for _, call := range calls {
+		if err := call.Err(); err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") {
+			call.Args()[0], call.Args()[1] = "eval", call.script.source
+			call.SetErr(nil)
+			unknown = append(unknown, call)
 		}
-	case local.Hold:
-		args = append(args, r.ID)
-	case local.Renew:
-		args = appendRenewal(args, r)
-	case local.Divide:
-		args = append(args, int64(q.Patience), q.Member)
-	case local.Begin, local.End:
-		args = append(args, int64(q.Stamp), q.Count, int64(q.Patience))
-	case local.Merge:
-		args = append(args, int64(q.Stamp), q.Count, r.Seq)
-	case local.Block:
-		args = append(args, int64(q.Patience))
-	default:
-		args = append(args, int64(q.Stamp))
 	}
-	for len(args) > required && args[len(args)-1] == zero {
-		args = args[:len(args)-1]
+	if unknown != nil {
+		s.send(ctx, unknown)
 	}
-	return args
 }
 
-const zero int64 = 0
-
-func appendHead(args []any, q *local.Request) []any {
-	l := q.Limit
-	if l.Epoch == 0 {
-		args = append(args, int64(q.Op))
-	} else {
-		args = append(args, fmt.Sprintf("%d %d", q.Op, l.Epoch))
+func (s *Store) send(ctx context.Context, calls []*scriptCall) {
+	pipe := s.client.Pipeline()
+	for _, call := range calls {
+		_ = pipe.Process(ctx, call) // it only queues
 	}
-	return append(args, l.N, int64(l.Per), l.Burst, q.Cost)
-}
-
-func appendRenewal(args []any, r *local.Renewal) []any {
-	return append(args, r.ID, r.Seq, r.Held, r.Back, r.Unit, r.Need, r.Want, r.Demand)
-}
-
-func decode(values []int64) (local.Reply, error) {
-	var v [17]int64
-	if len(values) == 0 {
-		return local.Reply{}, fmt.Errorf("a script replied with %d numbers", len(values))
+	_, failure := pipe.Exec(ctx)
+	for _, call := range calls {
+		switch {
+		case call.Err() != nil:
+			call.SetErr(s.explain(call.Err()))
+		case call.Val() == nil: // the pipeline failed before it reached this call
+			call.SetErr(s.explain(failure))
+		case !s.answered.Load():
+			s.answered.Store(true)
+		}
 	}
-	var tags []string
-	for _, tag := range values[copy(v[:], values):] {
-		tags = append(tags, strconv.FormatInt(tag-1, 10))
-	}
-	return local.Reply{
-		Now: local.Micros(v[0]), Granted: v[1], Left: v[2], Reset: local.Micros(v[3]), Retry: local.Micros(v[4]),
-		Status: local.Status(v[5]), Out: v[6], Wait: local.Micros(v[7]), Stamp: local.Micros(v[8]),
-		Marks: local.Marks{Sold: v[9], Returned: v[10], Since: local.Micros(v[14])},
-		Kept:  v[11], TTL: local.Micros(v[12]), Share: v[13],
-		Layout: local.Layout{Epoch: local.Micros(v[15]), Wanted: local.Micros(v[16]), Tags: strings.Join(tags, ",")},
-	}, nil
 }

@@ -35,7 +35,7 @@ func TestRecordSizes(t *testing.T) {
 			q := &local.Request{Op: c.op, Limit: c.limit, Cost: c.cost, Member: fmt.Sprint("user-", i)}
 			now := epoch + local.Micros(i)*(minute/local.Micros(c.calls)-1)
 			if c.op == local.Renew {
-				now, q.Lease = epoch, local.Renewal{ID: fmt.Sprint("0123456789ab.", i), Seq: 1000, Unit: 1, Want: 500, Demand: 5000}
+				now, q.Lease = epoch, &local.Renewal{ID: fmt.Sprint("0123456789ab.", i), Seq: 1000, Unit: 1, Want: 500, Demand: 5000}
 			}
 			r.Apply(now, q)
 			if c.calls <= 1000 || i == c.calls-1 {

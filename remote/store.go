@@ -2,8 +2,7 @@ package remote
 
 import (
 	"context"
-	"errors"
-	"runtime"
+	"reflect"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -11,94 +10,99 @@ import (
 	"github.com/allot/allot/local"
 )
 
-// Call is one request to one record, and its outcome.
-type Call struct {
-	Key     string
-	Request local.Request
-	Date    local.Micros // the sender's idea of Redis's time, for a calendar window
+// Backend is Redis as a [Store] presents it, or a simulation of that.
+type Backend interface {
+	Exec(ctx context.Context, commands []*Command) (answered []bool)
+	Lookup(ctx context.Context, commands []*Command) (answered []bool)
+	Beat(ctx context.Context, s Server, node string, last local.Micros) (Beat, error)
+	Leave(ctx context.Context, s Server, node string) error
+	Check(ctx context.Context) error
 
-	Reply local.Reply
-	Err   error
-	Done  func(*Call) // called once, by a Pipe; it must not block
-
-	state    atomic.Uint32
-	deferred uint8 // how often a Pipe has put it off
+	RefreshTopology(ctx context.Context, urgent bool) error
+	Servers() []Server
+	Locate(name string) string
+	Reach(name string) (tag int, reach Reach)
+	Addr() string
 }
 
-// Store runs requests on Redis, through any kind of client.
+// Store runs requests on Redis, through any kind of client. It is safe for concurrent use.
 type Store struct {
-	client redis.UniversalClient
-	space  Space
-	mapped atomic.Bool // whether a cluster client knows its slots
-	owners *owners     // nil unless it is a cluster client
+	client   redis.UniversalClient
+	inner    redis.UniversalClient // what client wraps, or client itself
+	space    Space
+	answered atomic.Bool // whether any call has ever had a reply
 
-	grouping grouping
+	// What is known of the servers behind the client. Only one of these is ever set.
+	cluster atomic.Pointer[slotMap]
+	ring    atomic.Pointer[[]Server]
+	proof   atomic.Pointer[proof]
 }
 
 // NewStore returns a store for one fleet. It does not touch Redis.
 func NewStore(client redis.UniversalClient, space Space) *Store {
-	s := &Store{client: client, space: space}
-	if c, ok := client.(*redis.ClusterClient); ok {
-		s.owners = &owners{client: c}
-	}
-	return s
+	return &Store{client: client, inner: unwrap(client), space: space}
 }
 
-// Exec runs calls in one pipeline, and sets the Reply or Err of each. A script
-// is sent again only when Redis has said that it did not run it.
-func (s *Store) Exec(ctx context.Context, calls []*Call) {
-	const attempts = 4
-	withSource := false
-	for attempt := 1; len(calls) > 0; attempt++ {
-		s.send(ctx, s.group(ctx, calls), withSource)
-		var again []*Call
-		for _, c := range calls {
-			switch {
-			case c.Err == nil && c.Reply.Status == local.OffDate:
-				c.Date, c.Err = c.Reply.Now, errOffDate
-			case redis.HasErrorPrefix(c.Err, "NOSCRIPT"):
-				withSource = true
-			case errors.Is(c.Err, errAlone):
-			default:
+// unwrap returns the client that a struct embeds. One that embeds it as an interface hides
+// the methods that tell where a key lives.
+func unwrap(client redis.UniversalClient) redis.UniversalClient {
+	if v := reflect.Indirect(reflect.ValueOf(client)); v.Kind() == reflect.Struct {
+		for field, value := range v.Fields() {
+			if !field.Anonymous || !field.IsExported() || value.IsZero() {
 				continue
 			}
-			again = append(again, c)
-		}
-		if calls = again; attempt == attempts {
-			return
+			if inner, ok := reflect.TypeAssert[redis.UniversalClient](value); ok {
+				return unwrap(inner)
+			}
 		}
 	}
+	return client
 }
 
-// Yield lets other goroutines run.
-func (*Store) Yield() { runtime.Gosched() }
-
-// send runs one command for each group of calls, in one pipeline.
-func (s *Store) send(ctx context.Context, groups [][]*Call, withSource bool) {
-	cmds := make([]command, len(groups))
-	pipe := s.client.Pipeline()
-	for i, group := range groups {
-		if c := group[0]; len(group) == 1 {
-			cmds[i] = newCommand(ctx, encode(c.Key, &c.Request, c.Date, withSource))
-		} else {
-			cmds[i] = newCommand(ctx, encodeGroup(group, withSource))
-		}
-		_ = pipe.Process(ctx, cmds[i]) // it only queues
+// Addr is what to call the client's servers in a log.
+func (s *Store) Addr() string {
+	if c, ok := s.inner.(*redis.Client); ok {
+		return c.Options().Addr
 	}
-	_, failure := pipe.Exec(ctx)
+	return "any"
+}
 
-	for i, group := range groups {
-		values, err := cmds[i].Result()
-		if err == nil && len(values) == 0 {
-			err = failure // the pipeline failed before it reached this command
-		}
-		switch c := group[0]; {
-		case len(group) > 1:
-			s.decodeGroup(group, values, redact(err))
-		case err != nil:
-			c.Reply, c.Err = local.Reply{}, redact(err)
-		default:
-			c.Reply, c.Err = decode(values)
+// Exec runs commands in one pipeline. It sets the Err of each that failed. Of the others, it
+// writes the replies to the steps if it is the first to claim them, and reports which those were.
+func (s *Store) Exec(ctx context.Context, commands []*Command) (answered []bool) {
+	calls := make([]*scriptCall, len(commands))
+	for i, c := range commands {
+		args, keys := encode(c)
+		calls[i] = recordScript.call(ctx, keys, args)
+	}
+	s.pipeline(ctx, calls...)
+	answered = make([]bool, len(commands))
+	for i, c := range commands {
+		var values []any
+		values, c.Err = calls[i].Slice()
+		answered[i] = c.Err == nil && c.Claim()
+		if answered[i] {
+			decode(c.Steps, values)
 		}
 	}
+	return answered
+}
+
+// Lookup finds out from their receipts what became of commands whose replies never came. It
+// writes that to the steps of those that it is the first to claim, and reports which those were.
+func (s *Store) Lookup(ctx context.Context, commands []*Command) (answered []bool) {
+	calls := make([]*scriptCall, len(commands))
+	for i, c := range commands {
+		calls[i] = receiptScript.callWith(ctx, []string{c.Receipt.Key}, c.Receipt.Lane, c.Receipt.Seq, c.Receipt.Life.Milliseconds())
+	}
+	s.pipeline(ctx, calls...)
+	answered = make([]bool, len(commands))
+	for i, c := range commands {
+		receipt, err := calls[i].Text()
+		answered[i] = err == nil && c.Claim()
+		if answered[i] {
+			decodeReceipt(c.Steps, receipt)
+		}
+	}
+	return answered
 }

@@ -2,54 +2,64 @@ package remote_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )
 
-func exec(t *testing.T, store *remote.Store, key string, q *local.Request) *remote.Call {
-	c := &remote.Call{Key: key, Request: *q}
-	store.Exec(t.Context(), []*remote.Call{c})
-	return c
-}
-
-func wantLeft(t *testing.T, c *remote.Call, left int64) {
-	t.Helper()
-	if c.Err != nil || c.Reply.Left != left {
-		t.Fatalf("%s: got %+v, %v; want %d left", c.Key, c.Reply, c.Err, left)
+// execAll runs steps in one script call.
+func execAll(ctx context.Context, store *remote.Store, steps ...*remote.Step) {
+	command := &remote.Command{Steps: steps}
+	store.Exec(ctx, []*remote.Command{command})
+	for _, step := range steps {
+		step.Err = cmp.Or(command.Err, step.Err)
 	}
 }
 
-// The calls carry no date, so the calendar's is also a sender with a wrong clock.
+func exec(t *testing.T, store *remote.Store, key string, q *local.Request) *remote.Step {
+	step := &remote.Step{Name: key, Request: *q, Date: local.Micros(time.Now().UnixMicro())}
+	execAll(t.Context(), store, step)
+	return step
+}
+
+func wantLeft(t *testing.T, step *remote.Step, left int64) {
+	t.Helper()
+	if step.Err != nil || step.Reply.Left != left {
+		t.Fatalf("%s: got %+v, %v; want %d left", step.Name, step.Reply, step.Err, left)
+	}
+}
+
 func TestScriptFlushIsSurvived(t *testing.T) {
 	eachServer(t, func(t *testing.T, client *redis.Client) {
 		store := remote.NewStore(client, space)
 		for round := range int64(3) {
-			var calls []*remote.Call
+			var calls []*remote.Step
 			for _, kind := range []local.Kind{local.TokenBucket, local.Calendar, local.SlidingWindow, local.Distinct} {
 				q := take(limit(kind, 5, hour), 1)
 				q.Member = fmt.Sprint(round)
 				if q.Limit.Kind == local.Calendar {
 					q.Limit.Per = local.CalendarMonth
 				}
-				calls = append(calls, &remote.Call{Key: space.Key("r", q.Limit, "k"), Request: *q})
+				calls = append(calls, &remote.Step{Name: space.Key("r", q.Limit, "k"), Request: *q, Date: local.Micros(time.Now().UnixMicro())})
 			}
-			store.Exec(t.Context(), calls)
+			execAll(t.Context(), store, calls...)
 			for _, c := range calls {
 				wantLeft(t, c, 4-round)
 			}
-			// Only the first script is known next time, and it must not run twice.
-			must(t, client.ScriptFlush(t.Context()).Err())
-			must(t, exec(t, store, "other", take(bucket(5, hour, 5), 1)).Err)
+			expect.NoError(t, client.ScriptFlush(t.Context()).Err())
 		}
 	})
 }
@@ -59,15 +69,17 @@ func TestEveryKeyHasATTL(t *testing.T) {
 		store := remote.NewStore(client, space)
 		for _, k := range kinds {
 			for op := local.Take; op <= local.Reset; op++ {
-				q := &local.Request{Op: op, Limit: limit(k.kind, 5, hour), Cost: 1, Patience: hour, Member: "m",
-					Lease: local.Renewal{ID: "a", Seq: 1, Unit: 1, Need: 1, Demand: 1}}
+				q := &local.Request{Op: op, Limit: limit(k.kind, 5, hour), Cost: 1, BlockFor: hour, Member: "m"}
+				if op == local.Renew || op == local.Report {
+					q.Lease = &local.Renewal{ID: "a", Seq: 1, Unit: 1, Need: 1, Demand: 1}
+				}
 				q.Limit.Until = epoch + local.Century
-				must(t, exec(t, store, space.Key("r", q.Limit, fmt.Sprint(op)), q).Err)
+				expect.NoError(t, exec(t, store, space.Key("r", q.Limit, fmt.Sprint(op)), q).Err)
 			}
 		}
 		_, err := store.Beat(t.Context(), remote.Server{}, "node", 0)
-		must(t, err)
-		must(t, store.Check(t.Context()))
+		expect.NoError(t, err)
+		expect.NoError(t, store.Check(t.Context()))
 
 		keys := client.Keys(t.Context(), "*").Val()
 		if len(keys) < 4*len(kinds) {
@@ -129,6 +141,38 @@ func TestScriptRunsOnceWhenItsReplyIsLost(t *testing.T) {
 				}
 				wantLeft(t, exec(t, store, name, q), 7)
 			})
+		}
+	})
+}
+
+func TestAReceiptTellsWhatALostCallDid(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		store, l := remote.NewStore(client, space), bucket(2, hour, 2)
+		command := func(seq int64) []*remote.Command {
+			c := &remote.Command{Receipt: remote.Receipt{Key: "receipts", Lane: 1, Seq: seq, Life: time.Minute}}
+			for _, key := range []string{"a", "a", "a", "b"} {
+				c.Steps = append(c.Steps, &remote.Step{Name: key, Request: *take(l, 1)})
+			}
+			return []*remote.Command{c}
+		}
+		ran, lookedUp := command(1), command(1)
+		store.Exec(t.Context(), ran)
+		store.Lookup(t.Context(), lookedUp)
+		for i, got := range lookedUp[0].Steps {
+			if want := ran[0].Steps[i].Reply; !errors.Is(got.Err, remote.ErrReplyLost) || got.Reply.Granted != want.Granted || got.Reply.Stamp != want.Stamp {
+				t.Errorf("step %d: the receipt says %+v, %v; the reply was %+v", i, got.Reply, got.Err, want)
+			}
+		}
+
+		late, givenUp := command(2), command(2)
+		store.Lookup(t.Context(), givenUp)
+		store.Exec(t.Context(), late)
+		if !givenUp[0].Steps[0].Unsent() || late[0].Err == nil {
+			t.Errorf("a call that had not run: %v; and when it came after all: %v", givenUp[0].Steps[0].Err, late[0].Err)
+		}
+		wantLeft(t, exec(t, store, "b", take(l, 1)), 0)
+		if ttl := client.PTTL(t.Context(), "receipts").Val(); ttl <= 0 || ttl > time.Minute {
+			t.Errorf("the receipts live %v", ttl)
 		}
 	})
 }

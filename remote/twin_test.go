@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -25,14 +26,14 @@ type history struct {
 	ops    []local.Op
 	stamps []local.Micros
 	seq    int64
-	held   map[string]int64
-	marks  local.Marks
+	leases map[string]local.Renewal // what each would report next
+	marks  local.Watermarks
 	shard  bool
 	epoch  local.Micros
 }
 
 func newHistory(t *testing.T, d dice, kind local.Kind) *history {
-	h := &history{dice: d, t: t, now: epoch + d.span(365*local.Day), held: map[string]int64{}, stamps: []local.Micros{0}}
+	h := &history{dice: d, t: t, now: epoch + d.span(365*local.Day), leases: map[string]local.Renewal{}, stamps: []local.Micros{0}}
 	h.most = pick[int64](d, 5, 300, 100_000, local.MaxTokens)
 	h.limit = limit(kind, 1, h.period())
 	if kind == local.Calendar {
@@ -40,16 +41,18 @@ func newHistory(t *testing.T, d dice, kind local.Kind) *history {
 	}
 	h.changeLimit()
 	h.pace = pick(d, 100*ms, second, min(h.limit.Per, 400*local.Day)/8+1)
-	h.ops = []local.Op{local.Take, local.Take, local.Take, local.Peek, local.Charge, local.Refund}
-	if !kind.IsSet() {
-		h.ops = append(h.ops, local.Hold, local.Renew, local.Repay, local.Unbook)
+	h.ops = []local.Op{local.Take, local.Take, local.Take, local.Peek, local.Charge, local.Refund, local.Refund, local.Confirm}
+	if kind.IsSet() {
+		h.ops = append(h.ops, local.KeepSlot)
+	} else {
+		h.ops = append(h.ops, local.Renew, local.Report, local.Repay, local.Overdraw, local.Unbook, local.Dequeue)
 		if d.oneIn(2) {
 			h.ops = append(h.ops, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew)
 		}
 	}
 	if (kind == local.TokenBucket || kind == local.FixedWindow) && d.oneIn(2) {
 		if h.shard = d.oneIn(2); h.shard {
-			h.ops = append(h.ops, local.Begin, local.Begin, local.Begin, local.End)
+			h.ops = append(h.ops, local.OpenShard, local.OpenShard, local.OpenShard, local.CloseShard)
 		} else {
 			h.ops = append(h.ops, local.Divide, local.Merge, local.Merge)
 		}
@@ -119,55 +122,81 @@ func (h *history) request() *local.Request {
 	if h.oneIn(25) {
 		q.Op = pick(h.dice, local.Block, local.Reset)
 	}
-	if q.Op <= local.Hold && l.N == 0 {
+	if (q.Op == local.Take || q.Op == local.Peek) && l.N == 0 {
 		q.Op = local.Charge
 	}
 	switch q.Op {
 	case local.Take, local.Peek:
+		q.Refundable, q.Tentative = h.oneIn(2), h.oneIn(5)
 		if h.oneIn(3) && !l.Kind.IsSet() {
-			q.Count, q.Patience = h.upTo(1000), pick(h.dice, 0, h.span(l.Per), h.span(local.Century))
+			q.Waiters = h.waiters(q.Cost)
+		} else if q.Op == local.Peek && h.oneIn(2) && !l.Kind.IsSet() {
+			q.Lease = h.renewal(pick(h.dice, "a", "b", "c"))
 		}
-	case local.Hold:
-		q.Lease.ID = pick(h.dice, "a", "h", "i")
-	case local.Renew:
-		q.Cost, q.Lease = 0, h.renewal()
+	case local.Dequeue:
+		q.Waiters = h.waiters(1)
+	case local.Renew, local.Report:
+		q.Lease, q.Refundable = h.renewal(pick(h.dice, "a", "b", "c")), h.oneIn(2)
 	case local.Divide:
-		q.Patience, q.Member = h.span(10*second), pick(h.dice, "0,0", "3,0,1", "1,2047")
-	case local.Begin, local.End, local.Merge:
-		q.Count, q.Stamp = pick(h.dice, 0, h.upTo(l.Burst)), pick(h.dice, h.stamps...)
-		q.Patience, q.Lease.Seq = pick(h.dice, 0, 0, h.span(h.pace)), int64(h.epoch)-pick[int64](h.dice, 0, 0, 1)
+		q.Split = &local.Split{Wanted: h.span(10 * second), Tags: pick(h.dice, "0,0", "3,0,1", "1,2047")}
+	case local.OpenShard, local.CloseShard, local.Merge:
+		q.Split = &local.Split{
+			Used: q.Cost, Leased: pick(h.dice, 0, h.upTo(l.Burst)), AsOf: pick(h.dice, h.stamps...), Blocked: pick(h.dice, 0, 0, h.span(h.pace)),
+			Epoch: h.epoch - pick[local.Micros](h.dice, 0, 0, 1), Rest: pick(h.dice, 0, 10*second),
+		}
+		if l.Kind.IsBucket() && h.oneIn(3) {
+			q.Split.DrainsIn = h.span(l.Per)
+		}
 	case local.Block:
-		q.Cost, q.Patience = 0, h.span(pick(h.dice, h.pace, h.pace, local.Century))
+		q.Cost, q.BlockFor = 0, h.span(pick(h.dice, h.pace, h.pace, local.Century))
 	default:
-		q.Cost, q.Stamp = pick(h.dice, q.Cost, q.Cost, h.upTo(h.most), 0), pick(h.dice, 0, pick(h.dice, h.stamps...))
+		q.Cost, q.Stamp = pick(h.dice, q.Cost, q.Cost, h.upTo(h.most), 0), pick(h.dice, 0, pick(h.dice, h.stamps...), pick(h.dice, h.stamps...))
+		q.Taken, q.Tentative = pick(h.dice, 0, q.Cost+h.upTo(l.Burst)), h.oneIn(3)
 	}
 	if l.Kind.IsSet() {
-		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "\x00\xff")
+		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "#\xff")
 	}
 	if l.Kind == local.Quota && h.oneIn(2) {
-		if q.Marks = h.marks; h.oneIn(15) {
-			q.Marks.Sold += h.upTo(h.most)
-			q.Marks.Returned += h.Int64N(q.Marks.Sold - q.Marks.Returned)
+		if q.Watermarks = h.marks; h.oneIn(15) {
+			q.Watermarks.Sold += h.upTo(h.most)
+			q.Watermarks.Returned += h.Int64N(q.Watermarks.Sold - q.Watermarks.Returned)
 		}
 	}
 	return q
 }
 
-func (h *history) renewal() local.Renewal {
+func (h *history) waiters(first int64) *local.Waiters {
+	l := h.limit
+	w := &local.Waiters{
+		ID: pick(h.dice, "", "p", "q", "r"), Runs: []local.Run{{Cost: first, Count: h.upTo(1000)}},
+		BookAhead: pick(h.dice, 0, h.span(l.Per), h.span(local.Century)), Patience: pick(h.dice, local.Century, h.span(l.Per)),
+		Recheck: pick(h.dice, second, local.Century),
+	}
+	if h.oneIn(2) {
+		w.Runs = append(w.Runs, local.Run{Cost: h.upTo(l.MaxCost()), Count: h.upTo(5)})
+	}
+	w.Total = h.upTo(h.most) + (&local.Request{Waiters: w}).Tokens(2000)
+	return w
+}
+
+func (h *history) renewal(id string) *local.Renewal {
 	h.seq++
-	l, id := h.limit, pick(h.dice, "a", "b", "c", "h")
+	l, last := h.limit, h.leases[id]
 	some := func(most int64) int64 { return pick(h.dice, 0, h.upTo(most), h.upTo(most), h.upTo(h.most)) }
 	rate := min(float64(l.N)*1e6/float64(max(l.Per, 1)), local.MaxTokens/4)
-	return local.Renewal{
-		ID: id, Seq: max(h.seq-pick[int64](h.dice, 0, 0, 0, 5), 1), Held: some(h.held[id]), Back: some(h.held[id]),
-		Unit: h.upTo(l.Burst / 16), Need: some(l.Burst / 4), Want: some(l.Burst), Demand: some(4 * int64(rate)),
+	spent := pick(h.dice, last.Held, h.Int64N(last.Held+1), some(last.Held), -min(last.Spent, 3))
+	return &local.Renewal{
+		ID: id, Seq: max(h.seq-pick[int64](h.dice, 0, 0, 0, 5), 1), Spent: last.Spent + spent, Held: pick(h.dice, max(last.Held-spent, 0), some(last.Held)),
+		Unit: h.upTo(l.Burst / 16), Need: some(l.Burst / 4), Want: some(l.Burst), Demand: some(4 * int64(rate)), Ration: last.Ration,
 	}
 }
 
 func (h *history) learn(q *local.Request, reply *local.Reply) {
-	h.stamps = append(h.stamps[max(len(h.stamps)-5, 0):], reply.Now+reply.Wait, reply.Stamp)
-	h.epoch = max(h.epoch, reply.Layout.Epoch)
-	h.held[q.Lease.ID], h.marks = reply.Kept+reply.Granted, reply.Marks
+	h.stamps = append(h.stamps[max(len(h.stamps)-9, 0):], reply.Now+reply.Wait, reply.Stamp)
+	h.epoch, h.marks = max(h.epoch, reply.Layout.Epoch), reply.Watermarks
+	if q.Op == local.Renew {
+		h.leases[q.Lease.ID] = local.Renewal{Spent: q.Lease.Spent, Held: reply.Kept + reply.Granted, Ration: reply.Ration}
+	}
 }
 
 // twins is one key in Go and in Lua, with a transcript for when they differ.
@@ -176,7 +205,7 @@ type twins struct {
 	inGo       local.Record
 	inLua      *scripted
 	limit      *local.Limit // of the latest write
-	split      bool         // whether it has had a part in one
+	remembers  bool         // whether it may hold a split, or a lease that ran out
 	transcript []string
 }
 
@@ -186,8 +215,8 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		// Redis may keep a key a millisecond longer, which must make no difference,
 		// except under a new limit, to a quota, whose usage never fades, or to a
 		// calendar, whose debts are reckoned in periods of the usual length, or to a record
-		// that remembers a split.
-		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar || w.split {
+		// that remembers a split or a lease that ran out.
+		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar || w.remembers {
 			w.inLua.forget()
 		}
 		// Go's twin notices only on a write, and the clock may step back before one.
@@ -196,10 +225,10 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		}
 	}
 	if q.Op != local.Peek {
-		w.limit, w.split = q.Limit, w.split || q.Op >= local.Divide
+		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew
 	}
 	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
-	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v\n\tunder %+v\n\t-> %+v", now, *q, *q.Limit, want))
+	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v %+v %+v %+v\n\tunder %+v\n\t-> %+v", now, *q, q.Lease, q.Waiters, q.Split, *q.Limit, want))
 	if late := w.inLua.expires - w.inGo.Expires(); got != want || late < 0 || late >= ms {
 		w.t.Fatalf("%s\nLua:\t-> %+v\nexpiry: Go %d, Lua %d", strings.Join(w.transcript[max(len(w.transcript)-5, 0):], "\n"),
 			got, w.inGo.Expires(), w.inLua.expires)
@@ -226,22 +255,22 @@ func TestTwinsAgreeOnRandomHistories(t *testing.T) {
 	})
 }
 
-// Random histories seldom keep a lease alive, as quick.lua's renewals need.
+// Random histories seldom keep a lease alive.
 func TestTwinsAgreeOnLiveLeases(t *testing.T) {
 	eachServer(t, func(t *testing.T, client *redis.Client) {
 		eachSeed(t, 24, func(t *testing.T, d dice) {
-			h, w := newHistory(t, d, local.TokenBucket), &twins{t: t, inLua: newScripted(t, client)}
+			h, w := newHistory(t, d, pick(d, local.TokenBucket, local.SlidingWindow)), &twins{t: t, inLua: newScripted(t, client)}
 			h.most = pick[int64](d, 300, 100_000)
-			l := limit(local.TokenBucket, h.upTo(h.most), pick(d, second, d.span(minute)))
+			l := limit(h.limit.Kind, h.upTo(h.most), pick(d, second, d.span(minute)))
 			if h.limit = l; d.oneIn(3) {
 				l.Epoch = epoch
-				w.Apply(h.now, &local.Request{Op: local.Begin, Limit: l})
+				w.Apply(h.now, &local.Request{Op: local.OpenShard, Limit: l, Split: new(local.Split)})
 			}
 			holders := 1 + d.IntN(3)
 			for range 60 {
-				q := &local.Request{Op: local.Renew, Limit: l, Lease: h.renewal()}
-				if q.Lease.ID = strconv.Itoa(d.IntN(holders)); !d.oneIn(10) {
-					q.Lease.Held, q.Lease.Demand = d.Int64N(h.held[q.Lease.ID]+2), max(q.Lease.Demand, 1)
+				q := &local.Request{Op: local.Renew, Limit: l, Lease: h.renewal(strconv.Itoa(d.IntN(holders)))}
+				if !d.oneIn(10) {
+					q.Lease.Demand = max(q.Lease.Demand, 1)
 				}
 				if d.oneIn(10) {
 					q = &local.Request{Op: pick(d, local.Take, local.Charge), Limit: l, Cost: h.upTo(l.Burst)}
@@ -263,9 +292,28 @@ func TestTwinsAgreeOnLongLogs(t *testing.T) {
 				now += d.span(600 * ms)
 				q := take(l, d.upTo(6))
 				if d.oneIn(8) {
-					q.Op, q.Stamp = pick(d, local.Charge, local.Repay, local.Refund), now-d.span(minute)
+					q.Op, q.Stamp = pick(d, local.Charge, local.Repay, local.Overdraw, local.Refund), now-d.span(minute)
 				}
 				w.Apply(now, q)
+			}
+		})
+	})
+}
+
+// Random histories seldom keep a bucket rising for long enough to merge its low points.
+func TestTwinsAgreeOnManyRefunds(t *testing.T) {
+	eachServer(t, func(t *testing.T, client *redis.Client) {
+		eachSeed(t, 6, func(t *testing.T, d dice) {
+			w, l, now := &twins{t: t, inLua: newScripted(t, client)}, bucket(1000, second, 10_000), epoch
+			var refunds []local.Request
+			for range 200 {
+				now += d.span(20 * ms)
+				if q := take(l, d.upTo(300)); len(refunds) == 0 || !d.oneIn(3) {
+					q.Refundable = true
+					refunds = append(refunds, q.Undo(w.Apply(now, q).Stamp, q.Cost))
+				} else {
+					w.Apply(now, &refunds[d.IntN(len(refunds))])
+				}
 			}
 		})
 	})
@@ -289,7 +337,7 @@ func TestSketchesAgreeWithinTheirError(t *testing.T) {
 				names[i] = q.Member
 				inGo.Apply(epoch, q)
 			}
-			must(t, client.PFAdd(t.Context(), remote.MembersKey(inLua.key), names...).Err())
+			expect.NoError(t, client.PFAdd(t.Context(), remote.MembersKey(inLua.key), names...).Err())
 			for i, twin := range []record{&inGo, inLua} {
 				counted := l.N - twin.Apply(epoch, q).Left
 				off := float64(counted)/float64(members) - 1

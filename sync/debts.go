@@ -1,101 +1,56 @@
 package leasesync
 
 import (
-	"errors"
+	"sync/atomic"
 	"time"
 
+	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/local"
 )
 
-// maxReports is the most overdraft reports that may be under way.
-const maxReports = 1024
-
-// Owe notes that something was admitted from a share.
-func (r *Reconciler) Owe() {
-	if !r.owing.Load() {
-		r.owing.Store(true)
-		r.busy()
-	}
+// Debts tells Redis what the node's shares admitted without it.
+type Debts struct {
+	shares local.Shares
+	link   Link
+	clock  *clock.Clock
+	outbox *Outbox
+	job    *Job
+	owing  atomic.Bool // whether the shares may hold any
 }
 
-// Repayment removes the debt of one key, if it has any, and returns the request
-// that pays it.
-func (r *Reconciler) Repayment(key local.Key, now time.Duration) (local.Request, bool) {
-	if !r.owing.Load() {
-		return local.Request{}, false
-	}
-	clock := r.Clock.Read(now)
-	d := r.Shares.TakeDebt(key, clock)
-	return repayment(d, clock), d.Cost > 0
+func newDebts(c Config, outbox *Outbox) *Debts {
+	d := &Debts{shares: c.Shares, link: c.Link, clock: c.Clock, outbox: outbox}
+	d.job = NewJob(repayEvery, d.repay)
+	return d
 }
 
-func repayment(d local.Debt, now local.Clock) local.Request {
-	q := local.Request{Op: local.Repay, Limit: d.Limit, Cost: d.Cost}
-	if d.Limit != nil && d.Limit.Kind.IsCounter() {
-		q.Stamp = now.Date // should it be held up, it is not charged to a later window
+// Incurred must follow whatever is admitted from a share.
+func (d *Debts) Incurred() {
+	if !d.owing.Load() {
+		d.owing.Store(true)
 	}
-	return q
+	d.job.Schedule()
 }
 
-// repay tells Redis of some of what was admitted without it.
-func (r *Reconciler) repay(now time.Duration) (more bool) {
-	if !r.owing.Swap(false) {
-		return false
+// Take removes the debt of one key, if it has any, so that it can go ahead of a request.
+func (d *Debts) Take(key local.Key, now time.Duration) (local.Debt, bool) {
+	if !d.owing.Load() {
+		return local.Debt{}, false
 	}
-	clock := r.Clock.Read(now)
-	debts, more := r.Shares.TakeDebts(clock, perTick, r.Store.Up)
-	if more {
-		r.owing.Store(true)
+	return d.shares.TakeDebt(key, d.clock.Instant(now))
+}
+
+// Send has a debt paid, once its server is back if need be.
+func (d *Debts) Send(debt local.Debt) {
+	_ = d.outbox.Enqueue(&Change{Target: debt.Target, Request: debt.Request, Durable: true}) // it has no other way to go
+}
+
+// repay sends some of the debts whose servers are back, and reports whether any is left.
+func (d *Debts) repay() (more bool) {
+	debts, more := d.shares.TakeDebts(d.clock.Read(), perTick, d.link.Up)
+	for _, debt := range debts {
+		d.Send(debt)
 	}
-	for _, d := range debts {
-		r.Post(d.Name, repayment(d, clock))
-	}
+	d.owing.Store(more)
 	return more
-}
-
-// Behind reports whether overdrafts arise faster than Redis takes them in.
-func (r *Reconciler) Behind() bool { return r.reports.Load() >= maxReports }
-
-// reportOverdrafts tells Redis of what was admitted ahead of it, and brings back
-// its view of those keys.
-func (r *Reconciler) reportOverdrafts() (more bool) {
-	if r.Behind() {
-		return true
-	}
-	r.reporting.Lock()
-	defer r.reporting.Unlock()
-	debts, more := r.Overdrafts.BeginReports(maxReports, r.Store.Up)
-	for _, d := range debts {
-		r.report(d, more)
-	}
-	return more
-}
-
-// Report sends the overdraft of one key now, unless a report of it is under way.
-func (r *Reconciler) Report(key local.Key) {
-	r.reporting.Lock()
-	defer r.reporting.Unlock()
-	if d, ok := r.Overdrafts.BeginReport(key); ok {
-		r.report(d, false)
-	}
-}
-
-func (r *Reconciler) report(d local.Debt, more bool) {
-	end := func(reply *local.Reply, err error) {
-		now := r.Clock.Read(r.Clock.Now())
-		if err != nil {
-			reply = nil
-		}
-		if errors.Is(err, ErrUnsent) && d.Cost > 0 {
-			r.Post(d.Name, repayment(d, now))
-		}
-		again := r.Overdrafts.EndReport(d, now, reply)
-		if r.reports.Add(-1) == maxReports/2 || again || more {
-			r.Wake()
-		}
-	}
-	q := local.Request{Op: local.Repay, Limit: d.Limit, Cost: d.Cost}
-	if r.reports.Add(1); !r.Tell(d.Name, &q, end) {
-		end(nil, ErrUnsent)
-	}
 }

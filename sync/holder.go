@@ -1,7 +1,6 @@
 package leasesync
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -9,99 +8,42 @@ import (
 	"github.com/allot/allot/local"
 )
 
-// Key is the hot key that a Holder works for. Its methods must not block.
-type Key interface {
-	// Counted is told now and then what the lease has answered, and how many calls it has cost.
-	Counted(Tally)
+// Owner is the hot key that a Holder works for. Its methods must not block.
+type Owner interface {
+	// Counted is told now and then what the lease has done since the last time.
+	Counted(local.Answers, Upkeep)
 	// Outdated reports whether its limit has been replaced.
 	Outdated() bool
-	// Dropped is called once, when the key is no longer hot.
-	Dropped()
+	// Retired is called once, when the key is no longer hot.
+	Retired()
 }
+
+// Upkeep is a hot key's calls to Redis, and what became of the tokens that they brought.
+type Upkeep struct{ Calls, Leased, Returned, Wasted int64 }
 
 // Holder drives the lease of one hot key. At most one renewal is under way;
 // callers who find the lease dry share the next one.
 type Holder struct {
-	// Lease may be asked to Take, and for its Word and InHand. The rest is the holder's.
+	// Others may call only those methods of Lease that take no lock.
 	Lease local.Lease
-	Name  string // of the record
-	Key   Key
+	local.Target
+	Owner Owner
 
-	r      *Reconciler
+	leases *Leases
 	nudged atomic.Bool
-	index  int // in r.order
+	index  int32 // in leases.all
 
-	mu      sync.Mutex
-	flight  *flight
-	queue   []*Waiter // for the next renewal
-	pins    int
-	doubted time.Duration // replies to requests sent by then may be out of date
-	retired bool
-	upkeep  Upkeep        // since the last count
-	renewed time.Duration // when the last renewal that was answered left
-}
+	mu       sync.Mutex
+	renewal  *renewal  // under way
+	queue    []*Waiter // for the next
+	upkeep   Upkeep    // since the last count
+	reported int64     // Redis has heard of the tokens that were spent in the lease's earlier periods
+	slow     bool      // whether the last renewal took much of the timeout
+	retired  bool
 
-// Add starts to look after h, whose lease has been readied, if publish makes it
-// known to requests.
-func (r *Reconciler) Add(h *Holder, publish func() bool) {
-	h.r = r
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	select {
-	case <-r.stop:
-		return
-	default:
-	}
-	if publish() {
-		h.index = len(r.order)
-		r.order = append(r.order, h)
-		r.hot.Add(1)
-		r.holders[h.Name] = append(slices.Clip(r.holders[h.Name]), h)
-		r.busy()
-	}
-}
-
-func (r *Reconciler) remove(h *Holder) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.hot.Add(-1)
-	last := r.order[len(r.order)-1]
-	r.order[h.index], last.index = last, h.index
-	r.order = slices.Delete(r.order, len(r.order)-1, len(r.order))
-	others := slices.DeleteFunc(slices.Clone(r.holders[h.Name]), func(o *Holder) bool { return o == h })
-	if r.holders[h.Name] = others; len(others) == 0 {
-		delete(r.holders, h.Name)
-	}
-}
-
-// Holders returns those of one record. The slice must not be changed.
-func (r *Reconciler) Holders(name string) []*Holder {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.holders[name]
-}
-
-func (r *Reconciler) allHolders() []*Holder {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Clone(r.order)
-}
-
-// reviewHolders sees to the keys that are due and had no request to say so.
-func (r *Reconciler) reviewHolders(now time.Duration) (more bool) {
-	var due []*Holder
-	r.mu.Lock()
-	for _, h := range r.order {
-		if now >= h.Lease.RenewAt() {
-			due = append(due, h)
-		}
-	}
-	more = len(r.order) > 0
-	r.mu.Unlock()
-	for _, h := range due {
-		h.review(r.Clock.Now())
-	}
-	return more
+	// invalidated is when this node last changed the record. Replies to earlier requests
+	// may be out of date.
+	invalidated time.Duration
 }
 
 // Nudge asks for a review in the background. Only the first of many callers
@@ -111,98 +53,127 @@ func (h *Holder) Nudge() {
 		return
 	}
 	select {
-	case h.r.due <- h:
+	case h.leases.due <- h:
 	default:
 		h.nudged.Store(false)
 	}
 }
 
-func (h *Holder) review(now time.Duration) {
+func (h *Holder) review() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.retired || h.underWay(now) {
+	now := h.leases.clock.Now()
+	if h.retired || h.renewing(now) {
 		return // the reply clears nudged
 	}
+	h.upkeep.Wasted += h.Lease.Expire(now)
 	h.count()
-	h.Lease.HotKeys = h.r.hot.Load()
-	plan := h.Lease.Review(now)
-	switch {
-	case (plan == local.Release || h.Key.Outdated()) && h.pins == 0 && len(h.queue) == 0:
-		h.drop(now)
-	case plan != local.Rest || len(h.queue) > 0:
+	action := h.Lease.Review(now, int(h.leases.count.Load()))
+	switch done := action == local.Release || h.Owner.Outdated(); {
+	case done && len(h.queue) == 0:
+		// A lease waits for its server here, where its place is bounded already.
+		if !h.Lease.Begun() || h.leases.link.Up(h.Name) {
+			h.retire()
+		}
+	case action != local.Rest || len(h.queue) > 0:
 		h.renew(now)
 	}
-	h.nudged.Store(h.flight != nil)
+	h.nudged.Store(h.renewal != nil)
 }
 
+// retire ends the key's time as a hot one, and hands back its lease.
 func (h *Holder) retire() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !h.retired {
-		h.drop(h.r.Clock.Now())
+	if h.retired {
+		return
 	}
-}
-
-// drop ends the key's time as a hot one. The tokens go back at once or, if a
-// renewal is under way, together with those that it brings.
-func (h *Holder) drop(now time.Duration) {
 	h.retired = true
-	h.Key.Dropped()
-	defer h.count()
-	h.r.remove(h)
-	if h.flight == nil {
-		h.handBack(now)
+	h.Owner.Retired()
+	fail(h.queue, errRetired)
+	h.queue = nil
+	if h.renewal != nil {
+		fail(h.renewal.waiters, errRetired)
+		h.renewal = nil
 	}
+	if h.Lease.Begun() {
+		end, givenUp := h.Lease.End()
+		h.upkeep.Returned += givenUp
+		h.handBack(end)
+	}
+	h.leases.remove(h) // only now, or a refund could overtake the lease's last report
+	h.count()
 }
 
-func (h *Holder) handBack(now time.Duration) {
-	fail(h.queue, ErrUnsent)
-	if h.queue = nil; h.Lease.Leasing() {
-		q := h.Lease.Begin(now, nil, true)
-		h.offered(q.Lease.Back, now, h.r.send(h.Name, &q, func(*local.Reply, error) {}))
-	}
+func (h *Holder) handBack(end local.Request) {
+	_ = h.leases.outbox.Enqueue(&Change{Target: h.Target, Request: end, Durable: true}) // failing that, it counts as spent
 }
 
-// TakePinned is Lease.Take for tokens that may yet be handed back. If they are
-// granted, the caller must Unpin them; stamp tells which period they are from.
-func (h *Holder) TakePinned(now time.Duration, cost int64) (v local.Verdict, signal local.Signal, stamp local.Micros) {
+// count must precede a change of the status that the lease denies with.
+func (h *Holder) count() {
+	h.Owner.Counted(h.Lease.Count(), h.upkeep)
+	h.upkeep = Upkeep{}
+}
+
+// GiveBack returns tokens to the lease, and reports whether it could.
+func (h *Holder) GiveBack(r local.Receipt, n int64) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if v, signal = h.Lease.Take(now, cost); v.Allowed {
-		h.pin(cost)
+	return h.Lease.GiveBack(r, n)
+}
+
+// TakeMore takes n further tokens for a request that has passed, and reports whether it could.
+func (h *Holder) TakeMore(n int64) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	v, _ := h.Lease.TakeMore(h.leases.clock.Now(), n)
+	return v.Allowed
+}
+
+// Report returns a change that tells Redis of all that the lease has spent. It returns nil if
+// Redis has heard of the tokens of the given period already.
+func (h *Holder) Report(period int64) *Change {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.retired || !h.Lease.Begun() || period < h.reported {
+		return nil
 	}
-	return v, signal, h.Lease.Stamp()
+	return &Change{Target: h.Target, Request: h.Lease.Report(), Durable: true}
 }
 
-func (h *Holder) pin(cost int64) {
-	h.Lease.Pin(cost)
-	h.pins++
-}
-
-// Unpin spends pinned tokens, or hands them back.
-func (h *Holder) Unpin(cost int64, spent bool) {
+// Standing says what the lease has spent, or is nil if Redis knows nothing of it.
+func (h *Holder) Standing() *local.Renewal {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.Lease.Unpin(cost, spent)
-	h.pins--
+	if !h.Lease.Begun() {
+		return nil
+	}
+	return h.Lease.Standing()
 }
 
-// Remember keeps the word from a request that went to Redis by itself.
-func (h *Holder) Remember(w *local.Word) {
+// Remember keeps the snapshot from a request that went to Redis by itself.
+func (h *Holder) Remember(s *local.Snapshot) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.upkeep.Calls++; w.Sent > h.doubted {
-		if w.Status() != h.Lease.Word().Status() {
-			h.count()
+	h.upkeep.Calls++
+	if s.Sent <= h.invalidated {
+		return
+	}
+	if s.Status() != h.Lease.Snapshot().Status() {
+		h.count()
+	}
+	h.Lease.Remember(s)
+}
+
+// Invalidate stops denials from memory, because this node has changed the record. If it has
+// blocked it, admissions stop too.
+func (h *Holder) Invalidate(now time.Duration, blocked bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.invalidated = now
+	h.Lease.Invalidate()
+	if blocked {
+		h.Lease.Suspend()
+		if h.renewal != nil {
+			h.renewal.overtakenByBlock = true
 		}
-		h.Lease.Remember(w)
 	}
-}
-
-// Doubt stops denials from memory, because this node has changed the record.
-func (h *Holder) Doubt(now time.Duration) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.doubted = now
-	h.Lease.Doubt()
 }

@@ -6,45 +6,66 @@ import (
 	"time"
 
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
 )
 
-var errOvertaken = errors.New("the renewal had been seen before")
+var (
+	errRetired   = errors.New("the key is no longer hot")
+	errOvertaken = errors.New("the renewal had been seen before")
+)
 
 // Waiter is a caller who waits for a renewal. Its results may be read once
 // Done is closed.
 type Waiter struct {
-	Cost int64 // zero to wait only for the exchange of news
-	Pin  bool  // whether granted tokens are pinned, as by TakePinned
+	Cost int64
 
 	Done    chan struct{}
 	Verdict local.Verdict
-	Stamp   local.Micros
+	Receipt local.Receipt
 	Err     error
 
-	left, answered bool
+	state waiterState
 }
 
-// flight is a renewal under way.
-type flight struct {
-	ask     local.Renewal
-	sent    time.Duration
-	waiters []*Waiter
+type waiterState uint8
+
+const (
+	waiting waiterState = iota
+	answered
+	left
+)
+
+func (w *Waiter) isWaiting() bool { return w.state == waiting }
+
+// renewal is one that is under way.
+type renewal struct {
+	remote.Call
+	step             [1]remote.Step
+	sent             time.Duration
+	period           int64 // of the lease, from this renewal on
+	waiters          []*Waiter
+	overtakenByBlock bool
 }
 
-// Join has w answered from the lease or by the next renewal. It reports false
-// if the key is not leased, and the caller must ask Redis itself.
+// Join has w answered from the lease or by the next renewal. It reports false if the caller
+// must ask Redis itself: the key is not leased, or two round trips would take too long.
 func (h *Holder) Join(w *Waiter) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.retired || !h.Lease.Leasing() {
 		return false
 	}
-	now := h.r.Clock.Now()
+	now := h.leases.clock.Now()
 	w.Done = make(chan struct{})
-	if !h.retry(w, now) {
-		if h.queue = append(h.queue, w); !h.underWay(now) {
-			h.renew(now)
-		}
+	switch {
+	case h.answerFromLease(w, now):
+	case !h.renewing(now):
+		h.queue = append(h.queue, w)
+		h.renew(now)
+	case h.slow || h.leases.link.Slow(now-h.renewal.sent):
+		return false
+	default:
+		h.queue = append(h.queue, w)
 	}
 	return true
 }
@@ -53,29 +74,26 @@ func (h *Holder) Join(w *Waiter) bool {
 func (h *Holder) Leave(w *Waiter) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w.left = !w.answered
-	return w.left
+	if w.state == waiting {
+		w.state = left
+	}
+	return w.state == left
 }
 
-// underWay reports whether a renewal is worth waiting for. One that is overdue
+// renewing reports whether a renewal is under way and worth waiting for. One that is overdue
 // is given up once its own waiters have.
-func (h *Holder) underWay(now time.Duration) bool {
-	f := h.flight
-	if f != nil && now-f.sent > h.r.Timeout && !slices.ContainsFunc(f.waiters, (*Waiter).waits) {
-		h.Lease.Abandon()
-		h.flight = nil
+func (h *Holder) renewing(now time.Duration) bool {
+	r := h.renewal
+	if r != nil && now-r.sent > h.leases.timeout && !slices.ContainsFunc(r.waiters, (*Waiter).isWaiting) {
+		h.Lease.AbandonRenewal()
+		h.renewal = nil
 	}
-	return h.flight != nil
+	return h.renewal != nil
 }
 
-func (w *Waiter) waits() bool { return !w.left && !w.answered }
-
-// retry answers w if the latest renewal can.
-func (h *Holder) retry(w *Waiter, now time.Duration) bool {
-	if w.Cost == 0 {
-		return false
-	}
-	v, ok := h.Lease.Retry(now, w.Cost)
+// answerFromLease answers w if the latest renewal can.
+func (h *Holder) answerFromLease(w *Waiter, now time.Duration) bool {
+	v, ok := h.Lease.TakeMore(now, w.Cost)
 	if ok {
 		h.answer(w, v)
 	}
@@ -83,38 +101,16 @@ func (h *Holder) retry(w *Waiter, now time.Duration) bool {
 }
 
 func (h *Holder) answer(w *Waiter, v local.Verdict) {
-	if w.Pin && v.Allowed {
-		h.pin(w.Cost)
-	}
-	w.Verdict, w.Stamp, w.answered = v, h.Lease.Stamp(), true
+	w.Verdict, w.Receipt, w.state = v, h.Lease.LastReceipt(), answered
 	close(w.Done)
 }
 
 func fail(waiters []*Waiter, err error) {
 	for _, w := range waiters {
-		if w.waits() {
-			w.Err, w.answered = err, true
+		if w.isWaiting() {
+			w.Err, w.state = err, answered
 			close(w.Done)
 		}
-	}
-}
-
-// renew sends a renewal for everyone in the queue.
-func (h *Holder) renew(now time.Duration) {
-	waiters := slices.DeleteFunc(h.queue, func(w *Waiter) bool { return w.left })
-	h.queue = nil
-	if !h.r.Store.Up(h.Name) {
-		fail(waiters, ErrUnsent)
-		return
-	}
-	q := h.Lease.Begin(now, slices.DeleteFunc(costs(waiters), func(cost int64) bool { return cost == 0 }), false)
-	f := &flight{ask: q.Lease, sent: now, waiters: waiters}
-	if h.r.send(h.Name, &q, func(reply *local.Reply, err error) { h.finish(f, reply, err) }) {
-		h.flight = f
-		h.upkeep.Calls++
-	} else {
-		h.Lease.Abandon()
-		fail(waiters, ErrUnsent)
 	}
 }
 
@@ -122,59 +118,91 @@ func (h *Holder) renew(now time.Duration) {
 func costs(waiters []*Waiter) []int64 {
 	list := make([]int64, len(waiters))
 	for i, w := range waiters {
-		if !w.left {
+		if w.isWaiting() {
 			list[i] = w.Cost
 		}
 	}
 	return list
 }
 
-func (h *Holder) finish(f *flight, reply *local.Reply, err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.flight != f {
+// renew sends a renewal for everyone in the queue.
+func (h *Holder) renew(now time.Duration) {
+	waiters := h.queue
+	h.queue = nil
+	if err := h.leases.link.Outage(h.Name); err != nil {
+		fail(waiters, err)
 		return
 	}
-	h.flight = nil
-	now := h.r.Clock.Now()
-	if err == nil {
-		err = h.serve(f, reply, now)
+	h.upkeep.Wasted += h.Lease.Expire(now)
+	q, givenUp := h.Lease.BeginRenewal(now, costs(waiters))
+	h.upkeep.Returned += givenUp
+	r := &renewal{sent: now, period: h.Lease.Period(), waiters: waiters, step: [1]remote.Step{{Name: h.Name, Request: q}}}
+	r.Steps, r.Done = r.step[:], func(*remote.Call) { h.finish(r) }
+	h.leases.renewing.Add(1)
+	if err := h.leases.link.Submit(&r.Call); err != nil {
+		h.leases.renewing.Add(-1)
+		h.Lease.AbandonRenewal()
+		fail(waiters, err)
+		return
 	}
-	h.offered(f.ask.Back, f.sent, err == nil)
-	if err == nil {
-		h.renewed = f.sent
-		h.upkeep.Leased += reply.Granted
-		h.upkeep.Wasted += f.ask.Held - reply.Kept
-	} else {
-		h.Lease.Abandon()
-		fail(f.waiters, err)
-	}
-
-	h.queue = slices.DeleteFunc(h.queue, func(w *Waiter) bool { return w.left || h.retry(w, now) })
-	switch {
-	case h.retired:
-		h.handBack(now)
-		h.count()
-	case len(h.queue) > 0:
-		h.renew(now)
-	}
-	h.nudged.Store(h.flight != nil)
+	h.renewal = r
+	h.upkeep.Calls++
 }
 
-// serve applies a renewal's reply, and answers those who waited for it.
-func (h *Holder) serve(f *flight, reply *local.Reply, now time.Duration) error {
+func (h *Holder) finish(r *renewal) {
+	defer h.leases.renewing.Add(-1)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	step, now := &r.step[0], h.leases.clock.Now()
+	if h.retired && !errors.Is(step.Err, remote.ErrUnsent) {
+		// It may have reached Redis after the end of the lease, and begun the lease anew.
+		ask := step.Request.Lease
+		h.handBack(local.Request{Op: local.Renew, Lease: &local.Renewal{ID: ask.ID, Seq: ask.Seq + 1, Spent: ask.Spent}})
+	}
+	if h.renewal != r {
+		return
+	}
+	h.renewal = nil
+	switch {
+	case step.Err == nil && h.serve(r, now):
+	case step.Err == nil && step.Reply.Status == local.Expired: // the next one settles that
+		h.queue = append(r.waiters, h.queue...)
+	case step.Err == nil:
+		fail(r.waiters, errOvertaken)
+	default:
+		fail(r.waiters, step.Err)
+	}
+	h.Lease.AbandonRenewal()
+
+	h.queue = slices.DeleteFunc(h.queue, func(w *Waiter) bool { return !w.isWaiting() || h.answerFromLease(w, now) })
+	if len(h.queue) > 0 {
+		h.renew(now)
+	}
+	h.nudged.Store(h.renewal != nil)
+}
+
+// serve applies a renewal's reply and answers those who waited for it. It reports false if
+// Redis did not carry it out.
+func (h *Holder) serve(r *renewal, now time.Duration) bool {
+	ask, reply := r.step[0].Request.Lease, &r.step[0].Reply
+	if r.overtakenByBlock {
+		reply.TTL = 0
+	}
 	h.count()
-	verdicts, ok := h.Lease.Finish(f.ask.Seq, reply, now, h.r.Clock.Steady(now), costs(f.waiters))
+	verdicts, ok := h.Lease.FinishRenewal(ask.Seq, reply, now, h.leases.clock.Steady(now), costs(r.waiters))
 	if !ok {
-		return errOvertaken
+		return false
 	}
-	if f.sent <= h.doubted {
-		h.Lease.Doubt()
+	if r.sent <= h.invalidated {
+		h.Lease.Invalidate()
 	}
-	for i, w := range f.waiters {
-		if !w.left {
+	for i, w := range r.waiters {
+		if w.isWaiting() {
 			h.answer(w, verdicts[i])
 		}
 	}
-	return nil
+	h.reported, h.slow = r.period, h.leases.link.Slow(now-r.sent)
+	h.upkeep.Leased += reply.Granted
+	h.upkeep.Wasted += ask.Held - reply.Kept
+	return true
 }

@@ -1,69 +1,119 @@
 package leasesync
 
 import (
-	"sync/atomic"
+	"container/list"
+	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/local"
 )
 
 const (
-	// SlotLife is how long a slot outlives its holder's last word.
+	// SlotLife is how long a slot outlives its last renewal.
 	SlotLife = 5 * time.Second
 
 	slotRenewal = time.Second
 )
 
-// Slot is a place under a Concurrency limit, renewed for as long as it is held.
+// Slot is a place under a Concurrency limit.
 type Slot struct {
-	name, member string
-	limit        *local.Limit
-	renewAt      time.Duration
-	freed        atomic.Bool
+	Target local.Target
+	Member string
+	Stamp  local.Micros // on Redis's clock, when it was granted
+
+	place   *list.Element // nil once it is free
+	renewAt time.Duration
+	cleanup func() // frees it if nobody else can any more
 }
 
-// Hold keeps a slot alive until Free. One that Redis did not grant is reported
-// as soon as Redis answers.
-func (r *Reconciler) Hold(name string, l *local.Limit, member string, granted bool) *Slot {
-	s := &Slot{name: name, member: member, limit: l}
-	if granted {
-		s.renewAt = r.Clock.Now() + slotRenewal
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.slots[s] = struct{}{}
-	r.busy()
+// Slots renews the slots that a node holds. It is safe for concurrent use.
+type Slots struct {
+	clock  *clock.Clock
+	outbox *Outbox
+	job    *Job
+
+	mu   sync.Mutex
+	held list.List // of *Slot, the next to be renewed first
+}
+
+// NewSlots returns an empty set. Without an outbox it renews nothing, and only runs cleanups.
+func NewSlots(c *clock.Clock, outbox *Outbox) *Slots {
+	s := &Slots{clock: c, outbox: outbox}
+	s.job = NewJob(slotsEvery, s.renew)
 	return s
 }
 
-// Free stops renewing s. The caller tells Redis.
-func (r *Reconciler) Free(s *Slot) {
-	s.freed.Store(true)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	delete(r.slots, s)
+// Hold keeps a slot alive until Free.
+func (s *Slots) Hold(slot *Slot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	slot.renewAt = s.clock.Now() + slotRenewal
+	slot.place = s.held.PushBack(slot)
+	s.job.Schedule()
 }
 
-func (r *Reconciler) renewSlots(now time.Duration) (more bool) {
-	var due []*Slot
-	r.mu.Lock()
-	for s := range r.slots {
-		if now >= s.renewAt {
-			due = append(due, s)
+// SetCleanup has a function called before each renewal of a slot. It may free the slot.
+func (s *Slots) SetCleanup(slot *Slot, cleanup func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	slot.cleanup = cleanup
+}
+
+// Free stops renewing a slot. The caller tells Redis, through the outbox.
+func (s *Slots) Free(slot *Slot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slot.place != nil {
+		s.held.Remove(slot.place)
+		slot.place = nil
+	}
+}
+
+// Stop ends the renewals.
+func (s *Slots) Stop() { s.job.Stop() }
+
+// renewAll makes every renewal due, because a server may have let slots lapse.
+func (s *Slots) renewAll() {
+	s.mu.Lock()
+	for e := s.held.Front(); e != nil; e = e.Next() {
+		e.Value.(*Slot).renewAt = 0
+	}
+	s.mu.Unlock()
+	s.job.Hurry()
+}
+
+func (s *Slots) renew() (more bool) {
+	var cleanups []func()
+	defer func() { // they take the lock
+		for _, cleanup := range cleanups {
+			cleanup()
+		}
+	}()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.clock.Now()
+	for first := s.held.Front(); first != nil && first.Value.(*Slot).renewAt <= now; first = s.held.Front() {
+		slot := first.Value.(*Slot)
+		slot.renewAt = now + slotRenewal
+		s.held.MoveToBack(first)
+		if slot.cleanup != nil {
+			cleanups = append(cleanups, slot.cleanup)
+		}
+		if s.outbox != nil { // under the lock, so that no renewal follows a release
+			_ = s.outbox.Enqueue(s.renewal(slot)) // the next may have more luck
 		}
 	}
-	more = len(r.slots) > 0
-	r.mu.Unlock()
-	for _, s := range due {
-		q := local.Request{Op: local.Charge, Limit: s.limit, Cost: 1, Member: s.member}
-		done := func(*local.Reply, error) {
-			if s.freed.Load() { // this renewal may have run after the release, and undone it
-				r.Post(s.name, local.Request{Op: local.Refund, Limit: s.limit, Cost: 1, Member: s.member})
+	return s.held.Len() > 0
+}
+
+func (s *Slots) renewal(slot *Slot) *Change {
+	return &Change{
+		Target: slot.Target, Request: local.Request{Op: local.KeepSlot, Cost: 1, Member: slot.Member, Stamp: slot.Stamp},
+		Done: func(c *Change) {
+			if c.Err == nil && c.Reply.Status == local.Stale { // a Reset has freed it
+				s.Free(slot)
 			}
-		}
-		if r.send(s.name, &q, done) {
-			s.renewAt = now + slotRenewal
-		}
+		},
 	}
-	return more
 }

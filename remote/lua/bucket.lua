@@ -1,55 +1,69 @@
--- Usage that drains at n tokens per period: the twin of local/bucket.go.
+-- Usage that drains at r.n tokens per r.per: the twin of local/bucket.go.
 --
 -- Stored   "level", or "level part per" while part/per of a token has drained
+--
+-- Every engine keeps the tokens in use in r.used, and has load, dump, advance, charge, credit
+-- and wait, as local/engine.go describes them. record.lua knows what to do without the others.
 
-local engine = {args = 0}
-do
-  local level, part = 0, 0
-
-  function engine.load(text)
-    local whole, rest = readable(match(text, '^(%d+)(.*)$'))
-    level = whole + 0
-    if rest ~= '' then
-      local drained, of = readable(match(rest, '^ (%d+) ([1-9]%d*)$'))
-      part = drained + 0
-      if of + 0 ~= per then part = mul_div(part, per, of + 0, CENTURY) end
-    end
-  end
-
-  function engine.dump()
-    if part == 0 then return format('%.0f', level) end
-    return format('%.0f %.0f %.0f', level, part, per)
-  end
-
-  function engine.used() return level end
-
+local function bucket()
   -- refill returns the whole tokens that drain in span, and the part left over.
-  function engine.refill(span)
-    local whole, rest = mul_div(span, n, per, MAX_USAGE)
-    rest = rest + part
-    if rest >= per then return whole + 1, rest - per end
+  local function refill(r, span)
+    local whole, rest = mul_div(span, r.n, r.per, MAX_USAGE)
+    rest = rest + r.part
+    if rest >= r.per then return whole + 1, rest - r.per end
     return whole, rest
   end
 
-  function engine.charge(_, tokens) level = min(level + tokens, MAX_USAGE) end
-
-  function engine.credit(_, tokens)
-    level = level - tokens
-    if level <= 0 then level, part = 0, 0 end
+  local function lower(r, tokens)
+    r.used = r.used - tokens
+    if r.used <= 0 then r.used, r.part, r.lows = 0.0, 0, nil end
   end
 
-  function engine.advance(from, now)
-    if level == 0 then return end
-    local whole
-    whole, part = engine.refill(now - from)
-    engine.credit(now, whole)
-  end
+  return {
+    is_bucket = true, refill = refill, lower = lower,
 
-  function engine.wait(_, tokens)
-    if n == 0 then return CENTURY end
-    local span, rest = mul_div(tokens - 1, per, n, CENTURY)
-    return min(span + ceil_div(rest + per - part, n), CENTURY)
-  end
+    load = function(r, text)
+      local level, part, per = match(text, '^(%d+) (%d+) ([1-9]%d*)$')
+      r.used = (level or readable(match(text, '^%d+$'))) + 0.0
+      if part then
+        r.part, per = part + 0.0, per + 0.0
+        if per ~= r.per then r.part = mul_div(r.part, r.per, per, CENTURY) end
+      end
+    end,
 
-  function engine.clear() level, part = 0, 0 end
+    dump = function(r)
+      if r.part == 0 then return format('%d %d', r.now, r.used) end
+      return format('%d %d %d %d', r.now, r.used, r.part, r.per)
+    end,
+
+    advance = function(r, from, now)
+      local whole = 0
+      if r.used > 0 then whole, r.part = refill(r, now - from) end
+      lower(r, whole)
+    end,
+
+    charge = function(r, now, tokens)
+      if r.lows and tokens > 0 then use(lows).note(r.lows, now, r.used - min(r.part, 1)) end
+      r.used = min(r.used + tokens, MAX_USAGE)
+    end,
+
+    credit = function(r, tokens, stamp, taken)
+      if stamp > 0 then
+        local drained, part = mul_div(max(r.now - stamp, 0), r.n, r.per, MAX_USAGE)
+        local undrained = max(taken, tokens) - drained
+        local lowest = r.lows and use(lows).since(r.lows, stamp, r.used - min(r.part, 1)) or 0
+        tokens = min(tokens, max(undrained, lowest))
+        if tokens == undrained and undrained > lowest then r.part = max(r.part - part, 0) end
+        r.lows = r.lows and use(lows).lower(r.lows, stamp, tokens)
+      end
+      lower(r, tokens)
+    end,
+
+    wait = function(r, tokens)
+      local n = r.n
+      if n == 0 then return CENTURY end
+      local span, rest = mul_div(tokens - 1, r.per, n, CENTURY)
+      return min(span + div(rest + r.per - r.part + n - 1, n), CENTURY)
+    end,
+  }
 end

@@ -17,7 +17,7 @@ local commands = {
 }
 
 for _, command in ipairs(commands) do
-  local result = redis.pcall(unpack(command))
+  local result = redis.pcall((table.unpack or unpack)(command))
   if type(result) == 'table' and result.err then
     redis.pcall('DEL', key)
     return redis.error_reply(result.err .. ' (running ' .. command[1] .. ')')

@@ -1,103 +1,95 @@
--- Usage that ends with its window: the twin of local/counter.go.
+-- Usage that ends with its window: the twin of local/counter.go. A quota has one endless window.
 --
--- ARGV     the start and end of a calendar window, or 0 and the end of a quota,
---          or 0 and 0 for a fixed window; the sender's marks: sold, returned, since
+-- Request  start, finish: a calendar's window, or the end of a quota
+--          sold, returned, since: the sender's watermarks of a quota
 -- Stored   "sold returned start end owed restoring", and in a quota " since run"
 --
--- Within a window sold and returned only grow, so marks merge by maximum. A quota
+-- Within a window sold and returned only grow, so watermarks merge by maximum. A quota
 -- also counts its current run of sales, which begins with the record or after a
--- silence. Marks from before that run cannot include it, so the two add up.
+-- silence. Watermarks from before that run cannot include it, so the two add up.
 
-local engine = {args = 5}
-do
-  local QUOTA_GRACE, RESTORE_TIME, RUN_GAP = 86400000000, 4000000, 1000000
-  local given_start, given_end = tonumber(ARGV[6]) or 0, tonumber(ARGV[7]) or 0
-  local quota = per == 0
-  local sold, returned, start, finish, owed, restoring = 0, 0, 0, 0, 0, 0
-  local since, run = 0, 0
-
-  function engine.load(text)
-    if quota then
-      local rest, a, b = readable(match(text, '^(.*) (%d+) (%d+)$'))
-      text, since, run = rest, a + 0, b + 0
+local function counter()
+  local function next_window(r, q, now)
+    local start = q.start or div(now, q.per) * q.per
+    local owed = r.owed
+    if owed > 0 then
+      local skipped = div(max(start - r.finish, 0) + floor(q.per / 2), q.per)
+      owed = max(owed - mul_div(skipped, r.n, 1, MAX_USAGE), 0)
     end
-    local a, b, c, d, e, f = readable(match(text, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d+)$'))
-    sold, returned, start, finish, owed, restoring = a + 0, b + 0, c + 0, d + 0, e + 0, f + 0
+    r.used = min(owed, r.n)
+    r.returned, r.start, r.finish, r.owed = 0, start, q.finish or start + q.per, owed - r.used
   end
 
-  function engine.dump()
-    local text = format('%.0f %.0f %.0f %.0f %.0f %.0f', sold, returned, start, finish, owed, restoring)
-    return quota and format('%s %.0f %.0f', text, since, run) or text
+  local function wait_for(r, tokens)
+    if r.q.kind == QUOTA or r.n == 0 then return CENTURY end
+    local extra = r.owed - max(r.used - tokens, 0)
+    if extra <= 0 then return r.finish - r.now end
+    return min(r.finish - r.now + mul_div(div(extra + r.n - 1, r.n), r.per, 1, CENTURY), CENTURY)
   end
 
-  function engine.used() return sold - returned end
+  return {
+    is_counter = true, wait = wait_for,
 
-  function engine.window_end() return not quota and finish end
+    start = function(r) r.returned, r.start, r.finish, r.owed = 0, 0, 0, 0 end,
 
-  -- off_date tells whether a new window is due and the sender named another.
-  function engine.off_date(now)
-    return not quota and given_end > 0 and now >= finish and (now < given_start or now >= given_end)
-  end
-
-  function engine.advance(from, now)
-    if quota then
-      if since == 0 or now - from >= RUN_GAP and now >= max(since + RESTORE_TIME, restoring) then since, run = now, 0 end
-      finish = max(finish, given_end)
-    elseif now >= finish then
-      local last = finish
-      start, finish = given_start, given_end
-      if finish == 0 then
-        start = div(now, per) * per
-        finish = start + per
+    load = function(r, text)
+      local sold, returned, start, finish, owed, rest = readable(match(text, '^(%d+) (%d+) (%d+) (%d+) (%d+) (.*)$'))
+      r.used, r.returned, r.start, r.finish, r.owed = sold + 0.0 - returned, returned + 0.0, start + 0.0, finish + 0.0, owed + 0.0
+      if r.q.kind == QUOTA then
+        local restoring, since, run = readable(match(rest, '^(%d+) (%d+) (%d+)$'))
+        r.restoring, r.since, r.run = restoring + 0.0, since + 0.0, run + 0.0
+      else
+        readable(rest == '0')
       end
-      owed = max(owed - mul_div(div(max(start - last, 0) + floor(per / 2), per), n, 1, MAX_USAGE), 0)
-      sold, returned = min(owed, n), 0
-      owed = owed - sold
-    end
-  end
+    end,
 
-  if quota then
-    function engine.merge(now)
-      local seen = tonumber(ARGV[8]) or 0
-      if (tonumber(ARGV[10]) or 0) < since then seen = min(seen + run, MAX_USAGE) end
-      if seen > sold then sold, restoring = seen, now + RESTORE_TIME end
-      returned = max(returned, tonumber(ARGV[9]) or 0)
-    end
+    dump = function(r)
+      local sold = r.used + r.returned
+      if not r.since then return format('%d %d %d %d %d %d 0', r.now, sold, r.returned, r.start, r.finish, r.owed) end
+      return format('%d %d %d 0 %d 0 %d %d %d', r.now, sold, r.returned, r.finish, r.restoring, r.since, r.run)
+    end,
 
-    function engine.marks() return sold, returned, since end
+    advance = function(r, from, now)
+      local q = r.q
+      if q.kind == QUOTA then
+        r.restoring, r.finish = r.restoring or 0, max(r.finish, q.finish)
+        if not r.since or now - from >= RUN_GAP and now >= max(r.since + RESTORE_TIME, r.restoring) then r.since, r.run = now, 0 end
+      elseif now >= r.finish then
+        next_window(r, q, now)
+      end
+    end,
 
-    function engine.ended(now) return now >= given_end end
+    -- merge raises a quota's counters to the sender's watermarks.
+    merge = function(r, q)
+      local sold, seen = r.used + r.returned, q.sold or 0
+      if (q.since or 0) < r.since then seen = min(seen + r.run, MAX_USAGE) end
+      if seen > sold then sold, r.restoring = seen, r.now + RESTORE_TIME end
+      r.returned = max(r.returned, q.returned or 0)
+      r.used = sold - r.returned
+    end,
 
-    function engine.restoring() return restoring end
-  end
+    lapsed = function(r, stamp) return stamp < r.start end,
 
-  function engine.charge(_, tokens, stamp, carry)
-    if stamp > 0 and stamp < start then return end
-    if carry and not quota then
-      local over = min(max(sold - returned + tokens - n, 0), tokens)
-      owed, tokens = min(owed + over, MAX_USAGE), tokens - over
-    end
-    sold, run = min(sold + tokens, MAX_USAGE), min(run + tokens, MAX_USAGE)
-  end
+    charge = function(r, _, tokens, _, carry)
+      if carry and not r.since then
+        local over = min(max(r.used + tokens - r.q.n, 0), tokens)
+        r.owed, tokens = min(r.owed + over, MAX_USAGE), tokens - over
+      end
+      r.used = min(r.used + tokens, MAX_USAGE - r.returned)
+      if r.since then r.run = min(r.run + tokens, MAX_USAGE) end
+    end,
 
-  function engine.credit(_, tokens, stamp)
-    if stamp > 0 and stamp < start then return end
-    local forgiven = min(tokens, owed)
-    owed = owed - forgiven
-    returned = returned + min(tokens - forgiven, sold - returned)
-  end
+    credit = function(r, tokens)
+      local forgiven = min(tokens, r.owed)
+      tokens = min(tokens - forgiven, r.used)
+      r.owed, r.used, r.returned = r.owed - forgiven, r.used - tokens, r.returned + tokens
+    end,
 
-  function engine.wait(now, tokens)
-    if quota or n == 0 then return CENTURY end
-    local extra = max(owed - max(sold - returned - tokens, 0), 0)
-    return min(finish - now + mul_div(ceil_div(extra, n), per, 1, CENTURY), CENTURY)
-  end
+    life = function(r)
+      if r.since then return max(r.finish + QUOTA_GRACE - r.now, 0) end
+      return r.owed > 0 and wait_for(r, MAX_USAGE) or r.finish - r.now
+    end,
 
-  function engine.life(now)
-    if quota then return max(finish + QUOTA_GRACE - now, 0) end
-    if owed > 0 then return engine.wait(now, MAX_USAGE) end
-    return finish - now
-  end
-
-  function engine.clear() returned, owed = sold, 0 end
+    clear = function(r) r.used, r.returned, r.owed = 0.0, r.returned + r.used, 0 end,
+  }
 end

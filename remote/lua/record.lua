@@ -1,218 +1,186 @@
--- One request to one record: the twin of local/record.go.
+-- One request to one record: the twin of local/record.go and take.go.
 --
--- ARGV     TAKE, PEEK             count, patience, queue
---          HOLD                   lease id
---          RENEW                  lease id, seq, held, back, unit, need, want, demand
---          CHARGE ... UNBOOK      stamp
---          BLOCK                  span
 -- Stored   field u: "time usage", the latest time seen and the engine's state
---          field b: the end of a block
--- Reply    now, granted, left, reset, retry, status, out, wait, stamp, sold,
---          returned, kept, ttl, share, since; if it is split, the epoch, how long
---          that is wanted, and each tag plus 1. Zeros are left off the end.
+--
+-- r holds the record while a request is applied, and then what to write: usage, changed
+-- and ttl. As a list it is the reply: granted, left, reset, and then pairs from say.
 --
 -- Invariant: nothing is granted beyond burst - used - out, time never runs back
 -- within the key, and the key outlives all that it records.
 
-local function arg(i) return tonumber(ARGV[engine.args + 5 + i]) or 0 end
+local time = call('TIME')
+local clock = time[1] * 1e6 + time[2]
 
-local function wait(now, tokens) return tokens > 0 and engine.wait(now, tokens) or 0 end
+local function read_fields(key) return call('HMGET', key, 'u', 'r', 'b', 'e', 's', 'z', 'p', 'm', 'w') end
 
-local function window_end() return engine.window_end and engine.window_end() or math.huge end
-
-local time = redis.call('TIME')
-local clock = time[1] * 1000000 + time[2]
-local at, blocked, split = clock, 0, nil
-
-local function load()
-  local stored = redis.call('HMGET', key, 'u', 'b', 'e', 's')
-  if stored[4] then split = read_split(stored[4]) end
-  if stored[2] then blocked = readable(match(stored[2], '^%d+$')) + 0 end
-  if stored[3] then
-    local a, b, c, d, e = readable(match(stored[3], '^(%d+) (%d+) (%d+) (%d+) (%d+)$'))
-    holders, out, demand, given, soonest = a + 0, b + 0, c + 0, d + 0, e + 0
+-- load returns the record with the given fields, and the latest time that it has seen.
+local function load(q, op, key, members, stored)
+  local engine, at = q.engine, clock
+  local r = {
+    0, 0, 0, q = q, op = op, key = key, members = members, engine = engine, now = clock, granted = 0,
+    used = 0.0, part = 0, out = 0, n = q.n, per = q.per, pace = q.pace,
+  }
+  if engine.start then engine.start(r) end
+  local pace = stored[2]
+  if pace and pace ~= q.pace then -- the usage comes back at the higher of the two rates
+    local n, per = readable(match(pace, '^(%d+) ([1-9]%d*)$'))
+    if n / per * 1e6 > q.n / q.per * 1e6 then refill_by(r, n + 0.0, per + 0.0, pace) end
   end
   if stored[1] then
     local seen, usage = readable(match(stored[1], '^(%d+) (.*)$'))
-    engine.load(usage)
-    at = seen + 0
+    at = seen + 0.0
+    if at > clock then r.now = at end
+    engine.load(r, usage)
   end
-end
-
-if op ~= RESET then
-  load()
-else -- also the way to be rid of a key that cannot be read
-  if not (pcall(load) and (holders == 0 or pcall(read_holders))) then
-    redis.call('DEL', key)
-    holders, out, demand, split = 0, 0, 0, nil
+  if stored[3] or stored[4] or stored[5] or stored[6] or stored[7] or stored[8] or stored[9] then
+    r.has_extras = true
+    use(extras).load(r, stored)
   end
-  engine.clear()
+  return r, at
 end
 
-local now, was_blocked = max(clock, at), blocked > 0
-if engine.off_date and engine.off_date(now) then return {now, 0, 0, 0, 0, OFF_DATE} end
-local void = out > 0 and now >= window_end()
-if void or holders > 0 and now >= soonest then
-  local spent, when = expire(now, void)
-  if spent > 0 then
-    engine.advance(at, when)
-    engine.charge(when, spent, 0)
-    at = when
+local function has_moved(r, q)
+  local s = r.split
+  if q.epoch then return not (s and s.live and s.epoch == q.epoch) end
+  return s and s.live
+end
+
+-- say_status adds to the reply whether the record is open, and if not, for how long.
+local function say_status(r, q)
+  local status, now, blocked = OPEN, r.now, r.blocked or 0
+  local retry = max(blocked - now, 0)
+  if q.kind == QUOTA and now >= q.finish then
+    status, retry = ENDED, CENTURY
+  elseif has_moved(r, q) then
+    status = MOVED
+  elseif now < blocked then
+    status = BLOCKED
+  elseif r.restoring and now < r.restoring then
+    status, retry = RESTORING, r.restoring - now
+  else
+    return OPEN
   end
-end
-if holders == 0 then given = 0 end
-engine.advance(at, now)
-if engine.merge then engine.merge(now) end
-
-local was_split = split
-if split and not split.live and now >= split.ends then split = nil end
-
-local function moved()
-  if epoch == 0 then return split and split.live end
-  return not (split and split.live and split.epoch == epoch)
+  say(r, SAY_STATUS, status)
+  say(r, SAY_RETRY, retry)
+  return status
 end
 
-if op == CHARGE or op == REPAY then
-  engine.charge(now, cost, arg(1), op == REPAY)
-elseif op == REFUND then
-  if not moved() then engine.credit(now, cost, arg(1)) end
-elseif op == UNBOOK then
-  if engine.refill and arg(1) > now and engine.used() + out - engine.refill(arg(1) - now) <= max(burst, cost) then
-    engine.credit(now, cost)
-  end
-elseif op == BLOCK then
-  blocked = now + arg(1)
-elseif op == RESET then
-  engine.clear()
-  blocked = 0
-elseif op >= DIVIDE then
-  local handed
-  split, handed = resplit(split, now)
-  blocked = handed or blocked
+local function grant(r, q, tokens)
+  if r.pace ~= q.pace then refill_by(r, q.n, q.per, q.pace) end
+  if q.refundable then expect_refunds(r) end
+  r.engine.charge(r, r.now, tokens)
+  if q.tentative then r.pending, r.pending_until = min((r.pending or 0) + tokens, MAX_USAGE), r.now + PENDING_LIFE end
 end
 
-local status, retry = OPEN, 0
-if engine.ended and engine.ended(now) then
-  status, retry = ENDED, CENTURY
-elseif moved() then
-  status, retry = MOVED, max(blocked - now, 0)
-elseif now < blocked then
-  status, retry = BLOCKED, blocked - now
-elseif engine.restoring and now < engine.restoring() then
-  status, retry = RESTORING, engine.restoring() - now
-end
-
-local granted, booked, stamp, kept, ttl, share, own = 0, 0, 0, 0, 0, 0, 0
-
-local function take()
-  if engine.has and engine.has() then
-    if op ~= PEEK then engine.charge(now) end
-    granted = 1
+-- take admits as many of the request's costs as fit, in their order.
+local function take(r, q)
+  local engine, burst, runs = r.engine, q.burst, q.runs and use(waitlist).runs(q)
+  if engine.has and engine.has(r) then
+    r.granted = 1
+    if r.op == TAKE then grant(r, q, q.cost) end
     return
   end
-  local count, room, left, ahead = 1, cost, burst - engine.used() - out, 0
-  if op ~= HOLD then count = max(arg(1), 1) end
-  if engine.refill then
-    room = min(cost, burst)
-    if op ~= HOLD and arg(2) > 0 and room + out <= burst then ahead = min(engine.refill(arg(2)), arg(3)) end
-  end
-  if left + ahead >= room and op == PEEK then
-    granted = 1
-  elseif left + ahead >= room then
-    granted = min(count, 1 + div(left + ahead - room, cost))
-    if op == HOLD then
-      hold('l:' .. ARGV[engine.args + 6], cost, now)
-    else
-      engine.charge(now, granted * cost, 0)
+
+  local ahead = runs and use(waitlist).bookable(r, q) or 0
+  local claimed = r.waiters and use(waitlist).claimed(r, q) or 0
+  local left, spent, last_cost, refused = burst - r.used - r.out, 0, 0, 0
+  for i = 1, runs and #runs or 1, 2 do
+    local cost, wanted = runs and runs[i] or q.cost, runs and runs[i + 1] or 1
+    local room = engine.is_bucket and cost > burst and burst or cost
+    local spare, count = left + ahead - claimed - room, 0
+    if spare >= 0 and room + r.out <= burst then
+      count, last_cost = wanted == 1 and 1 or min(wanted, 1 + div(spare, cost)), cost
     end
-    if engine.has then stamp = now + per end
-    left = left - granted * cost
-    booked = wait(now, room - left - cost)
+    r.granted, spent, left = r.granted + count, spent + count * cost, left - count * cost
+    if count < wanted then
+      refused = room
+      break
+    end
   end
-  if granted < count then retry = wait(now, room - left) end
+
+  if spent > 0 and r.op == TAKE then
+    grant(r, q, spent)
+    if q.kind == DISTINCT then r.stamp = r.now + q.per end
+    if ahead > 0 then say(r, SAY_WAIT, wait(r, min(last_cost, burst) - left - last_cost)) end
+  end
+  local retry = refused > 0 and wait(r, refused + claimed - left) or 0
+  if retry > 0 then say(r, SAY_RETRY, retry) end
+  if claimed > 0 then say(r, SAY_CLAIMED, claimed) end
+  if runs then use(waitlist).enqueue(r, q, refused, (q.total or 0) - spent, left, retry) end
 end
 
-local function renew()
-  local field, seq = 'l:' .. ARGV[engine.args + 6], arg(2)
-  local known = find_holder(field)
-  if known and seq <= known.seq then
-    status = STALE
-    return
+-- describe completes the reply, and works out what to write. own is the sender's tokens in escrow.
+local function describe(r, q, stored, own)
+  local engine, now, used = r.engine, r.now, r.used + r.out
+  local reset = wait(r, used)
+  r[1], r[2], r[3] = r.granted, q.burst - used, reset
+  if r.out ~= own then say(r, SAY_OUT, r.out - own) end
+  if now ~= clock then say(r, SAY_NOW, now - clock) end
+  if r.stamp then say(r, SAY_STAMP, r.stamp - now) end
+  if r.since then
+    say(r, SAY_SOLD, r.used + r.returned)
+    say(r, SAY_RETURNED, r.returned)
+    say(r, SAY_SINCE, r.since)
   end
-  local h = known or {tokens = 0, supply = 0, credit = 0}
-  if known then remove_holder(field, h) end
-  kept = min(arg(3), h.tokens)
-  engine.charge(now, h.tokens - kept - min(arg(4), h.tokens - kept), 0)
-  h.seq, h.demand, h.expires = seq, arg(8), now + LEASE_LIFE
-  if h.demand == 0 and kept == 0 then return end
 
-  local left = burst - engine.used() - out - kept
-  if status == OPEN and h.demand > 0 then
-    local kind = engine.refill and 'bucket' or engine.window_end and 'counter' or 'log'
-    granted, share, given = grant(kind, n / per * 1e6, burst, holders + 1, demand + h.demand, given,
-      h, known, kept, max(left, 0), arg(5), arg(6), arg(7))
-  end
-  own, ttl = kept + granted, min(h.expires, window_end()) - now
-  h.tokens = own
-  put_holder(field, h)
-  if status == OPEN then retry = wait(now, 1 + max(granted - left, 0)) end
+  local ends = now + (engine.life and engine.life(r) or reset)
+  if r.has_extras or not q.plain then ends = use(extras).save(r, stored, ends) end
+  local keeps_pace = r.keeps_pace
+  if keeps_pace == nil then keeps_pace = stored[2] end
+  local pace = (keeps_pace or engine.is_bucket and used > 1 or (r.owed or 0) > 0) and r.pace
+  if pace ~= stored[2] then put(r, 'r', pace) end
+  r.usage, r.ttl = engine.dump(r), format('%d', div(ends - clock + 999, 1000) + 1)
 end
 
-if op == RENEW then
-  renew()
-elseif op <= HOLD and status == OPEN then
-  take()
+-- apply answers q as op, for the record with the given fields. It writes nothing but members.
+local function apply(q, op, key, members, stored)
+  local r, at = load(q, op, key, members, stored)
+  local engine, now = r.engine, r.now
+  if q.start and now >= r.finish and (now < q.start or now >= q.finish) then -- the sender named another window
+    say(r, SAY_STATUS, OFF_DATE)
+    say(r, SAY_NOW, now - clock)
+    return r
+  end
+  if r.escrow then at = use(escrow).expire(r, at) end
+  engine.advance(r, at, now)
+  if q.kind == QUOTA then engine.merge(r, q) end
+  if r.reset_at and r.reset_at > now then r.stamp = r.reset_at end
+
+  local own = 0
+  if op == TAKE or op == PEEK then
+    if q.lease and op == PEEK then use(escrow).report(r, q, false) end
+    if not (r.has_extras or r.since or q.epoch) or say_status(r, q) == OPEN then
+      take(r, q)
+    elseif q.waiter then
+      use(waitlist).dequeue(r, q)
+    end
+  elseif op == RENEW then
+    own = use(escrow).renew(r, q, say_status(r, q))
+  else
+    local status = use(change)(r, q, has_moved(r, q))
+    if status then say(r, SAY_STATUS, status) else say_status(r, q) end
+  end
+  describe(r, q, stored, own)
+  return r
 end
 
-local used = engine.used() + out
-local reset = wait(now, used)
-
-if op ~= PEEK then
-  -- This write comes first so that a server out of memory refuses the whole script.
-  redis.call('HSET', key, 'u', format('%.0f ', now) .. engine.dump())
-  if op >= BLOCK and blocked > now then
-    redis.call('HSET', key, 'b', format('%.0f', blocked))
-  elseif was_blocked and blocked <= now then
-    redis.call('HDEL', key, 'b')
-  end
-  if changed then
-    for field, h in pairs(changed) do
-      if h then
-        redis.call('HSET', key, field,
-          format('%.0f %.0f %.0f %.0f %.0f %.0f', h.seq, h.tokens, h.demand, h.expires, h.supply, h.credit))
+-- write stores r under key. The HSET comes first, so that a server out of memory refuses it all.
+local function write(r, key, members)
+  if r.changed then
+    local fields, gone = {'u', r.usage}, {}
+    for field, text in pairs(r.changed) do
+      if text then
+        fields[#fields + 1] = field
+        fields[#fields + 1] = text
       else
-        redis.call('HDEL', key, field)
+        gone[#gone + 1] = field
       end
     end
+    for i = 1, #fields, 1000 do call('HSET', key, unpack(fields, i, min(i + 999, #fields))) end
+    for i = 1, #gone, 1000 do call('HDEL', key, unpack(gone, i, min(i + 999, #gone))) end
+  else
+    call('HSET', key, 'u', r.usage)
   end
-  local life = engine.life and engine.life(now) or reset
-  if holders > 0 then
-    life = life + LEASE_LIFE
-    redis.call('HSET', key, 'e', format('%.0f %.0f %.0f %.0f %.0f', holders, out, demand, given, soonest))
-  elseif changed then
-    redis.call('HDEL', key, 'e')
-  end
-  local ends = max(now + life, blocked)
-  if split then
-    if op >= DIVIDE then redis.call('HSET', key, 's', dump_split(split)) end
-    ends = max(ends, not split.live and split.ends or now + life + (split.tags == '' and SHARD_MEMORY or HOME_MEMORY))
-  elseif was_split then
-    redis.call('HDEL', key, 's')
-  end
-  local millis = format('%.0f', ceil_div(ends - clock, 1000) + 1)
-  redis.call('PEXPIRE', key, millis)
-  if engine.members then redis.call('PEXPIRE', engine.members, millis) end
+  call('PEXPIRE', key, r.ttl)
+  if members then call('PEXPIRE', members, r.ttl) end
 end
-
-local sold, returned, since = 0, 0, 0
-if engine.marks then sold, returned, since = engine.marks() end
-local reply = {now, granted, burst - used, reset, retry, status, out - own, booked, stamp, sold, returned, kept, ttl, share, since}
-if split and split.live and split.tags ~= '' then
-  reply[16], reply[17] = split.epoch, max(split.ends - now, 0)
-  for tag in string.gmatch(split.tags, '%d+') do reply[#reply + 1] = tag + 1 end
-end
-for i = #reply, 2, -1 do
-  if reply[i] ~= 0 then break end
-  reply[i] = nil
-end
-return reply

@@ -1,37 +1,40 @@
 -- Usage by members, each of which counts until one period after it was last
 -- seen: the twin of local/set.go.
 --
--- KEYS[2]  a sorted set of members, scored by expiry
--- ARGV     the member
+-- Request  member
+-- Stored   nothing in the record; r.members is a sorted set, scored by expiry
 
-local engine = {args = 1, members = KEYS[2]}
-do
-  local members, member = KEYS[2], ARGV[6]
+local function set()
+  local function expiry(r) return tonumber(call('ZSCORE', r.members, r.q.member or '')) end
 
-  local function expiry() return tonumber(redis.call('ZSCORE', members, member)) end
+  return {
+    has = expiry,
 
-  function engine.load() end
+    load = function() end,
 
-  function engine.dump() return '' end
+    dump = function(r) return format('%d ', r.now) end,
 
-  function engine.has() return expiry() ~= nil end
+    advance = function(r, _, now)
+      call('ZREMRANGEBYSCORE', r.members, '-inf', format('%d', now))
+      r.used = call('ZCARD', r.members)
+    end,
 
-  function engine.used() return redis.call('ZCARD', members) end
+    charge = function(r, now)
+      r.used = r.used + call('ZADD', r.members, format('%d', max(now + r.per, (expiry(r) or 0) + 1)), r.q.member or '')
+    end,
 
-  function engine.advance(_, now) redis.call('ZREMRANGEBYSCORE', members, '-inf', format('%.0f', now)) end
+    credit = function(r, _, stamp)
+      if stamp == 0 or stamp == expiry(r) then r.used = r.used - call('ZREM', r.members, r.q.member or '') end
+    end,
 
-  function engine.charge(now)
-    redis.call('ZADD', members, format('%.0f', max(now + per, (expiry() or 0) + 1)), member)
-  end
+    wait = function(r, tokens)
+      local rank = format('%d', min(tokens, r.used) - 1)
+      return (tonumber(call('ZRANGE', r.members, rank, rank, 'WITHSCORES')[2]) or r.now) - r.now
+    end,
 
-  function engine.credit(_, _, stamp)
-    if stamp == 0 or stamp == expiry() then redis.call('ZREM', members, member) end
-  end
-
-  function engine.wait(now, tokens)
-    local rank = format('%.0f', min(tokens, engine.used()) - 1)
-    return (tonumber(redis.call('ZRANGE', members, rank, rank, 'WITHSCORES')[2]) or now) - now
-  end
-
-  function engine.clear() redis.call('DEL', members) end
+    clear = function(r)
+      call('DEL', r.members)
+      r.used = 0
+    end,
+  }
 end

@@ -1,34 +1,39 @@
 -- Usage by members, estimated afresh in each window: the twin of
 -- local/sketch.go, within the error of the two estimates.
 --
--- KEYS[2]  a HyperLogLog
--- ARGV     the member
--- Stored   "end"
+-- Request  member
+-- Stored   "end"; r.members is a HyperLogLog
 
-local engine = {args = 1, members = KEYS[2]}
-do
-  local members, finish, ignored = KEYS[2], 0, false
-
-  function engine.load(text) finish = readable(match(text, '^%d+$')) + 0 end
-
-  function engine.dump() return format('%.0f', finish) end
-
-  function engine.used() return ignored and 0 or redis.call('PFCOUNT', members) end
-
-  function engine.clear() redis.call('DEL', members) end
-
-  function engine.advance(_, now)
-    if now >= finish then
-      if op == PEEK then ignored = true else engine.clear() end
-      finish = (div(now, per) + 1) * per
-    end
+local function sketch()
+  local function clear(r)
+    call('DEL', r.members)
+    r.used = 0
   end
 
-  function engine.charge() redis.call('PFADD', members, ARGV[6]) end
+  local function until_the_end(r) return r.finish - r.now end
 
-  function engine.credit() end
+  return {
+    clear = clear, wait = until_the_end, life = until_the_end,
 
-  function engine.wait(now) return finish - now end
+    start = function(r) r.finish = 0 end,
 
-  engine.life = engine.wait
+    load = function(r, text) r.finish = readable(match(text, '^%d+$')) + 0.0 end,
+
+    dump = function(r) return format('%d %d', r.now, r.finish) end,
+
+    advance = function(r, _, now)
+      if now < r.finish then
+        r.used = call('PFCOUNT', r.members)
+        return
+      end
+      if r.op ~= PEEK then clear(r) end
+      r.finish = (div(now, r.per) + 1) * r.per
+    end,
+
+    charge = function(r)
+      if call('PFADD', r.members, r.q.member or '') == 1 then r.used = call('PFCOUNT', r.members) end
+    end,
+
+    credit = function() end,
+  }
 end

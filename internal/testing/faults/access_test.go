@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -19,7 +20,7 @@ import (
 func documentedACL(t *testing.T) (commands [][]any) {
 	t.Helper()
 	page, err := os.ReadFile("../../../docs/failures.md")
-	must(t, err)
+	expect.NoError(t, err)
 	for line := range strings.Lines(string(page)) {
 		if strings.HasPrefix(line, "ACL SETUSER ") {
 			var command []any
@@ -38,7 +39,7 @@ func documentedACL(t *testing.T) (commands [][]any) {
 // useEverything makes each kind of call on each kind of limit, and wants no outage.
 func useEverything(t *testing.T, n *node) {
 	t.Helper()
-	must(t, n.Ping(ctx))
+	expect.NoError(t, n.Ping(ctx))
 	limits := map[string]allot.Limit{
 		"bucket": allot.TokenBucket(1000, time.Hour), "leaky": allot.LeakyBucket(1000, time.Second),
 		"cooldown": allot.Cooldown(ms), "window": allot.FixedWindow(1000, time.Hour),
@@ -54,17 +55,17 @@ func useEverything(t *testing.T, n *node) {
 				check.Value = freshKey()
 			}
 			booked, d, err := n.Reserve(ctx, check)
-			if must(t, err); d.Source == allot.FromFallback {
+			if expect.NoError(t, err); d.Source == allot.FromFallback {
 				t.Fatalf("%s fell back", name)
 			}
 			if d.Allowed && d.Remaining%2 == 0 {
-				must(t, booked.Cancel(ctx))
+				expect.NoError(t, booked.Cancel(ctx))
 			}
 		}
-		must(t, r.Block(ctx, key, time.Hour))
-		must(t, r.Reset(ctx, key))
+		expect.NoError(t, r.Block(ctx, key, time.Hour))
+		expect.NoError(t, r.Reset(ctx, key))
 	}
-	must(t, n.Close())
+	expect.NoError(t, n.Close())
 	n.log.wantLines(t)
 }
 
@@ -108,7 +109,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 
 func TestPingMissesNoPermission(t *testing.T) {
 	t.Parallel()
-	s, acl := redistest.Start(t, "--maxmemory-policy", "allkeys-lru"), documentedACL(t)[0]
+	s, acl := redistest.Start(t, "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"), documentedACL(t)[0]
 	for _, word := range acl {
 		command, ok := strings.CutPrefix(word.(string), "+")
 		if !ok {
@@ -120,7 +121,7 @@ func TestPingMissesNoPermission(t *testing.T) {
 		n := newNode(t, redis.NewClient(&redis.Options{Addr: s.Addr, Username: "allot", Password: password}))
 		switch err := n.Ping(ctx); {
 		case command == "info":
-			must(t, err) // it cannot see the policy
+			expect.NoError(t, err) // it cannot see the policy
 		case !errors.Is(err, allot.ErrUnavailable) || !strings.Contains(strings.ToLower(err.Error()), command):
 			t.Errorf("without %s, Ping returns %v", command, err)
 		}
@@ -147,8 +148,8 @@ func TestPingNamesTheMisconfiguration(t *testing.T) {
 		{"no such database", nil, redis.Options{DB: 99}, allot.ErrUnavailable, "DB index"},
 		{"other keys", []string{"--user", "default", "on", "nopass", "~other:*", "+@all"}, redis.Options{}, allot.ErrUnavailable, "NOPERM"},
 		{"cluster without slots", []string{"--cluster-enabled", "yes"}, redis.Options{}, allot.ErrUnavailable, "CLUSTERDOWN"},
-		{"evicts any key", []string{"--maxmemory-policy", "allkeys-lru"}, redis.Options{}, allot.ErrEvicts, "allkeys-lru"},
-		{"evicts keys with a TTL", []string{"--maxmemory-policy", "volatile-ttl"}, redis.Options{}, allot.ErrEvicts, "volatile-ttl"},
+		{"evicts any key", []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}, redis.Options{}, allot.ErrEvicts, "allkeys-lru"},
+		{"evicts keys with a TTL", []string{"--maxmemory", "1gb", "--maxmemory-policy", "volatile-ttl"}, redis.Options{}, allot.ErrEvicts, "volatile-ttl"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			c.client.Addr = redistest.Start(t, c.args...).Addr

@@ -10,6 +10,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -30,7 +31,7 @@ func keyOn(t *testing.T, c *redistest.Cluster, s *redistest.Server, record strin
 	for len(keys) < 3000 {
 		key := freshKey()
 		owner, err := client.MasterForKey(ctx, "allot:1:"+record+":"+key)
-		if must(t, err); owner.Options().Addr == s.Addr {
+		if expect.NoError(t, err); owner.Options().Addr == s.Addr {
 			keys = append(keys, key)
 		}
 	}
@@ -42,7 +43,7 @@ func keyOn(t *testing.T, c *redistest.Cluster, s *redistest.Server, record strin
 
 func slotOf(t *testing.T, c *redistest.Cluster, record, key string) int {
 	slot, err := c.Primaries[0].Client(t).ClusterKeySlot(ctx, "allot:1:"+record+":"+key).Result()
-	must(t, err)
+	expect.NoError(t, err)
 	return int(slot)
 }
 
@@ -198,9 +199,9 @@ func TestSlotsMigrateUnderLoad(t *testing.T) {
 	records := []string{"t:leased:key", "t:direct:key", "q:sale:key", "d3600:{values:key}", "_:fleet:{0}"}
 	for _, record := range records {
 		owner, err := admin.MasterForKey(ctx, "allot:1:"+record)
-		must(t, err)
+		expect.NoError(t, err)
 		slot, err := owner.ClusterKeySlot(ctx, "allot:1:"+record).Result()
-		must(t, err)
+		expect.NoError(t, err)
 		for i, from := range c.Primaries {
 			if from.Addr == owner.Options().Addr {
 				to := without(c, i)[0]
@@ -252,7 +253,7 @@ func TestKeysSpreadOverSlots(t *testing.T) {
 	checks[1].N = 2
 	for i := range 6 {
 		d, err := nodes[0].AllowAll(ctx, checks...)
-		if must(t, err); d.Allowed != (i < 2) || d.Source == allot.FromFallback {
+		if expect.NoError(t, err); d.Allowed != (i < 2) || d.Source == allot.FromFallback {
 			t.Fatalf("call %d across slots: %+v", i, d)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -33,7 +34,7 @@ func wantSize(t *testing.T, when string, n *testbed.Node, want int) {
 func remaining(t *testing.T, r *allot.Rule, key string) int64 {
 	t.Helper()
 	d, err := r.Peek(ctx, key)
-	if must(t, err); d.Source != allot.FromRedis {
+	if expect.NoError(t, err); d.Source != allot.FromRedis {
 		t.Fatalf("not from Redis: %+v", d)
 	}
 	return d.Remaining
@@ -69,7 +70,7 @@ func TestTransient(t *testing.T) {
 		job.Freeze()
 		start := time.Now()
 		d, err := api.Allow(ctx, "key")
-		if must(t, err); d.Reason != allot.Unavailable || time.Since(start) != 2*time.Second {
+		if expect.NoError(t, err); d.Reason != allot.Unavailable || time.Since(start) != 2*time.Second {
 			t.Errorf("after %v: %+v", time.Since(start), d)
 		}
 		if err := api.Wait(ctx, "key"); !errors.Is(err, allot.ErrUnavailable) {

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/internal/testing/testbed"
 )
@@ -41,13 +42,6 @@ var (
 	future = time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)
 	await  = redistest.Await
 )
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func slow(t *testing.T) {
 	t.Helper()
@@ -92,7 +86,7 @@ func newNode(t *testing.T, client redis.UniversalClient, opts ...allot.Option) *
 	n := &node{t: t}
 	var err error
 	n.Limiter, err = allot.New(client, append([]allot.Option{n.log.option(), allot.WithTimeout(2 * time.Second)}, opts...)...)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() {
 		n.Close()
 		client.Close()
@@ -115,7 +109,7 @@ func newFleet(t *testing.T, size int, connect func() redis.UniversalClient, opts
 func (n *node) rule(name string, limit allot.Limit, opts ...allot.RuleOption) *allot.Rule {
 	n.t.Helper()
 	r, err := n.Rule(name, limit, opts...)
-	must(n.t, err)
+	expect.NoError(n.t, err)
 	return r
 }
 
@@ -134,7 +128,7 @@ func ask(t *testing.T, n int, key string, rules ...*allot.Rule) (got tally) {
 	t.Helper()
 	for i := range n {
 		d, err := rules[i%len(rules)].Allow(ctx, key)
-		must(t, err)
+		expect.NoError(t, err)
 		if d.Allowed {
 			got.allowed++
 		}
@@ -162,7 +156,7 @@ func awaitRedis(t *testing.T, key func() string, rules ...*allot.Rule) {
 	for _, r := range rules {
 		await(t, "an answer from Redis", func() bool {
 			d, err := r.Peek(ctx, key())
-			must(t, err)
+			expect.NoError(t, err)
 			return d.Source == allot.FromRedis
 		})
 	}

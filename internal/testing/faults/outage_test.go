@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -25,7 +26,7 @@ type rig struct {
 func (r rig) occupy(symptom string, command []any, free ...any) (mend func()) {
 	client := redis.NewClient(&redis.Options{Addr: r.Addr, ReadTimeout: time.Minute, MaxRetries: -1})
 	other := r.Client(r.t)
-	must(r.t, other.Ping(ctx).Err())
+	expect.NoError(r.t, other.Ping(ctx).Err())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -35,7 +36,7 @@ func (r rig) occupy(symptom string, command []any, free ...any) (mend func()) {
 	await(r.t, symptom, func() bool { return redis.HasErrorPrefix(other.Exists(ctx, "key").Err(), symptom) })
 	return func() {
 		if free != nil {
-			must(r.t, other.Do(ctx, free...).Err())
+			expect.NoError(r.t, other.Do(ctx, free...).Err())
 		}
 		<-done
 	}
@@ -160,7 +161,7 @@ func TestOutageFallsBackLogsOnceAndEnds(t *testing.T) {
 			if n.log.count(awayLine) != 1 || n.log.count(backLine) != 1 {
 				t.Error("the outage was logged more than once")
 			}
-			must(t, n.Ping(ctx))
+			expect.NoError(t, n.Ping(ctx))
 		})
 	}
 }
@@ -198,7 +199,7 @@ func TestDamagedKeyAffectsOnlyItself(t *testing.T) {
 	}
 	n.log.wantLines(t, "cannot use a key")
 	for _, key := range []string{"typed", "corrupt"} {
-		must(t, api.Reset(ctx, key))
+		expect.NoError(t, api.Reset(ctx, key))
 		await(t, "a reset key to work", func() bool { return ask(t, 1, key, api).fallback == 0 })
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -22,7 +23,7 @@ func TestRingLosesAServer(t *testing.T) {
 		for len(keys) < 2 {
 			key := freshKey()
 			owner, err := whole.GetShardClientForKey("allot:1:" + record + ":" + key)
-			if must(t, err); owner.Options().Addr == s.Addr {
+			if expect.NoError(t, err); owner.Options().Addr == s.Addr {
 				keys = append(keys, key)
 			}
 		}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/audit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -91,7 +92,7 @@ func TestAHotKeySplitsByItself(t *testing.T) {
 		t.Error("want at most 45%, and at least 95%")
 	}
 
-	must(t, doomed.Close()) // it hands nothing back
+	expect.NoError(t, doomed.Close()) // it hands nothing back
 	offer(busy[:3], rate*14/10, time.Second)
 	await(t, "a merge", func() bool { return offer(busy[:3], 30, time.Second) > 0 && shards(nodes[0]) == 0 })
 	offer(busy[:3], rate*3, time.Second)
@@ -109,7 +110,7 @@ func TestALostShardDegradesOnlyItsFraction(t *testing.T) {
 	c.Primaries[0].Kill()
 	for _, key := range keys {
 		_, err := r.AllowN(ctx, key, 200) // which would have it merged
-		must(t, err)
+		expect.NoError(t, err)
 		if got := ask(t, 600, key, r); got.allowed != 600 || got.fallback < 130 || got.fallback > 270 {
 			t.Errorf("got %+v, want all of 600 allowed, and a third by fallback", got)
 		}

@@ -10,28 +10,22 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/rules"
 )
 
 const root = "../../.."
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // pages returns the text of each page, by its absolute path.
 func pages(t *testing.T) map[string]string {
 	paths, err := filepath.Glob(root + "/docs/*.md")
-	must(t, err)
+	expect.NoError(t, err)
 	texts := map[string]string{}
 	for _, path := range append(paths, root+"/README.md") {
 		text, err := os.ReadFile(path)
-		must(t, err)
+		expect.NoError(t, err)
 		path, err = filepath.Abs(path)
-		must(t, err)
+		expect.NoError(t, err)
 		texts[path] = string(text)
 	}
 	return texts
@@ -96,11 +90,11 @@ func TestGoSnippetsCompile(t *testing.T) {
 	})
 	dir := t.TempDir()
 	here, err := filepath.Abs("snippets.go")
-	must(t, err)
+	expect.NoError(t, err)
 	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {here: filepath.Join(dir, "snippets.go")}})
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(dir, "snippets.go"), []byte(source), 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
+	expect.NoError(t, err)
+	expect.NoError(t, os.WriteFile(filepath.Join(dir, "snippets.go"), []byte(source), 0o600))
+	expect.NoError(t, os.WriteFile(filepath.Join(dir, "overlay.json"), overlay, 0o600))
 	out, _ := exec.Command("go", "build", "-gcflags=-e", "-overlay", filepath.Join(dir, "overlay.json"), ".").CombinedOutput()
 	if errs := unused.ReplaceAll(out, nil); strings.Contains(string(errs), ".md:") || strings.Contains(string(errs), ".go:") || !strings.Contains(string(out), "not used") {
 		t.Errorf("the compiler says:\n%s", errs)
@@ -111,7 +105,7 @@ func TestRulesSnippetsLoad(t *testing.T) {
 	snippets(t, "yaml", func(where, code string) {
 		if strings.Contains(code, "limit:") {
 			_, err := rules.Parse(where, []byte(code))
-			must(t, err)
+			expect.NoError(t, err)
 		}
 	})
 }
@@ -139,7 +133,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	heavy := regexp.MustCompile(`(?m)^.*(grpc|gonum|cobra|miniredis|prometheus|otel/sdk).*$`)
 	for _, pkg := range []string{"", "/rules", "/httplimit"} {
 		out, err := exec.Command("go", "list", "-deps", root+pkg).Output()
-		must(t, err)
+		expect.NoError(t, err)
 		if found := heavy.Find(out); found != nil {
 			t.Errorf("allot%s links %s", pkg, found)
 		}

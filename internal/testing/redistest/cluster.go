@@ -113,3 +113,21 @@ func (c *Cluster) Migrate(slot int, from, to *Server, pause func()) {
 		s.Do("cluster", "setslot", slot, "node", owner)
 	}
 }
+
+// AddPrimary starts another primary, and gives it the first primary's lowest slots.
+func (c *Cluster) AddPrimary(slots int) *Server {
+	c.tb.Helper()
+	added := Start(c.tb, c.args...)
+	c.introduce(added)
+	id := added.id()
+	for _, s := range c.Primaries {
+		Await(c.tb, "the primaries to meet", func() bool {
+			return strings.Contains(s.Do("cluster", "nodes"), id) && strings.Contains(added.Do("cluster", "info"), "cluster_state:ok")
+		})
+	}
+	c.Primaries = append(c.Primaries, added)
+	for slot := range slots {
+		c.Migrate(slot, c.Primaries[0], added, func() {})
+	}
+	return added
+}

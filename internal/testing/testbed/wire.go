@@ -3,12 +3,13 @@ package testbed
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -19,6 +20,7 @@ type Wire struct {
 	dial         func() (net.Conn, error)
 	calls, trips atomic.Int64
 	delay        atomic.Int64
+	resetNext    atomic.Bool
 
 	mu      sync.Mutex
 	conns   []*conn
@@ -29,7 +31,7 @@ type Wire struct {
 // Wire returns a sound wire.
 func (b *Bed) Wire() *Wire { return &Wire{dial: b.dial} }
 
-// Calls is the number of script calls about keys, which leaves out heartbeats.
+// Calls is the number of requests to records, which leaves out heartbeats.
 func (w *Wire) Calls() int64 { return w.calls.Load() }
 
 // Trips is the number of pipelines that those calls went in.
@@ -48,6 +50,10 @@ func (w *Wire) Refuse() {
 	}
 	w.conns = nil
 }
+
+// ResetAfterNextCall lets Redis run the next script call about keys, and breaks that
+// connection in place of the reply.
+func (w *Wire) ResetAfterNextCall() { w.resetNext.Store(true) }
 
 // Freeze holds back all that is sent, until Heal.
 func (w *Wire) Freeze() {
@@ -78,7 +84,7 @@ func (w *Wire) connect() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: inner, out: make(chan []byte, 1024), closed: make(chan struct{})}
+	c := &conn{Conn: inner, wire: w, out: make(chan []byte, 1024), closed: make(chan struct{})}
 	w.conns = append(w.conns, c)
 	go w.carry(c)
 	return c, nil
@@ -87,12 +93,29 @@ func (w *Wire) connect() (net.Conn, error) {
 // conn buffers what is written, which an in-memory pipe does not.
 type conn struct {
 	net.Conn
+	wire   *Wire
 	out    chan []byte
+	doomed atomic.Bool // whether it breaks when the next reply arrives
 	closed chan struct{}
 	once   sync.Once
 }
 
+// recordName matches the name of a record in a command, and none of the library's own keys.
+var recordName = regexp.MustCompile(`:1:[a-z]\w*:`)
+
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.doomed.Load() {
+		c.Close()
+		return 0, syscall.ECONNRESET
+	}
+	return n, err
+}
+
 func (c *conn) Write(p []byte) (int, error) {
+	if c.wire.resetNext.Load() && recordName.Match(p) && c.wire.resetNext.Swap(false) {
+		c.doomed.Store(true)
+	}
 	select {
 	case c.out <- slices.Clone(p):
 		return len(p), nil
@@ -141,10 +164,16 @@ func (w *Wire) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return ne
 // ProcessPipelineHook implements [redis.Hook].
 func (w *Wire) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if first := cmds[0]; first.Name() == "evalsha" && !strings.Contains(fmt.Sprint(first.Args()[3]), ":_:") {
-			w.calls.Add(int64(len(cmds)))
-			w.trips.Add(1)
+		var records int64
+		for _, cmd := range cmds {
+			for _, arg := range cmd.Args() {
+				if name, ok := arg.(string); ok && cmd.Name() == "evalsha" && recordName.MatchString(name) && !strings.HasSuffix(name, "+") {
+					records++
+				}
+			}
 		}
+		w.calls.Add(records)
+		w.trips.Add(min(records, 1))
 		return next(ctx, cmds)
 	}
 }

@@ -1,0 +1,191 @@
+package allot
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/allot/allot/internal/shard"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+	leasesync "github.com/allot/allot/sync"
+)
+
+// This file is the way of every change to a key: refunds, charges, blocks, resets and
+// repayments. It alone knows what must reach Redis before a change, where a change goes when
+// its key is split, and what the node must forget once it has been made.
+
+// delivery is what becomes of a change whose server is away.
+type delivery bool
+
+const (
+	durable    delivery = true  // it is sent on the server's return
+	bestEffort delivery = false // it fails
+)
+
+// redirectPause is how long a durable change waits before it looks for its key's shards again.
+const redirectPause = 100 * time.Millisecond
+
+// sentChange is a change that is on its way to Redis.
+type sentChange struct {
+	leasesync.Change
+	done chan struct{} // closed when it has its outcome
+}
+
+// send makes a change to a record. It returns nil if that is done, in a limiter without Redis.
+func (l *Limiter) send(target local.Target, q local.Request, d delivery) *sentChange {
+	const allPeriods, noPeriod = math.MaxInt64, -1
+	if q.Stamp == 0 {
+		return l.sendAfter(allPeriods, target, q, d)
+	}
+	return l.sendAfter(noPeriod, target, q, d) // no lease granted the tokens with that stamp
+}
+
+// sendAfter is send for a change that concerns what the node's leases spent up to some period.
+func (l *Limiter) sendAfter(period int64, target local.Target, q local.Request, d delivery) *sentChange {
+	if l.link == nil {
+		q.Limit = cmp.Or(q.Limit, target.Limit)
+		l.table.Apply(target.Key, l.clock.Read(), &q, new(local.Reply))
+		l.sweeper.Schedule()
+		l.waiters.Invalidate(target.Key)
+		return nil
+	}
+	sent := &sentChange{Change: leasesync.Change{Target: target, Request: q, Durable: bool(d)}, done: make(chan struct{})}
+	sent.Done = func(*leasesync.Change) { close(sent.done) }
+	l.enqueue(period, &sent.Change)
+	return sent
+}
+
+// enqueue puts a change in the outbox. Redis can only take off usage that it knows of, so what
+// the node has yet to report of the record goes first.
+func (l *Limiter) enqueue(period int64, change *leasesync.Change) {
+	var changes []*leasesync.Change
+	if op := change.Request.Op; op == local.Refund || op == local.Reset {
+		l.background.Overdrafts.Flush(change.Key)
+		if debt, owed := l.background.Debts.Take(change.Key, l.clock.Now()); owed {
+			l.background.Debts.Send(debt)
+		}
+		for _, holder := range l.background.Leases.Of(change.Name) {
+			if report := holder.Report(period); report != nil {
+				changes = append(changes, report)
+			}
+		}
+	}
+	if change.Err = l.background.Outbox.Enqueue(append(changes, change)...); change.Err != nil {
+		change.Finish()
+	}
+}
+
+// awaitChange waits for a change to be made, which may be nil. A durable one has not failed
+// for being late. Another is withdrawn then, unless it is the caller who has left.
+func (l *Limiter) awaitChange(b *remote.Budget, sent *sentChange) error {
+	if sent == nil {
+		return nil
+	}
+	late := l.link.Await(b, sent.Name, sent.done)
+	switch {
+	case late == nil:
+		return sent.Err
+	case sent.Durable:
+		return nil
+	case b.Context().Err() == nil:
+		l.background.Outbox.Withdraw(&sent.Change)
+	}
+	return late
+}
+
+// settleAll waits for durable changes, under one timeout, even if ctx has ended.
+func (l *Limiter) settleAll(ctx context.Context, changes ...*sentChange) (err error) {
+	var budget remote.Budget
+	for _, sent := range changes {
+		if sent == nil {
+			continue
+		}
+		if budget.Context() == nil {
+			budget = l.link.Budget(context.WithoutCancel(ctx), l.clock.Now())
+		}
+		err = cmp.Or(err, l.awaitChange(&budget, sent))
+	}
+	if err != nil {
+		return unavailable(err)
+	}
+	return nil
+}
+
+// delivered follows every change that has been to Redis, whoever sent it.
+func (l *Limiter) delivered(c *leasesync.Change) {
+	op := c.Request.Op
+	if c.Err == nil {
+		l.invalidate(c)
+	} else if !c.ReplyLost() {
+		c.Finish()
+		return
+	}
+	refused := op.MovesTokens() && c.Reply.Granted == 0 && c.Request.Cost > 0
+	concernsShards := (op == local.Block || op == local.Reset) && c.Reply.Layout.Epoch != 0
+	if refused || concernsShards {
+		go l.redirect(c)
+		return
+	}
+	if c.Durable {
+		c.Err = nil // it has been made, even if the reply was lost
+	}
+	c.Finish()
+}
+
+// invalidate sees to it that the node's next decision knows of a change.
+func (l *Limiter) invalidate(c *leasesync.Change) {
+	op, now := c.Request.Op, l.clock.Now()
+	switch op {
+	case local.Refund, local.Unbook, local.Dequeue, local.Block, local.Reset, local.Charge:
+	default: // its sender has what it needs of the reply
+		return
+	}
+	instant := l.clock.Instant(now)
+	l.cache.Invalidate(c.Key, now)
+	l.cache.Remember(c.Key, &c.Request, &c.Reply, l.clock.Exchange(c.Sent))
+	l.overdrafts.Observe(c.Target, instant, &c.Reply)
+	l.sweeper.Schedule()
+	for _, holder := range l.background.Leases.Of(c.Name) {
+		holder.Invalidate(now, op == local.Block || c.Reply.Left < 0)
+	}
+	if op == local.Reset && c.Limit.Kind != local.Concurrency { // the share counts slots until they are released
+		l.shares.Clear(c.Key, instant)
+	}
+	if op != local.Dequeue && l.waiters.Any() {
+		l.waiters.Invalidate(shard.Home(c.Target).Key)
+	}
+}
+
+// redirect sends a change on to where its key is now, and finishes it when that is done.
+func (l *Limiter) redirect(c *leasesync.Change) {
+	defer c.Finish()
+	if c.Hops == 2*shard.MaxDetours {
+		c.Err = shard.ErrUnsettled
+		return
+	}
+	parts, err := l.shards.Redirect(c.Target, c.Request)
+	for err != nil && (c.Durable || c.Request.Op == local.Overdraw) && !l.closed.Load() {
+		time.Sleep(redirectPause)
+		parts, err = l.shards.Redirect(c.Target, c.Request)
+	}
+	var sending errgroup.Group
+	for _, part := range parts {
+		sending.Go(func() error {
+			done := make(chan struct{})
+			next := &leasesync.Change{Target: part.Target, Request: part.Request, Durable: c.Durable, Hops: c.Hops + 1}
+			next.Done = func(*leasesync.Change) { close(done) }
+			l.enqueue(math.MaxInt64, next)
+			select {
+			case <-done:
+				return next.Err
+			case <-l.closing:
+				return ErrClosed
+			}
+		})
+	}
+	c.Err = cmp.Or(err, sending.Wait())
+}

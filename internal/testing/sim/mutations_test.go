@@ -1,0 +1,161 @@
+package sim
+
+import (
+	"encoding/json"
+	"flag"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/allot/allot/internal/testing/expect"
+)
+
+var simMutate = flag.Bool("sim.mutate", false, "check that the simulation fails when a rule of the protocol is removed")
+
+// edit replaces text that occurs once in a file, named from the module's root.
+type edit struct{ file, old, new string }
+
+// overMutations each remove one rule that promise 1 rests on.
+var overMutations = map[string][]edit{
+	// Leased tokens are charged at once, so the limit refills behind them.
+	"escrow": {
+		{"local/record.go", "s.limit.Burst - s.engine.used() - s.leases().total() }", "s.limit.Burst - s.engine.used() }"},
+		{"local/escrow.go", "r.engine.charge(refill, when, tokens{n: spent})", ""},
+		{"local/escrow.go", "s.engine.charge(s.limit, s.now, tokens{n: n})", ""},
+		{"local/escrow.go", "free := s.left() - kept - reply.Claimed", "free := s.left() - reply.Claimed"},
+		{"local/escrow.go", "e.put(ask.ID, h)", "e.put(ask.ID, h); s.engine.charge(s.limit, s.now, tokens{n: reply.Granted})"},
+	},
+	// Redis says only whether it knows the lease.
+	"kept_is_counted": {
+		{"local/escrow.go", "reply.Kept = kept + overtaken", "reply.Kept = kept + overtaken; if known { reply.Kept = ask.Held }"},
+	},
+	"node_drops_what_was_not_kept": {
+		{"local/renewal.go", "dropped := a.sentHeld - reply.Kept", "dropped := int64(0)"},
+	},
+	"only_the_latest_reply_counts": {
+		{"local/renewal.go", "seq != a.seq || ", ""},
+		{"sync/renewal.go", "if h.renewal != r {", "if false {"},
+	},
+	"only_the_latest_renewal_counts": {
+		{"local/escrow.go", "if known && ask.Seq <= h.seq {", "if false {"},
+	},
+	// A lease that is given nothing more ends sooner.
+	"expiry_is_never_shortened": {
+		{"local/escrow.go", "e.put(ask.ID, h)", "if reply.Granted == 0 { h.expires = s.now + LeaseLife/10 }; e.put(ask.ID, h)"},
+	},
+	// A renewal that was on its way when its lease ran out has the rest refunded.
+	"a_late_renewal_refunds_nothing": {
+		{"local/escrow.go", "case ask.Held > 0:", "case false:"},
+	},
+	// Tokens that are given up stay in the balance until the reply.
+	"spending_stops_before_the_report": {
+		{"local/renewal.go", "a.sentAt, a.sentHeld = max(now, 1), ask.Held", "a.sentAt, a.sentHeld = max(now, 1), ask.Held+givenUp; s.balance.deposit(givenUp); a.owned += givenUp"},
+	},
+	"ids_are_never_reused": {
+		{"hot.go", "leaseID = l.newID()", "leaseID = l.node"},
+	},
+	"a_key_outlives_its_leases": {
+		{"local/record.go", "life := reply.Reset", "life := s.wait(s.engine.used())"},
+		{"local/record.go", "life += LeaseLife", ""},
+	},
+	"a_lease_counts_from_the_request": {
+		{"local/renewal.go", "return at.Sent + life", "return at.Received + life"},
+	},
+	"a_refund_leaves_out_what_has_come_back": {
+		{"local/bucket.go", "t.n = min(t.n, max(undrained, lowest))", ""},
+	},
+	"a_refund_keeps_to_its_window": {
+		{"local/change.go", "if !s.engine.lapsed(s.limit, s.now, t.stamp) {", "if true {"},
+	},
+	"a_merge_keeps_the_usage": {
+		{"internal/shard/split.go", "sum.Used += shard.Limit.Burst - r.Left - r.Out", "_ = shard"},
+	},
+}
+
+// refusalMutations each remove one rule that promise 2 rests on.
+var refusalMutations = map[string][]edit{
+	"only_an_exhausted_key_is_rationed": {
+		{"local/escrow.go", "if !overloaded {\n\t\te.flow = 0", "if overloaded && e.flow == 0 { e.flow = 1 }\n\tif !overloaded {\n\t\te.flow = 0"},
+		{"local/escrow.go", " && float64(free) < max(scarce, float64(l.Burst)/2)", ""},
+	},
+	"a_large_cost_waits_longer": {
+		{"local/snapshot.go", "retry = max(retry, s.bulkRetry)", ""},
+	},
+	"a_wait_for_leased_tokens_is_short": {
+		{"local/reply.go", "v.Retry = min(v.Retry, uncertainRetry)", ""},
+	},
+	"a_lease_that_ran_out_is_refunded": {
+		{"local/escrow.go", "r.noteExpired(id, h)", ""},
+	},
+	"a_lost_reply_is_made_good": {
+		{"grant.go", "case callerLeft || step.Err != nil:", "case false:"},
+	},
+	"a_reset_voids_refunds": {
+		{"local/change.go", "case q.Op == Refund && s.wasReset(q.Stamp):", ""},
+	},
+	"a_refund_cancels_only_its_own_debt": {
+		{"local/shares.go", "q.Stamp != 0 && q.Stamp < e.firstAt", "false"},
+	},
+}
+
+// A mutation matches source text, so a rename could otherwise disarm it unnoticed.
+func TestMutationsApply(t *testing.T) {
+	all := maps.Clone(overMutations)
+	maps.Copy(all, refusalMutations)
+	for name, edits := range all {
+		t.Run(name, func(t *testing.T) { overlay(t, edits) })
+	}
+}
+
+// TestMutationsAreCaught builds the library with each mutation, through an overlay that leaves
+// the files alone, and expects the tests of its promise to fail.
+func TestMutationsAreCaught(t *testing.T) {
+	if !*simMutate {
+		t.Skip("needs -sim.mutate")
+	}
+	try := func(mutations map[string][]edit, tests, seeds, failure string) {
+		caught := regexp.MustCompile(`seed \d+, at \S+ ` + failure + `.*`)
+		for name, edits := range mutations {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay(t, edits), "-vet=off",
+					"-run", tests, "-failfast", ".", "-sim.seeds", seeds).CombinedOutput()
+				if err == nil || !caught.Match(out) {
+					t.Fatalf("the mutation was not caught:\n%s", out)
+				}
+				t.Logf("%s", caught.Find(out))
+			})
+		}
+	}
+	try(overMutations, "^TestSimulation$", "3000", "("+simOver+"|"+simUnbacked+")")
+	try(refusalMutations, "HalfTheLimit|RetryAfter|Charged", "50", "")
+}
+
+// overlay writes edited copies of files, and returns the file that lists them.
+func overlay(t *testing.T, edits []edit) string {
+	root, err := filepath.Abs("../../..")
+	expect.NoError(t, err)
+	dir, copies := t.TempDir(), map[string]string{}
+	for _, e := range edits {
+		original := filepath.Join(root, e.file)
+		from, edited := copies[original]
+		if !edited {
+			from, copies[original] = original, filepath.Join(dir, strings.ReplaceAll(e.file, "/", "_"))
+		}
+		text, err := os.ReadFile(from)
+		expect.NoError(t, err)
+		if n := strings.Count(string(text), e.old); n != 1 {
+			t.Fatalf("the mutation is out of date: %s has %q %d times", e.file, e.old, n)
+		}
+		expect.NoError(t, os.WriteFile(copies[original], []byte(strings.Replace(string(text), e.old, e.new, 1)), 0o600))
+	}
+	list, err := json.Marshal(map[string]map[string]string{"Replace": copies})
+	expect.NoError(t, err)
+	path := filepath.Join(dir, "overlay.json")
+	expect.NoError(t, os.WriteFile(path, list, 0o600))
+	return path
+}

@@ -1,0 +1,154 @@
+// Package waitq queues the callers who wait for a key's tokens. Each key's waiters are served
+// in their order, and one goroutine asks for all of them, in batches. Between nodes the order
+// is kept by the record's wait list: see local/waitlist.go.
+package waitq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/local"
+)
+
+// Source is a key under a rule, which a waiter's tokens come from.
+type Source interface {
+	// Policy returns the limit as it is now, and a number that is the same for sources
+	// that decide alike.
+	Policy() (limit *local.Limit, id uint64)
+	// Take asks for the tokens of some waiters.
+	Take(*local.Waiters) Answer
+}
+
+// Answer is what came of a Take.
+type Answer struct {
+	Reply local.Reply
+	// Refusal is set if waiting would not help the first waiter who was not served.
+	Refusal error
+	// Limit is that of the record that replied, and Weight what each token counted for in it.
+	Limit  *local.Limit
+	Weight int64
+	Grant  Grant
+}
+
+// Grant is the way back to the record that answered a Take.
+type Grant interface {
+	// Served is told of each waiter who passes.
+	Served(cost int64)
+	// Refund returns tokens that nobody was left to use.
+	Refund(n int64)
+	// Unbook returns tokens that were booked for a time on the record's clock. Calls take
+	// effect in their order, and the last of a run returns when they all have.
+	Unbook(n int64, due local.Micros, last bool)
+	// Dequeue gives up a place on the record's wait list.
+	Dequeue(id string)
+}
+
+// ErrQueueFull means that a leaky bucket has no room for another waiter.
+var ErrQueueFull = errors.New("allot: the queue is full")
+
+// LateError means that a waiter is known to need longer than its deadline allows.
+type LateError struct{ Wait time.Duration }
+
+// Error implements error.
+func (e LateError) Error() string {
+	return fmt.Sprintf("needs a wait of at least %v: %v", e.Wait.Round(time.Microsecond), e.Unwrap())
+}
+
+// Unwrap returns [context.DeadlineExceeded].
+func (LateError) Unwrap() error { return context.DeadlineExceeded }
+
+// Config is what Queues work with.
+type Config struct {
+	Clock *clock.Clock
+	NewID func() string
+	// Shared means that other nodes may change a record unseen.
+	Shared bool
+	// Closing ends every wait, with ErrClosed.
+	Closing   <-chan struct{}
+	ErrClosed error
+}
+
+// Queues is a node's queues, one for each key that has waiters. It is safe for concurrent use.
+type Queues struct {
+	Config
+	count atomic.Int32
+	byKey sync.Map // of local.Key to *queue
+}
+
+// Waiter is a caller who is about to wait.
+type Waiter struct {
+	Source   Source
+	Cost     int64
+	Deadline time.Duration // on the node's clock
+	Refused  bool          // whether its tokens are known not to be there yet
+}
+
+// Wait blocks until w has its tokens, or cannot have them.
+func (qs *Queues) Wait(ctx context.Context, key local.Key, caller Waiter) error {
+	w := &waiter{Waiter: caller, since: qs.Clock.Now(), done: make(chan error, 1)}
+	q := qs.open(key)
+	for !q.add(w) {
+		q = qs.open(key)
+	}
+	select {
+	case err := <-w.done:
+		return err
+	case <-ctx.Done():
+		return q.leave(w, ctx.Err())
+	case <-qs.Closing:
+		return q.leave(w, qs.ErrClosed)
+	}
+}
+
+func (qs *Queues) find(key local.Key) *queue {
+	found, _ := qs.byKey.Load(key)
+	q, _ := found.(*queue)
+	return q
+}
+
+func (qs *Queues) open(key local.Key) *queue {
+	if q := qs.find(key); q != nil {
+		return q
+	}
+	q, _ := qs.byKey.LoadOrStore(key, &queue{queues: qs, key: key, id: qs.NewID(), wake: make(chan struct{}, 1)})
+	return q.(*queue)
+}
+
+// Any reports whether anybody is waiting.
+func (qs *Queues) Any() bool { return qs.count.Load() > 0 }
+
+// Short reports whether a key has waiters who lack tokens, and not just a reply. A new
+// caller must not pass them.
+func (qs *Queues) Short(key local.Key) bool {
+	q := qs.find(key)
+	return q != nil && q.short.Load()
+}
+
+// Invalidate has the waiters for a key, if there are any, ask again.
+func (qs *Queues) Invalidate(key local.Key) {
+	if !qs.Any() {
+		return
+	}
+	if q := qs.find(key); q != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.invalidate()
+	}
+}
+
+// WakeChanged has those queues ask again whose first waiter's policy has changed.
+func (qs *Queues) WakeChanged() {
+	for _, found := range qs.byKey.Range {
+		q := found.(*queue)
+		q.mu.Lock()
+		if first := q.first(); first != nil && first.policy() != q.policy {
+			q.invalidate()
+		}
+		q.mu.Unlock()
+	}
+}

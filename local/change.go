@@ -1,0 +1,103 @@
+package local
+
+// change carries out an op that asks for no tokens.
+func (s *step) change() {
+	q := &s.q
+	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member}
+	if q.Op == Confirm || q.Op == Refund && q.Tentative {
+		x := s.editExtras()
+		x.pending = max(x.pending-q.Cost, 0)
+	}
+	switch {
+	case q.Op == KeepSlot && s.wasReset(q.Stamp):
+		s.reply.Status, s.reply.Granted = Stale, 1
+		return
+	case q.Op == Refund && s.wasReset(q.Stamp):
+	case q.Op.MovesTokens() && s.moved():
+		s.setStatus()
+		return
+	case q.Op == Refund:
+		s.refund(named)
+	default:
+		s.run(named)
+	}
+	s.reply.Granted = 1
+	s.setStatus()
+}
+
+func (s *step) run(named tokens) {
+	lapsed := s.engine.lapsed(s.limit, s.now, named.stamp)
+	if s.q.Op.MovesTokens() && named.n > 0 && s.left() >= 0 {
+		s.refillBy(s.limit)
+	}
+	switch s.q.Op {
+	case Charge, KeepSlot:
+		named.stamp, named.carry = 0, lapsed
+		s.engine.charge(s.limit, s.now, named)
+	case Overdraw:
+		named.stamp, named.carry = 0, true
+		s.engine.charge(s.limit, s.now, named)
+	case Repay:
+		if !lapsed {
+			s.engine.charge(s.limit, s.now, named)
+		}
+	case Unbook:
+		s.unbook(named)
+	case Dequeue:
+		s.dequeue()
+	case Report:
+		s.report(true)
+	case Block:
+		s.blocked = s.now + s.q.BlockFor
+	case Reset:
+		s.reset()
+	case Divide, OpenShard, CloseShard, Merge:
+		s.resplit()
+	default:
+	}
+}
+
+// wasReset reports whether a Reset has cleared the tokens with the given stamp.
+func (s *step) wasReset(stamp Micros) bool { return stamp != 0 && stamp < s.peekExtras().resetAt }
+
+func (s *step) refund(t tokens) {
+	switch {
+	case s.limit.Kind == Concurrency: // a slot is named by its member alone
+		t.stamp = 0
+	case t.stamp != 0 && t.stamp == s.peekExtras().resetAt: // it may be from the very microsecond of the reset
+		t.stamp--
+	}
+	if !s.engine.lapsed(s.limit, s.now, t.stamp) {
+		s.engine.credit(s.refill, s.now, t)
+	}
+}
+
+// reset clears the usage, and remembers that for as long as the usage would have lasted.
+// Grants from now on get a later stamp than any before, even within this microsecond.
+func (s *step) reset() {
+	life := s.engine.life(s.refill, s.now, s.leases().total())
+	if s.peekExtras().split.live { // the usage is in the shards
+		life = max(life, s.wait(s.limit.Burst))
+	}
+	if life > 0 {
+		x := s.editExtras()
+		x.resetAt = max(s.now, x.resetAt) + 1
+		x.resetUntil = max(x.resetUntil, s.now+life)
+	}
+	s.engine.clear()
+	s.blocked = 0
+}
+
+// unbook returns a booking only if it is the last. Were A, then B booked, and
+// A's token returned, the next booking would fall due at the same time as B's.
+func (s *step) unbook(t tokens) {
+	b, ok := s.engine.(*bucket)
+	if !ok || t.stamp <= s.now {
+		return
+	}
+	back, _ := b.refill(s.refill, t.stamp-s.now)
+	if b.level+s.leases().total()-back <= max(s.limit.Burst, t.n) {
+		b.lows.lower(0, t.n)
+		b.lower(t.n)
+	}
+}

@@ -1,0 +1,132 @@
+package local
+
+import "time"
+
+// Overdrafts is a node's view of the keys that it answers ahead of Redis, and what it has
+// admitted of them. It is safe for concurrent use.
+//
+// The fleet exceeds a limit by at most nodes x ahead. A node goes ahead again only when a
+// view that includes its last overdraft has room, and by then the limit has paid for that one.
+type Overdrafts struct{ *Table }
+
+// NewOverdrafts returns views of up to size keys.
+func NewOverdrafts(size int) Overdrafts { return Overdrafts{newTable(size, 0)} }
+
+// Take passes if the view of the key has room, and the node is then at most ahead tokens
+// ahead of Redis. It also reports whether the key is newly due for [Overdrafts.BeginReports].
+func (t Overdrafts) Take(target Target, now Instant, cost, ahead int64) (v Verdict, due bool) {
+	s := t.lock(target.Key)
+	defer s.mu.Unlock()
+	defer s.trim(now)
+	l := target.Limit
+	e := s.entry(target.Key, now, l)
+	q := Request{Op: Take, Limit: l, Cost: cost}
+	if e.owed+e.reported+cost > ahead {
+		q.Op = Peek
+	}
+	reply := e.Apply(now.For(l), &q)
+	v = reply.Verdict(&q)
+	switch {
+	case v.Allowed && q.Op == Peek:
+		v.Allowed, v.Retry = false, time.Millisecond // a report is on its way
+	case v.Allowed:
+		e.owed += cost
+	case now.Steady-Micros(e.heard) < viewLife(l):
+		return v, false
+	}
+	if e.reporting > 0 {
+		return v, false
+	}
+	s.owe(e, target.Name)
+	return v, true
+}
+
+// viewLife is how long a view may deny before it asks for news. That of a sliding
+// window does not know when each token comes back, so it asks more often.
+func viewLife(l *Limit) Micros {
+	life := Ceil(trustLongest) * 9 / 10
+	if l.Kind == SlidingWindow {
+		return min(life, l.Per/16)
+	}
+	return life
+}
+
+// GiveBack takes back up to n tokens that Redis has not been told of, and returns the rest.
+func (t Overdrafts) GiveBack(key Key, now Instant, n int64) (rest int64) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	e := s.find(key)
+	if e == nil {
+		return n
+	}
+	unreported := min(n, e.owed)
+	e.owed -= unreported
+	e.Apply(now.For(e.limit), &Request{Op: Refund, Limit: e.limit, Cost: unreported})
+	return n - unreported
+}
+
+// BeginReports returns about most of the overdrafts whose records are payable. A Cost of zero
+// only asks for news. Each must be ended with EndReport. It also reports whether any others are left.
+func (t Overdrafts) BeginReports(most int, payable func(name string) bool) (debts []Debt, more bool) {
+	return t.collect(most, payable, beginReport)
+}
+
+// BeginReport is BeginReports for one key, even if another report of it is under way.
+func (t Overdrafts) BeginReport(key Key) (Debt, bool) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	if e := s.find(key); e != nil && e.owed > 0 {
+		return beginReport(s, e)
+	}
+	return Debt{}, false
+}
+
+func beginReport(s *shard, e *entry) (Debt, bool) {
+	d := Debt{e.target(), Request{Op: Overdraw, Cost: e.owed}}
+	e.reported += e.owed
+	e.owed = 0
+	e.reporting++
+	s.unlist(e)
+	return d, true
+}
+
+// EndReport makes Redis's reply, unless that is nil, the view of the key. It reports whether
+// there is more to tell Redis.
+func (t Overdrafts) EndReport(d Debt, now Instant, reply *Reply) (more bool) {
+	s := t.lock(d.Key)
+	defer s.mu.Unlock()
+	e := s.find(d.Key)
+	if e == nil || e.reporting == 0 { // it was evicted meanwhile
+		return false
+	}
+	e.reported = max(e.reported-d.Request.Cost, 0)
+	e.reporting--
+	if reply != nil {
+		e.view(now, d.Limit, reply)
+	}
+	if e.owed > 0 && e.reporting == 0 {
+		s.owe(e, d.Name)
+		return true
+	}
+	return false
+}
+
+// Observe makes the reply to a change the view of its key, if there is one.
+func (t Overdrafts) Observe(target Target, now Instant, reply *Reply) {
+	s := t.lock(target.Key)
+	defer s.mu.Unlock()
+	if e := s.find(target.Key); e != nil {
+		e.view(now, target.Limit, reply)
+	}
+}
+
+func (e *entry) view(now Instant, l *Limit, reply *Reply) {
+	at := now.For(l)
+	u := reply.Usage(l, at)
+	e.Record, e.heard = Record{}, int64(now.Steady)
+	if l.Kind.IsBucket() && u.Used > l.Burst { // it may be refilling at the rate of an earlier limit
+		e.Record = Record{engine: new(bucket), pace: &Limit{N: u.Used - 1, Per: reply.Reset}, at: at, expires: at + 1}
+	}
+	e.restore(l, at, u)
+	e.Apply(at, &Request{Op: Charge, Limit: l, Cost: e.owed + e.reported})
+}

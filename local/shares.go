@@ -1,0 +1,163 @@
+package local
+
+const (
+	// OutageRetry is the wait for a request that could pass once Redis is back.
+	OutageRetry = Second
+
+	// FullSlotsLife is how long a Concurrency key that Redis said was full counts as full
+	// in an outage.
+	FullSlotsLife = 3600 * Second
+)
+
+// Shares is a node's part of each limit, which it decides from while Redis is away. A share
+// starts from what Redis last said was left, and is kept between outages, so that a flapping
+// Redis earns no new bursts. What it admits becomes a debt. It is safe for concurrent use.
+type Shares struct{ *Table }
+
+// NewShares returns shares for up to size keys.
+func NewShares(size int) Shares { return Shares{NewTable(size)} }
+
+// Apply answers q from the share of one of fleet nodes. last is what Redis last said about
+// the key, or nil.
+func (t Shares) Apply(target Target, now Instant, q *Request, fleet int64, last *Snapshot) (reply Reply) {
+	s := t.lock(target.Key)
+	defer s.mu.Unlock()
+	defer s.trim(now)
+	l := q.Limit
+	e, at := s.entry(target.Key, now, l), now.For(l)
+	e.fleet = int32(fleet)
+	if last != nil && int64(last.Sent) > e.heard {
+		e.hear(last, at)
+	}
+	e.forgive(at)
+
+	e.apply(at, q, fleet, &reply)
+	if q.Op != Peek && q.Op != Refund && reply.Granted > 0 && !l.Kind.IsSet() {
+		if e.owed == 0 {
+			e.firstAt = reply.Stamp
+		}
+		e.owed, e.lastAt = min(e.owed+q.Tokens(reply.Granted), MaxUsage), now.Date
+		s.owe(e, target.Name)
+	}
+	if reply.Status == Open && reply.Retry > OutageRetry && reply.Retry < Century {
+		soonest := OutageRetry
+		if last != nil {
+			soonest = max(soonest, last.soonestRetry(l, at, q.Cost))
+		}
+		reply.Retry = min(reply.Retry, soonest)
+	}
+	return reply
+}
+
+// hear makes a share at least as strict as a snapshot. Of slots, the node knows its own, and
+// others' end at any time: all that counts is whether none was free.
+func (e *entry) hear(last *Snapshot, now Micros) {
+	e.heard, e.blocked = int64(last.Sent), 0
+	u := last.Usage
+	if e.limit.Kind == Concurrency {
+		if slots, ok := e.engine.(*set); ok {
+			slots.unnamed = 0
+		}
+		u.Until = now + FullSlotsLife
+		if u.Used < e.limit.Burst {
+			u.Used = 0
+		}
+	}
+	e.restore(e.limit, now, u)
+}
+
+// forgive cuts a debt to what the share has not yet regained. The rest belongs
+// to the past, and charging it would starve the key after the outage.
+func (e *entry) forgive(now Micros) {
+	if e.owed+e.reported == 0 {
+		return
+	}
+	now, refill := e.advance(e.limit, now)
+	e.keep(now, e.engine.life(refill, now, 0))
+	switch {
+	case !e.limit.Kind.IsCounter():
+		inUse := e.engine.used() / int64(e.fleet)
+		e.owed = min(e.owed, inUse)
+		e.reported = min(e.reported, inUse-e.owed)
+	case e.engine.lapsed(e.limit, now, e.lastAt):
+		e.owed, e.reported = 0, 0
+	}
+}
+
+// GiveBack applies a Refund or Unbook of tokens that a share granted. It returns how many of
+// them Redis has been told of.
+func (t Shares) GiveBack(key Key, now Instant, q *Request) (rest int64) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	e := s.find(key)
+	if e == nil {
+		return 0
+	}
+	e.forgive(now.For(e.limit))
+	rest = min(q.Cost-e.giveBack(now.For(e.limit), q), e.reported)
+	e.reported -= rest
+	return rest
+}
+
+func (e *entry) giveBack(now Micros, q *Request) (cancelled int64) {
+	e.advance(q.Limit, now)
+	before, fleet := e.engine.used()+e.carried(), int64(max(e.fleet, 1))
+	e.apply(now, q, fleet, new(Reply))
+	if q.Op == Refund && q.Stamp != 0 && q.Stamp < e.firstAt { // they are no part of this debt
+		return 0
+	}
+	cancelled = min(ceilDiv(before-e.engine.used()-e.carried(), fleet), e.owed, q.Cost)
+	e.owed -= cancelled
+	return cancelled
+}
+
+// carried is the usage that later windows owe.
+func (e *entry) carried() int64 {
+	if c, ok := e.engine.(*counter); ok {
+		return c.owed
+	}
+	return 0
+}
+
+// AllOwed has Cancel take back all that a share owes.
+const AllOwed = -1
+
+// Cancel takes back the last n tokens that a share admitted, if it still owes that many, and
+// reports whether it did.
+func (t Shares) Cancel(key Key, now Instant, n int64) bool {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	e := s.debtor(key)
+	if e == nil {
+		return false
+	}
+	at := now.For(e.limit)
+	e.forgive(at)
+	if n == AllOwed {
+		n = e.owed
+	}
+	if n == 0 || n > e.owed {
+		return false
+	}
+	e.giveBack(at, &Request{Op: Refund, Limit: e.limit, Cost: n})
+	return true
+}
+
+// TakeDebt removes and returns the debt of one key, if it has any.
+func (t Shares) TakeDebt(key Key, now Instant) (Debt, bool) { return t.collectOne(key, repayment(now)) }
+
+// TakeDebts removes and returns about most of the debts whose records are payable. It
+// also reports whether any others are left.
+func (t Shares) TakeDebts(now Instant, most int, payable func(name string) bool) (debts []Debt, more bool) {
+	return t.collect(most, payable, repayment(now))
+}
+
+func repayment(now Instant) func(*shard, *entry) (Debt, bool) {
+	return func(s *shard, e *entry) (Debt, bool) {
+		e.forgive(now.For(e.limit))
+		d := Debt{e.target(), Request{Op: Repay, Cost: e.owed, Stamp: e.lastAt}}
+		e.owed, e.reported, e.name = 0, e.reported+e.owed, ""
+		s.unlist(e)
+		return d, d.Request.Cost > 0
+	}
+}

@@ -1,0 +1,99 @@
+package local
+
+import "slices"
+
+const (
+	// WaiterGrace is how long a place on a wait list outlasts the time at which its node
+	// should have asked again.
+	WaiterGrace = 2 * Second
+
+	// MaxWaitList is the most nodes on a wait list. Further ones wait without a place.
+	MaxWaitList = 256
+)
+
+// waitList is the nodes that have callers waiting for a record's tokens, first come first,
+// and the twin of remote/lua/waitlist.lua. What each node's first caller needs is kept from
+// all who come later. Otherwise small requests would take each token as it came free, and
+// a large one would never pass.
+type waitList []place
+
+type place struct {
+	id      string
+	first   int64 // what its first caller needs
+	total   int64 // the cost of all its callers
+	expires Micros
+}
+
+func (w *waitList) lapse(now Micros) {
+	*w = slices.DeleteFunc(*w, func(p place) bool { return p.expires <= now })
+}
+
+func (w *waitList) keepUntil() (until Micros) {
+	for _, p := range *w {
+		until = max(until, p.expires)
+	}
+	return until
+}
+
+func (s *step) waiterID() string {
+	if s.q.Waiters == nil {
+		return ""
+	}
+	return s.q.Waiters.ID
+}
+
+// claimed is the tokens that are kept for those ahead of the sender. A caller who must wait
+// for the next window anyway has no claim on this one.
+func (s *step) claimed() (sum int64) {
+	for _, p := range s.peekExtras().waiters {
+		if p.id == s.waiterID() {
+			break
+		}
+		if !s.limit.Kind.IsCounter() || sum+p.first <= s.limit.Burst-s.engine.used() {
+			sum += p.first
+		}
+	}
+	return sum
+}
+
+func (s *step) queuedByOthers() (sum int64) {
+	for _, p := range s.peekExtras().waiters {
+		if p.id != s.waiterID() {
+			sum += p.total
+		}
+	}
+	return sum
+}
+
+// dequeue takes the sender off the list.
+func (s *step) dequeue() {
+	if x := s.extras; x != nil {
+		x.waiters = slices.DeleteFunc(x.waiters, func(p place) bool { return p.id == s.waiterID() })
+	}
+}
+
+// enqueue updates the sender's place after a Take. first is what its next caller needs, or
+// zero, and total the cost of all who are left. A node that was served goes to the back.
+func (s *step) enqueue(first, total, left int64) {
+	w, reply := s.q.Waiters, &s.reply
+	reply.QueueRoom = MaxTokens
+	if s.limit.Kind == LeakyBucket {
+		reply.QueueRoom = max(s.limit.Queue+min(left, 0)-s.queuedByOthers(), 0)
+	}
+	isSender := func(p place) bool { return p.id == w.ID }
+	hasRoom := reply.QueueRoom > 0 || slices.ContainsFunc(s.peekExtras().waiters, isSender)
+	waits := w.ID != "" && first > 0 && hasRoom && reply.Retry < Century && (reply.Retry <= w.Patience || s.leases().total() > 0)
+	if !waits || reply.Granted > 0 {
+		s.dequeue()
+	}
+	if !waits {
+		return
+	}
+	x := s.editExtras()
+	p := place{w.ID, first, max(min(total, reply.QueueRoom), 1), s.now + min(reply.Retry, w.Recheck) + WaiterGrace}
+	if i := slices.IndexFunc(x.waiters, isSender); i >= 0 {
+		x.waiters[i] = p
+	} else if len(x.waiters) < MaxWaitList {
+		x.waiters = append(x.waiters, p)
+	}
+}

@@ -1,0 +1,123 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"github.com/allot/allot/internal/clock"
+)
+
+const (
+	// starvedAfter is how late a goroutine must run to know that it was starved of CPU.
+	starvedAfter  = 5 * time.Millisecond
+	maxExtensions = 10
+
+	// tieBreak puts timeouts that start together in a fixed order, so that a simulation repeats.
+	tieBreak = time.Nanosecond
+)
+
+// Budget is the time for which one caller may wait on Redis, however many replies it waits
+// for. It runs on the library's own timer, because a go-redis client does not stop reading
+// when a context ends.
+type Budget struct {
+	ctx        context.Context
+	clock      *clock.Clock
+	timeout    time.Duration
+	deadline   time.Duration
+	extensions int
+	spent      bool
+}
+
+// Budget returns a whole timeout, counted from start, for a caller with the given context.
+func (k *Link) Budget(ctx context.Context, start time.Duration) Budget {
+	return newBudget(ctx, k.Clock, start, k.Timeout)
+}
+
+func newBudget(ctx context.Context, c *clock.Clock, start, timeout time.Duration) Budget {
+	return Budget{ctx: ctx, clock: c, timeout: timeout, deadline: start + timeout}
+}
+
+// Context is the caller's.
+func (b *Budget) Context() context.Context { return b.ctx }
+
+// HalfSpent reports whether less is left than has been used, so that as long a wait would not fit.
+func (b *Budget) HalfSpent() bool { return b.spent || b.deadline-b.clock.Now() <= b.timeout/2 }
+
+// Await waits until done is closed, or says why it stopped.
+func (b *Budget) Await(done <-chan struct{}) error { return b.await(done, nil) }
+
+// Await is [Budget.Await] for a reply about a record. It also stops if the record's server
+// is found to be down.
+func (k *Link) Await(b *Budget, name string, done <-chan struct{}) error {
+	if isClosed(done) {
+		return nil
+	}
+	n, err := k.server(name).current()
+	if err != nil {
+		return err
+	}
+	if !b.HalfSpent() {
+		select {
+		case <-done:
+			return nil
+		case <-n.alarm():
+		case <-b.ctx.Done():
+			return b.ctx.Err()
+		}
+	}
+	return b.await(done, n.ctx)
+}
+
+// await also stops when the context of a session ends, unless that is nil.
+func (b *Budget) await(done <-chan struct{}, session context.Context) error {
+	var ended <-chan struct{}
+	if session != nil {
+		ended = session.Done()
+	}
+	timer := time.NewTimer(b.deadline - b.clock.Now())
+	defer timer.Stop()
+	for !b.spent && !isClosed(done) {
+		select {
+		case <-done:
+		case <-ended:
+			return context.Cause(session)
+		case <-b.ctx.Done():
+			return b.ctx.Err()
+		case <-timer.C:
+			timer.Reset(b.extendIfStarved())
+		}
+	}
+	if isClosed(done) {
+		return nil
+	}
+	return fmt.Errorf("no reply in %v", b.timeout)
+}
+
+// extendIfStarved follows the deadline. It returns more time to wait if the process has been
+// starved of CPU, and otherwise marks the budget as spent. The reply may be there, with nobody
+// having had the chance to read it. Taking that for an outage would loosen the limit just when
+// the node is busiest.
+func (b *Budget) extendIfStarved() time.Duration {
+	runtime.Gosched()
+	now := b.clock.Now()
+	starved := now - b.deadline
+	if starved <= starvedAfter || b.extensions == maxExtensions {
+		b.spent = true
+		return b.timeout
+	}
+	more := min(2*starved, b.timeout)
+	b.deadline = now + more
+	b.extensions++
+	return more
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

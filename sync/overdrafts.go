@@ -1,0 +1,89 @@
+package leasesync
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+// maxReports is the most reports of overdrafts that may be under way.
+const maxReports = 1024
+
+// Overdrafts tells Redis of what was admitted ahead of it, and brings back its view of those keys.
+type Overdrafts struct {
+	views   local.Overdrafts
+	link    Link
+	clock   *clock.Clock
+	outbox  *Outbox
+	job     *Job
+	reports atomic.Int64 // under way
+
+	// mu is held from taking an overdraft out of its view until it is in the outbox. Otherwise
+	// Flush could find it in neither, and a refund could overtake it.
+	mu sync.Mutex
+}
+
+func newOverdrafts(c Config, outbox *Outbox) *Overdrafts {
+	o := &Overdrafts{views: c.Overdrafts, link: c.Link, clock: c.Clock, outbox: outbox}
+	o.job = NewJob(reportEvery, o.report)
+	return o
+}
+
+// Incurred has the overdrafts that are due reported.
+func (o *Overdrafts) Incurred() { o.job.Hurry() }
+
+// Behind reports whether overdrafts arise faster than Redis takes them in.
+func (o *Overdrafts) Behind() bool { return o.reports.Load() >= maxReports }
+
+// Flush puts the overdraft of one key in the outbox now.
+func (o *Overdrafts) Flush(key local.Key) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if debt, ok := o.views.BeginReport(key); ok {
+		o.send(debt, false)
+	}
+}
+
+func (o *Overdrafts) report() (more bool) {
+	if o.Behind() {
+		return true
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	debts, more := o.views.BeginReports(maxReports, o.link.Up)
+	for _, debt := range debts {
+		o.send(debt, more)
+	}
+	return more
+}
+
+// send reports one overdraft. more tells whether others are waiting for room.
+func (o *Overdrafts) send(debt local.Debt, more bool) {
+	change := &Change{Target: debt.Target, Request: debt.Request}
+	end := func(reply *local.Reply, unsent bool) {
+		now := o.clock.Read()
+		if unsent && debt.Request.Cost > 0 { // it is now like any other debt of an outage
+			repayment := local.Request{Op: local.Repay, Cost: debt.Request.Cost, Stamp: now.Date}
+			_ = o.outbox.Enqueue(&Change{Target: debt.Target, Request: repayment, Durable: true}) // it has no other way to go
+		}
+		again := o.views.EndReport(debt, now, reply)
+		if o.reports.Add(-1) == maxReports/2 || again || more {
+			o.job.Hurry()
+		}
+	}
+	change.Done = func(c *Change) {
+		if c.Err == nil {
+			end(&c.Reply, false)
+		} else {
+			end(nil, errors.Is(c.Err, remote.ErrUnsent))
+		}
+	}
+	o.reports.Add(1)
+	if o.outbox.Enqueue(change) != nil {
+		end(nil, true)
+	}
+}
