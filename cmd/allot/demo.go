@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot/cmd/allot/internal/demo"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 )
 
 func demoCommand() *cobra.Command {

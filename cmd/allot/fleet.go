@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 )
 
 const (

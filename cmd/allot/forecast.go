@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/allot/allot/cmd/allot/internal/series"
 	"github.com/allot/allot/internal/forecast"
-	"github.com/allot/allot/internal/series"
 )
 
 func forecastCommand() *cobra.Command {

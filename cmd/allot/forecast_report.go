@@ -11,8 +11,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/allot/allot/cmd/allot/internal/chart"
+	"github.com/allot/allot/cmd/allot/internal/series"
 	"github.com/allot/allot/internal/forecast"
-	"github.com/allot/allot/internal/series"
 )
 
 // backtest is the report of "allot forecast".

@@ -11,7 +11,7 @@ import (
 
 	"github.com/allot/allot/cmd/allot/internal/fleet"
 	"github.com/allot/allot/cmd/allot/internal/report"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 )
 
 func loadCommand() *cobra.Command {

@@ -26,7 +26,6 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/examples/internal/example"
-	"github.com/allot/allot/internal/target"
 )
 
 const prefix = "flashsale"
@@ -52,7 +51,7 @@ func serve(args []string) error {
 		return err
 	}
 	defer journal.Close()
-	rdb, err := target.Client(*url)
+	rdb, err := example.Connect(*url)
 	if err != nil {
 		return err
 	}

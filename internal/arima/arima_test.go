@@ -1,12 +1,13 @@
 package arima
 
 import (
+	"encoding/csv"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
+	"strconv"
 	"testing"
-
-	"github.com/allot/allot/internal/series"
 )
 
 func near(t *testing.T, name string, got, want, within float64) {
@@ -17,12 +18,30 @@ func near(t *testing.T, name string, got, want, within float64) {
 	}
 }
 
-func TestFitMatchesStata(t *testing.T) {
-	wpi, err := series.Options{}.ReadFile("testdata/wpi.csv")
+// wholesalePrices reads the series of Stata's example.
+func wholesalePrices(t *testing.T) (values []float64) {
+	t.Helper()
+	file, err := os.Open("testdata/wpi.csv")
 	if err != nil {
 		t.Fatal(err)
 	}
-	m, err := Fit(wpi.Values, Order{P: 1, D: 1, Q: 1, Constant: true})
+	defer file.Close()
+	rows, err := csv.NewReader(file).ReadAll()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, row := range rows[1:] {
+		value, err := strconv.ParseFloat(row[1], 64)
+		if err != nil {
+			t.Fatal(err)
+		}
+		values = append(values, value)
+	}
+	return values
+}
+
+func TestFitMatchesStata(t *testing.T) {
+	m, err := Fit(wholesalePrices(t), Order{P: 1, D: 1, Q: 1, Constant: true})
 	if err != nil {
 		t.Fatal(err)
 	}

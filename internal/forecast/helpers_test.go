@@ -2,13 +2,14 @@ package forecast
 
 import (
 	"compress/gzip"
+	"encoding/csv"
 	"math"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
-
-	"github.com/allot/allot/internal/series"
+	"time"
 )
 
 const day = 1440 // minutes
@@ -20,7 +21,10 @@ const (
 	tweets = "tweets-per-5-minutes"
 )
 
-func recorded(t testing.TB, name string) series.Series {
+var intervals = map[string]time.Duration{nasa: time.Minute, taxi: 30 * time.Minute, tweets: 5 * time.Minute}
+
+// recorded reads the values of a series. None of the files has a gap.
+func recorded(t testing.TB, name string) (values []float64) {
 	t.Helper()
 	file, err := os.Open("testdata/" + name + ".csv.gz")
 	if err != nil {
@@ -31,11 +35,18 @@ func recorded(t testing.TB, name string) series.Series {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s, err := series.Options{}.Read(text)
+	rows, err := csv.NewReader(text).ReadAll()
 	if err != nil {
 		t.Fatal(err)
 	}
-	return s
+	for _, row := range rows[1:] {
+		value, err := strconv.ParseFloat(row[1], 64)
+		if err != nil {
+			t.Fatal(err)
+		}
+		values = append(values, value)
+	}
+	return values
 }
 
 // steady returns n counts around level, as noisy as Poisson arrivals.

@@ -20,8 +20,7 @@ func TestBacktestsOfRecordedTraffic(t *testing.T) {
 			if testing.Short() && c.name != taxi {
 				t.Skip("takes seconds")
 			}
-			s := recorded(t, c.name)
-			r, err := Backtest(t.Context(), Config{Interval: s.Interval, NoGuard: c.noGuard}, s.Values)
+			r, err := Backtest(t.Context(), Config{Interval: intervals[c.name], NoGuard: c.noGuard}, recorded(t, c.name))
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -43,7 +42,7 @@ func TestBacktestsOfRecordedTraffic(t *testing.T) {
 // TestSurgesInRecordedTraffic adds surges to the NASA series, from starts at all hours.
 func TestSurgesInRecordedTraffic(t *testing.T) {
 	const every, floodLength, watched = 97, 30, 120
-	values := recorded(t, nasa).Values
+	values := recorded(t, nasa)
 	if testing.Short() {
 		values = values[:3*day]
 	}
@@ -87,7 +86,7 @@ func TestSurgesInRecordedTraffic(t *testing.T) {
 }
 
 func TestReplayAgreesWithObserve(t *testing.T) {
-	history := recorded(t, nasa).Values[:3*day]
+	history := recorded(t, nasa)[:3*day]
 	observed := offer(New(Config{}), 1, history)[len(history)-1]
 	if replayed := trained(Config{}, history).Next(); math.Abs(replayed.Limit/observed.Limit-1) > 0.05 {
 		t.Errorf("replayed %+v, observed %+v", replayed, observed)
@@ -95,14 +94,14 @@ func TestReplayAgreesWithObserve(t *testing.T) {
 }
 
 func BenchmarkRefit(b *testing.B) {
-	f := trained(Config{}, recorded(b, nasa).Values[:MaxHistory])
+	f := trained(Config{}, recorded(b, nasa)[:MaxHistory])
 	for b.Loop() {
 		f.refit()
 	}
 }
 
 func BenchmarkReplay(b *testing.B) {
-	history := recorded(b, nasa).Values[:MaxHistory]
+	history := recorded(b, nasa)[:MaxHistory]
 	for b.Loop() {
 		trained(Config{}, history)
 	}

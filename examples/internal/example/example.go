@@ -4,15 +4,18 @@ package example
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/target"
 )
 
 // Story uses a limiter, and tells out what happens.
@@ -32,28 +35,55 @@ func Main(story Story) {
 	}
 }
 
-func run(ctx context.Context, url string, story Story, out io.Writer) error {
-	// Each run has a key prefix of its own, and deletes its keys at the end.
-	server, err := target.Open(ctx, url, "allot-example")
-	if err != nil {
-		return err
+// Connect returns a client for the Redis at a URL, or at host:port.
+func Connect(url string) (*redis.Client, error) {
+	if !strings.Contains(url, "://") {
+		url = "redis://" + url
 	}
-	defer server.Close()
-	options, err := target.Options(server.URL)
-	if err != nil {
-		return err
+	options, err := redis.ParseURL(url)
+	if err != nil { // it quotes the URL, which may hold a password
+		return nil, errors.New("-redis is not valid: want redis://host:port, rediss://host:port or host:port")
 	}
+	return redis.NewClient(options), nil
+}
 
-	// A real program needs only what follows, with a fixed prefix.
-	rdb := redis.NewClient(options)
+func run(ctx context.Context, url string, story Story, out io.Writer) error {
+	if url == "" {
+		embedded, err := miniredis.Run()
+		if err != nil {
+			return err
+		}
+		defer embedded.Close()
+		embedded.ClockTTL(true)
+		url = embedded.Addr()
+	}
+	rdb, err := Connect(url)
+	if err != nil {
+		return err
+	}
 	defer rdb.Close()
-	lim, err := allot.New(rdb, allot.WithPrefix(server.Prefix))
+
+	// A real program has a fixed prefix. A story needs a new one, to start from no usage.
+	prefix := "allot-example-" + rand.Text()[:10]
+	defer deleteKeys(ctx, rdb, prefix)
+	lim, err := allot.New(rdb, allot.WithPrefix(prefix))
 	if err != nil {
 		return err
 	}
 	defer lim.Close()
-	if err := lim.Ping(ctx); err != nil {
+	switch err := lim.Ping(ctx); {
+	case errors.Is(err, allot.ErrEvicts):
 		fmt.Fprintln(os.Stderr, "warning:", err)
+	case err != nil:
+		return err
 	}
 	return story(ctx, lim, out)
+}
+
+// deleteKeys removes what a story has stored. Keys that it misses expire by themselves.
+func deleteKeys(ctx context.Context, rdb *redis.Client, prefix string) {
+	keys := rdb.Scan(ctx, 0, prefix+":*", 1000).Iterator()
+	for keys.Next(ctx) {
+		rdb.Unlink(ctx, keys.Val())
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,5 +44,16 @@ func TestUsesTheNamedRedisAndLeavesNothing(t *testing.T) {
 	}
 	if keys := m.Keys(); len(keys) > 0 {
 		t.Errorf("left behind: %v", keys)
+	}
+}
+
+func TestFailsWithoutTheNamedRedisAndHidesItsPassword(t *testing.T) {
+	m := redistest.Mini(t)
+	m.RequireAuth("right")
+	for _, url := range []string{"redis://:hunter2@" + m.Addr(), "redis://:hunter2%zz@" + m.Addr()} {
+		err := run(t.Context(), url, blockAlice, io.Discard)
+		if err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: got %v, want an error without the password", url, err)
+		}
 	}
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/allot/allot/cmd/allot/internal/ledger"
 	"github.com/allot/allot/cmd/allot/internal/node"
 	"github.com/allot/allot/cmd/allot/internal/report"
+	"github.com/allot/allot/cmd/allot/internal/target"
 	"github.com/allot/allot/cmd/allot/internal/workload"
-	"github.com/allot/allot/internal/target"
 )
 
 // The bounds on a demo's length.

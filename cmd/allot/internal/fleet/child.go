@@ -12,7 +12,7 @@ import (
 	"github.com/allot/allot/cmd/allot/internal/cable"
 	"github.com/allot/allot/cmd/allot/internal/ledger"
 	"github.com/allot/allot/cmd/allot/internal/node"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 )
 
 // Serve is the whole life of a node's process. It returns an error only if it

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/allot/allot/cmd/allot/internal/ledger"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 	"github.com/allot/allot/internal/testing/audit"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/allot/allot/cmd/allot/internal/cable"
 	"github.com/allot/allot/cmd/allot/internal/ledger"
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 )
 
 // Run is the record of a finished run.

@@ -9,8 +9,8 @@ import (
 	"github.com/allot/allot/cmd/allot/internal/ledger"
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
 	"github.com/allot/allot/cmd/allot/internal/report"
+	"github.com/allot/allot/cmd/allot/internal/target"
 	"github.com/allot/allot/internal/rate"
-	"github.com/allot/allot/internal/target"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/allot/allot/internal/sheet"
+	"github.com/allot/allot/cmd/allot/internal/sheet"
 )
 
 // columns are the names that mean something.

@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/allot/allot/internal/sheet"
+	"github.com/allot/allot/cmd/allot/internal/sheet"
 )
 
 // The largest trace that is read.

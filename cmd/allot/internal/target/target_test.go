@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 

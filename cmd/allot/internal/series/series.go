@@ -7,7 +7,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/allot/allot/internal/sheet"
+	"github.com/allot/allot/cmd/allot/internal/sheet"
 )
 
 // The largest series that is read.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/allot/allot/internal/sheet"
+	"github.com/allot/allot/cmd/allot/internal/sheet"
 )
 
 // timeNames are what a column of times may be called, most telling first.
