@@ -2,7 +2,9 @@ package target
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -49,8 +51,8 @@ func Client(rawURL string) (redis.UniversalClient, error) {
 		if err != nil {
 			return nil, errBadURL
 		}
-		if options.MasterName == "" {
-			return nil, errors.New("a Sentinel URL needs ?master_name=NAME")
+		if err := checkSentinel(options); err != nil {
+			return nil, err
 		}
 		options.ContextTimeoutEnabled = true
 		return redis.NewFailoverClient(options), nil
@@ -75,5 +77,38 @@ func parse(rawURL string) (u *url.URL, topology string, err error) {
 	if u.Scheme, topology, _ = strings.Cut(u.Scheme, "+"); topology != "" && topology != "cluster" && topology != "sentinel" {
 		return nil, "", errBadURL
 	}
-	return u, topology, nil
+	return u, topology, checkSizes(u.Query())
+}
+
+// checkSentinel refuses the options that send commands to replicas, which cannot record usage.
+func checkSentinel(options *redis.FailoverOptions) error {
+	const needsPrimary = "allot writes to the primary, and reads only there; remove %s from the Redis URL"
+	switch {
+	case options.MasterName == "":
+		return errors.New("a Sentinel URL needs ?master_name=NAME")
+	case options.RouteRandomly:
+		return fmt.Errorf(needsPrimary, "route_randomly")
+	case options.RouteByLatency:
+		return fmt.Errorf(needsPrimary, "route_by_latency")
+	case options.ReplicaOnly:
+		return fmt.Errorf(needsPrimary, "replica_only")
+	}
+	return nil
+}
+
+// checkSizes refuses pools and buffers so large that go-redis would panic on making them.
+func checkSizes(query url.Values) error {
+	const maxSize = 1 << 26
+	for name, values := range query {
+		if !strings.HasSuffix(name, "_size") && !strings.HasSuffix(name, "_conns") {
+			continue
+		}
+		for _, value := range values {
+			size, err := strconv.Atoi(value)
+			if err == nil && (size > maxSize || size < -maxSize) {
+				return fmt.Errorf("%s in the Redis URL is out of range; want at most %d", name, maxSize)
+			}
+		}
+	}
+	return nil
 }

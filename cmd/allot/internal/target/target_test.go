@@ -56,3 +56,26 @@ func TestSkew(t *testing.T) {
 		t.Errorf("an hour ahead: skew %+v", skew)
 	}
 }
+
+func TestOptionsThatGoRedisPanicsOnAreErrors(t *testing.T) {
+	const sentinel = "redis+sentinel://:secret@127.0.0.1:1?master_name=main&"
+	for url, want := range map[string]string{
+		sentinel + "route_randomly=true":                          "remove route_randomly",
+		sentinel + "route_by_latency=1":                           "remove route_by_latency",
+		sentinel + "replica_only=true":                            "remove replica_only",
+		sentinel + "pipeline_pool_size=3000000000":                "pipeline_pool_size",
+		"redis://:secret@127.0.0.1:1?pool_size=3000000000":        "pool_size",
+		"redis://127.0.0.1:1?max_idle_conns=-3000000000":          "max_idle_conns",
+		"redis+cluster://127.0.0.1:1?min_idle_conns=300000000000": "min_idle_conns",
+	} {
+		_, err := target.Client(url)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%s: got %v, want %q and no password", url, err, want)
+		}
+	}
+	client, err := target.Client(sentinel + "route_randomly=false&pool_size=50")
+	if err != nil {
+		t.Fatal(err)
+	}
+	client.Close()
+}
