@@ -168,7 +168,7 @@ func (t *Tuner) checkSettings(m rules.Moving) error {
 func (t *Tuner) start(m rules.Moving, fromSet bool) {
 	c := &controller{tuner: t, fromSet: fromSet, board: new(localBoard)}
 	if t.client != nil {
-		c.board = newRedisBoard(t.client, t.lim.Prefix(), m.Name, t.node)
+		c.board = newRedisBoard(t.client, t.lim.Prefix(), m.Name, t.node, t.sensors.counts(m.Name))
 	}
 	c.running, c.stop = context.WithCancel(t.running)
 	c.configure(m)

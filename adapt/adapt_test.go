@@ -247,6 +247,20 @@ func TestWarmUp(t *testing.T) {
 	})
 }
 
+func TestRequestsBeforeTheFirstReportStartTheWarmUp(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		m := newMember(t, b)
+		m.rule = m.MustRule("r", allot.TokenBucket(1000, time.Second))
+		m.Refuse()
+		must(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 1, Ceiling: 1000, WarmUp: &adapt.WarmUp{From: 0.2, Over: 20 * time.Second}}))
+		m.offer(10, time.Second, nil)
+		time.Sleep(5 * time.Second)
+		m.Heal()
+		time.Sleep(time.Minute)
+		m.wantLimit(t, "a minute after the first requests", 1000, 1000)
+	})
+}
+
 func TestForecastSurvivesItsNode(t *testing.T) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		c := adapt.Config{Floor: 1, Ceiling: 2000, Forecast: &adapt.Forecast{Interval: 10 * time.Second}}

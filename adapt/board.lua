@@ -1,7 +1,8 @@
 -- One node's report on a limit that adapts, or the leader's new state.
 --
 -- KEYS[1]  a hash
--- ARGV     node, "report", allowed, denied, tokens, signals; or node, "store", state
+-- ARGV     node, "report", allowed, denied, tokens, signals, and the three counts as they
+--          were at the last report that was answered; or node, "store", state
 -- Stored   field leader: "node expiry stepped"
 --          field state:  JSON
 --          field totals: "allowed denied tokens", over all nodes ever
@@ -11,7 +12,8 @@
 --          To a store: "stored", or nothing.
 --
 -- Invariant: only the node that holds the lease writes the state. A node's counts are
--- totals, so a report that is repeated adds nothing.
+-- totals, so a report that is repeated adds nothing. Of a node that is new or forgotten,
+-- only the counts since its last answered report are added.
 
 local LEASE, LIVE, STEP = 3000000, 2000000, 875000
 local FORGET, LIFE = 3600000000, '2592000000'
@@ -33,11 +35,11 @@ end
 local totals = {match(stored[3] or '0 0 0', '^(%d+) (%d+) (%d+)$')}
 local was = {match(stored[4] or '', '^%d+ (%d+) (%d+) (%d+) (%d+)')}
 for i = 1, 3 do
-  local added = math.max(ARGV[i + 2] - (was[i + 1] or ARGV[i + 2]), 0)
+  local added = math.max(ARGV[i + 2] - (was[i + 1] or ARGV[i + 6]), 0)
   totals[i] = format('%.0f', math.fmod((totals[i] or 0) + added, 2 ^ 53))
 end
 redis.call('HSET', key, 'totals', table.concat(totals, ' '),
-  own, format('%.0f %s %s', now, was[1] or format('%.0f', now), table.concat(ARGV, ' ', 3)))
+  own, format('%.0f %s %s', now, was[1] or format('%.0f', now), table.concat(ARGV, ' ', 3, 6)))
 redis.call('PEXPIRE', key, LIFE)
 
 local reply = {stored[2] or ''}

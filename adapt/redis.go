@@ -24,10 +24,13 @@ var boardScript = redis.NewScript(boardSource)
 type redisBoard struct {
 	client    redis.UniversalClient
 	key, node string
+	// reported is the counts in the last report that Redis answered or, before that, those
+	// when the tuning began. Redis counts on from them if it has no entry for this node.
+	reported counts
 }
 
-func newRedisBoard(client redis.UniversalClient, prefix, rule, node string) *redisBoard {
-	return &redisBoard{client, prefix + ":1:_:adapt:" + url.QueryEscape(rule), node}
+func newRedisBoard(client redis.UniversalClient, prefix, rule, node string, start counts) *redisBoard {
+	return &redisBoard{client: client, key: prefix + ":1:_:adapt:" + url.QueryEscape(rule), node: node, reported: start}
 }
 
 func (b *redisBoard) exchange(ctx context.Context, r report) (n news, err error) {
@@ -35,10 +38,12 @@ func (b *redisBoard) exchange(ctx context.Context, r report) (n news, err error)
 	if err != nil {
 		return n, err
 	}
-	reply, err := boardScript.Run(ctx, b.client, []string{b.key}, b.node, "report", r.Allowed, r.Denied, r.Tokens, signals).StringSlice()
+	reply, err := boardScript.Run(ctx, b.client, []string{b.key}, b.node, "report", r.Allowed, r.Denied, r.Tokens, signals,
+		b.reported.Allowed, b.reported.Denied, b.reported.Tokens).StringSlice()
 	if err != nil || len(reply) == 0 {
 		return n, err
 	}
+	b.reported = r.counts
 	if json.Unmarshal([]byte(reply[0]), &n.state) != nil { // there is none yet, or the leader will replace it
 		n.state = state{}
 	}

@@ -33,18 +33,32 @@ func newSensors(lim *allot.Limiter) *sensors {
 	return s
 }
 
+// refreshLocked begins a new tick, unless the last one began only just now.
+func (s *sensors) refreshLocked() {
+	if time.Since(s.at) < tickEvery*3/4 {
+		return
+	}
+	copy(s.levels[1:], s.levels[:])
+	s.at, s.levels[0] = time.Now(), map[string]float64{}
+	for _, r := range s.lim.Stats().Rules {
+		s.rules[r.Name] = counts{r.Allowed, r.Denied, max(r.Tokens-r.Refunded, s.rules[r.Name].Tokens)}
+	}
+}
+
+// counts returns a rule's counts as of the current tick.
+func (s *sensors) counts(rule string) counts {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refreshLocked()
+	return s.rules[rule]
+}
+
 // report returns a rule's counts, and its signals over the last two ticks, which show the last
 // step's work. A window admits unevenly within a second, so its signals are over all four.
 func (s *sensors) report(rule *rules.Moving) report {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.at) >= tickEvery*3/4 {
-		copy(s.levels[1:], s.levels[:])
-		s.at, s.levels[0] = time.Now(), map[string]float64{}
-		for _, r := range s.lim.Stats().Rules {
-			s.rules[r.Name] = counts{r.Allowed, r.Denied, max(r.Tokens-r.Refunded, s.rules[r.Name].Tokens)}
-		}
-	}
+	s.refreshLocked()
 	ticks := s.levels[:2]
 	if kind := rule.Limit.Kind(); kind == allot.KindFixedWindow || kind == allot.KindSlidingWindow {
 		ticks = s.levels[:]
