@@ -1,8 +1,9 @@
 package adapt
 
 import (
-	"io/fs"
 	"math"
+	"os"
+	"path/filepath"
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
@@ -13,21 +14,24 @@ import (
 )
 
 // container measures a process against what it may use: GOMAXPROCS and GOMEMLIMIT, the
-// quotas of its container under cgroups v2 or v1, and the machine's memory.
+// quotas of its cgroups under v2 or v1, and the machine's memory.
 type container struct {
-	files fs.FS
+	root    string // of the file system
+	cgroups *cgroups
 
-	at             time.Time
-	process, group float64 // CPU seconds at that time
-	waits, waited  float64 // for a processor, by then: how many, and the seconds in all
+	// The last reading of the CPU.
+	at            time.Time
+	process       float64            // the CPU seconds that the process had used by then
+	groups        map[string]float64 // the same for each cgroup with a quota, by its directory
+	waits, waited float64            // for a processor, by then: how many, and the seconds in all
 }
 
-const cgroup = "sys/fs/cgroup/"
+func newContainer(root string) *container { return &container{root: root, cgroups: newCgroups(root)} }
 
 // number reads the word after label in a file, or without a label the i-th word. It is NaN
 // if there is no such number, as for a limit of "max".
-func (c *container) number(path, label string, i int) float64 {
-	text, _ := fs.ReadFile(c.files, path)
+func number(dir, file, label string, i int) float64 {
+	text, _ := os.ReadFile(filepath.Join(dir, file))
 	words := strings.Fields(string(text))
 	if label != "" {
 		if i = slices.Index(words, label) + 1; i == 0 {
@@ -73,26 +77,75 @@ func (c *container) meanWait(h *metrics.Float64Histogram) float64 {
 	return mean
 }
 
-func (c *container) cpuAt(now time.Time, process float64, cores int) float64 {
-	group := highest(c.number(cgroup+"cpu.stat", "usage_usec", 0)/1e6, c.number(cgroup+"cpuacct/cpuacct.usage", "", 0)/1e9)
-	quota := highest(c.number(cgroup+"cpu.max", "", 0)/c.number(cgroup+"cpu.max", "", 1),
-		c.number(cgroup+"cpu/cpu.cfs_quota_us", "", 0)/c.number(cgroup+"cpu/cpu.cfs_period_us", "", 0))
-	before := *c
-	if c.at, c.process, c.group = now, process, group; before.at.IsZero() {
-		return math.NaN()
-	}
-	elapsed := now.Sub(before.at).Seconds()
-	return highest((process-before.process)/elapsed/float64(cores), (group-before.group)/elapsed/quota)
+// cpuQuota is a cgroup's limit on the CPU.
+type cpuQuota struct {
+	dir   string
+	cores float64
+	used  float64 // CPU seconds so far; NaN if they are not accounted
 }
 
-// memory is the fraction that is in use, leaving out file pages that could be dropped.
+// cpuQuotas returns the quotas that bind the process.
+func (c *container) cpuQuotas() (quotas []cpuQuota) {
+	for _, dir := range c.cgroups.dirs(unified) {
+		if cores := number(dir, "cpu.max", "", 0) / number(dir, "cpu.max", "", 1); cores > 0 {
+			quotas = append(quotas, cpuQuota{dir: dir, cores: cores, used: number(dir, "cpu.stat", "usage_usec", 0) / 1e6})
+		}
+	}
+	accounts := c.cgroups.dirs("cpuacct")
+	for group, dir := range c.cgroups.dirs("cpu") {
+		if cores := number(dir, "cpu.cfs_quota_us", "", 0) / number(dir, "cpu.cfs_period_us", "", 0); cores > 0 {
+			quota := cpuQuota{dir: dir, cores: cores, used: math.NaN()}
+			if account, found := accounts[group]; found {
+				quota.used = number(account, "cpuacct.usage", "", 0) / 1e9
+			}
+			quotas = append(quotas, quota)
+		}
+	}
+	return quotas
+}
+
+// cpuAt is the highest fraction of any limit that has been used since the last call, given
+// the process's CPU seconds and its processors. The first call returns NaN.
+func (c *container) cpuAt(now time.Time, process float64, processors int) float64 {
+	before := *c
+	c.at, c.process, c.groups = now, process, map[string]float64{}
+	elapsed := now.Sub(before.at).Seconds()
+	own := (process - before.process) / elapsed
+	level := own / float64(processors)
+	for _, quota := range c.cpuQuotas() {
+		c.groups[quota.dir] = quota.used
+		level = highest(level, own/quota.cores)
+		if earlier, known := before.groups[quota.dir]; known {
+			level = highest(level, (quota.used-earlier)/elapsed/quota.cores)
+		}
+	}
+	if before.at.IsZero() {
+		return math.NaN()
+	}
+	return level
+}
+
+// memory is the highest fraction of any limit that is in use, leaving out file pages that
+// could be dropped.
 func (c *container) memory() float64 {
 	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
 	metrics.Read(samples)
-	return highest(
+	level := highest(
 		float64(samples[0].Value.Uint64()-samples[1].Value.Uint64())/float64(debug.SetMemoryLimit(-1)),
-		(c.number(cgroup+"memory.current", "", 0)-c.number(cgroup+"memory.stat", "inactive_file", 0))/c.number(cgroup+"memory.max", "", 0),
-		(c.number(cgroup+"memory/memory.usage_in_bytes", "", 0)-c.number(cgroup+"memory/memory.stat", "total_inactive_file", 0))/
-			c.number(cgroup+"memory/memory.limit_in_bytes", "", 0),
-		1-c.number("proc/meminfo", "MemAvailable:", 0)/c.number("proc/meminfo", "MemTotal:", 0))
+		1-number(c.root, "proc/meminfo", "MemAvailable:", 0)/number(c.root, "proc/meminfo", "MemTotal:", 0))
+	// Usage is read only under a quota, since the kernel sums it over every cgroup below.
+	for _, dir := range c.cgroups.dirs(unified) {
+		if quota := number(dir, "memory.max", "", 0); quota > 0 {
+			used := number(dir, "memory.current", "", 0) - number(dir, "memory.stat", "inactive_file", 0)
+			level = highest(level, used/quota)
+		}
+	}
+	const noQuota = 1 << 62 // v1 writes a number near 2^63
+	for _, dir := range c.cgroups.dirs("memory") {
+		if quota := number(dir, "memory.limit_in_bytes", "", 0); quota < noQuota {
+			used := number(dir, "memory.usage_in_bytes", "", 0) - number(dir, "memory.stat", "total_inactive_file", 0)
+			level = highest(level, used/quota)
+		}
+	}
+	return level
 }

@@ -2,7 +2,6 @@ package adapt
 
 import (
 	"math"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,7 +24,7 @@ type sensors struct {
 
 func newSensors(lim *allot.Limiter) *sensors {
 	s := &sensors{lim: lim, rules: map[string]counts{}}
-	box := &container{files: os.DirFS("/")}
+	box := newContainer("/")
 	s.readers = map[string]func() float64{"memory": box.memory, "latency": s.latency.take}
 	if _, ok := processTime(); ok {
 		s.readers["cpu"] = box.cpu
