@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/untraced"
 	"github.com/allot/allot/rules"
 )
 
@@ -81,7 +82,8 @@ func (c *controller) run() {
 
 // tick reports to the fleet, takes a step if that is this node's turn, and applies the result.
 func (c *controller) tick(rule *rules.Moving) error {
-	ctx, cancel := context.WithTimeout(c.running, redisPatience)
+	background := untraced.Context(c.running)
+	ctx, cancel := context.WithTimeout(background, redisPatience)
 	defer cancel()
 	news, err := c.board.exchange(ctx, c.tuner.sensors.report(rule))
 	if err != nil {
@@ -90,14 +92,14 @@ func (c *controller) tick(rule *rules.Moving) error {
 	if news.leading {
 		next := c.resume(&news)
 		if rule.Adapt.Forecast != nil {
-			if err := c.predictor.advance(c.running, c.board, rule, &next, &news); err != nil {
+			if err := c.predictor.advance(background, c.board, rule, &next, &news); err != nil {
 				return err
 			}
 		}
 		if step(rule, &next, &news); next.Rate < news.state.Rate/2 {
 			c.adopt(next) // on a node that is overloaded, the store may take seconds
 		}
-		ctx, cancel := context.WithTimeout(c.running, redisPatience) // a fit may have taken a while
+		ctx, cancel := context.WithTimeout(background, redisPatience) // a fit may have taken a while
 		defer cancel()
 		stored, err := c.board.store(ctx, next)
 		if err != nil || !stored { // another node has taken over meanwhile

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/untraced"
 )
 
 // firstLook is how long Follow waits for the rules in Redis.
@@ -61,7 +63,7 @@ type follower struct {
 }
 
 func (f *follower) look() {
-	err := f.fetch(f.set.watching)
+	err := f.fetch(untraced.Context(f.set.watching))
 	failing := err != nil && !errors.Is(err, redis.Nil) && f.set.watching.Err() == nil
 	if failing && !f.failing {
 		f.set.log.Warn("allot: cannot read the rules in Redis; the old ones stay in force", "cause", err.Error())
