@@ -140,25 +140,25 @@ func (s *Set) adapt(c *Config, p *program) error {
 }
 
 func (r *reader) adapt(n *yaml.Node) *Adapt {
-	f := r.fields(r.entries(n, "adapt"), "floor", "ceiling", "targets", "steps", "warm-up", "forecast")
+	f := r.fields(n, "adapt", "floor", "ceiling", "targets", "steps", "warm-up", "forecast")
 	a := &Adapt{Floor: scalar(r, f["floor"], "floor", asPositive), Ceiling: scalar(r, f["ceiling"], "ceiling", asPositive)}
 	if f["targets"] != nil {
 		a.Targets = map[string]float64{}
-		for _, e := range r.entries(f["targets"], "targets") {
+		for _, e := range r.entries(f["targets"], "targets", Canonical) {
 			a.Targets[Canonical(e.name)] = scalar(r, e.node, e.name, asLevel(Canonical(e.name)))
 		}
 	}
-	for _, item := range r.list(f["steps"]) {
-		s := r.fields(r.entries(item, "a step"), "signal", "over", "limit")
+	for item := range r.items(f["steps"]) {
+		s := r.fields(item, "a step", "signal", "over", "limit")
 		signal := cmp.Or(Canonical(scalar(r, s["signal"], "signal", asText)), "cpu")
 		a.Steps = append(a.Steps, Step{signal, scalar(r, s["over"], "over", asLevel(signal)), scalar(r, s["limit"], "limit", asPositive)})
 	}
 	if f["warm-up"] != nil {
-		w := r.fields(r.entries(f["warm-up"], "warm-up"), "from", "over", "idle")
+		w := r.fields(f["warm-up"], "warm-up", "from", "over", "idle")
 		a.WarmUp = &WarmUp{scalar(r, w["from"], "from", asLevel("")), scalar(r, w["over"], "over", asSpan), scalar(r, w["idle"], "idle", asSpan)}
 	}
 	if f["forecast"] != nil {
-		c := r.fields(r.entries(f["forecast"], "forecast"), "interval", "guard")
+		c := r.fields(f["forecast"], "forecast", "interval", "guard")
 		a.Forecast = &Forecast{scalar(r, c["interval"], "interval", asSpan), c["guard"] != nil && !scalar(r, c["guard"], "guard", asBool)}
 	}
 	return a

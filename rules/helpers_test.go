@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"strings"
 	"testing"
-	_ "time/tzdata"
 
 	"github.com/redis/go-redis/v9/logging"
 	"go.uber.org/goleak"

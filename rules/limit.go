@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
+	_ "time/tzdata" // so that a file means the same on a node that has no zone database
 
 	"go.yaml.in/yaml/v3"
 
@@ -114,9 +116,13 @@ func (s shape) parse(text string) (allot.Limit, error) {
 	return allot.TokenBucket(r.N, r.Per), nil
 }
 
+// zoneName is the form of the IANA's names. It leaves out the files that only some machines
+// have, such as localtime and posix/Europe/Berlin.
+var zoneName = regexp.MustCompile(`^[A-Z][\w+-]*(/[A-Z][\w+-]*)*$`)
+
 func asZone(name string) (*time.Location, error) {
-	if name == "Local" {
-		return nil, errors.New("nodes may differ on what is local; name a zone, such as Europe/Berlin")
+	if name == "Local" || name != "" && !zoneName.MatchString(name) {
+		return nil, fmt.Errorf("nodes may differ on what %q is; name a zone as the IANA does, such as Europe/Berlin", name)
 	}
 	return time.LoadLocation(name)
 }

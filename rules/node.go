@@ -1,7 +1,9 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -23,24 +25,36 @@ type reader struct {
 func (r *reader) origin(n *yaml.Node) string { return fmt.Sprintf("%s:%d", r.file, n.Line) }
 
 func (r *reader) fail(n *yaml.Node, err error) {
+	if r.stopped() {
+		return
+	}
 	if r.rule != "" {
 		err = fmt.Errorf("rule %q: %w", r.rule, err)
 	}
-	if len(r.errs) < maxErrors && r.budget >= 0 {
-		r.errs = append(r.errs, fmt.Errorf("%s: %w", r.origin(n), err))
-	}
+	r.errs = append(r.errs, fmt.Errorf("%s: %w", r.origin(n), err))
 }
 
-// visit follows an alias. It returns nil once the budget is spent.
+// stopped reports whether there is no point in reading on: no further error would be told.
+func (r *reader) stopped() bool { return r.budget < 0 || len(r.errs) == maxErrors }
+
+// plainTags are the tags that YAML gives to values by itself. Writing one changes nothing.
+var plainTags = []string{"!!str", "!!int", "!!float", "!!bool", "!!null", "!!timestamp", "!!map", "!!seq", "!!merge"}
+
+// visit follows an alias. It returns nil for a node that is refused, and once the reader has stopped.
 func (r *reader) visit(n *yaml.Node) *yaml.Node {
 	if r.budget == 0 {
-		r.fail(n, fmt.Errorf("the file has more than %d values", maxValues))
+		r.fail(n, errTooManyValues)
 	}
-	if r.budget--; r.budget < 0 {
+	r.budget--
+	if r.stopped() {
 		return nil
 	}
 	if n.Kind == yaml.AliasNode {
-		return n.Alias
+		n = n.Alias
+	}
+	if n.Style&yaml.TaggedStyle != 0 && !slices.Contains(plainTags, n.Tag) {
+		r.fail(n, tagError(n.Tag))
+		return nil
 	}
 	return n
 }
@@ -51,9 +65,11 @@ type entry struct {
 	key, node *yaml.Node
 }
 
-// entries returns those of a mapping, in the order of their lines, with merges applied.
-func (r *reader) entries(n *yaml.Node, what string) []entry {
-	if n = r.visit(n); n == nil {
+// entries returns those of a mapping, in the order of their lines, with merges applied. Two
+// keys are the same if normalize makes them so.
+func (r *reader) entries(n *yaml.Node, what string, normalize func(string) string) []entry {
+	n = r.visit(n)
+	if n == nil {
 		return nil
 	}
 	if n.Kind != yaml.MappingNode {
@@ -63,42 +79,56 @@ func (r *reader) entries(n *yaml.Node, what string) []entry {
 	var list, merged []entry
 	seen := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		key := pair[0]
-		switch name := Canonical(key.Value); {
+		switch key := r.visit(pair[0]); {
+		case key == nil:
+		case key.Kind != yaml.ScalarNode:
+			r.fail(pair[0], errors.New("a key must be a single name"))
 		case key.Tag == "!!merge":
-			for _, source := range r.list(pair[1]) {
-				if r.depth++; r.depth > maxMergeDepth {
-					r.fail(key, fmt.Errorf("merges are nested more than %d deep", maxMergeDepth))
-				} else {
-					merged = append(merged, r.entries(source, "what is merged")...)
-				}
-				r.depth--
-			}
-		case seen[name]:
-			r.fail(key, fmt.Errorf("%q is given twice", key.Value))
-		case r.visit(key) != nil:
-			seen[name], list = true, append(list, entry{key.Value, key, pair[1]})
+			merged = append(merged, r.merged(pair[1], normalize)...)
+		case seen[normalize(key.Value)]:
+			r.fail(pair[0], fmt.Errorf("%q is given twice", key.Value))
+		default:
+			seen[normalize(key.Value)] = true
+			list = append(list, entry{key.Value, pair[0], pair[1]})
 		}
 	}
 	for _, e := range merged {
-		if name := Canonical(e.name); !seen[name] {
-			seen[name], list = true, append(list, e)
+		if name := normalize(e.name); !seen[name] {
+			seen[name] = true
+			list = append(list, e)
 		}
 	}
+	return list
+}
+
+// merged returns the entries of the mappings that follow <<.
+func (r *reader) merged(sources *yaml.Node, normalize func(string) string) (list []entry) {
+	if r.depth == maxMergeDepth {
+		r.fail(sources, fmt.Errorf("merges are nested more than %d deep", maxMergeDepth))
+		return nil
+	}
+	r.depth++
+	for source := range r.items(sources) {
+		list = append(list, r.entries(source, "what is merged", normalize)...)
+	}
+	r.depth--
 	return list
 }
 
 // fields is the values of a mapping whose keys are known, by name.
 type fields map[string]*yaml.Node
 
-// fields refuses the entries whose names are not among those known. Case is free, and
-// so is - for _.
-func (r *reader) fields(entries []entry, known ...string) fields {
+// fields reads a mapping whose keys must be among those known. Case is free, and so is - for _.
+func (r *reader) fields(n *yaml.Node, what string, known ...string) fields {
+	return r.knownFields(r.entries(n, what, word), known)
+}
+
+func (r *reader) knownFields(entries []entry, known []string) fields {
 	f := fields{}
 	for _, e := range entries {
 		if name := word(e.name); slices.Contains(known, name) {
 			f[name] = e.node
-		} else {
+		} else if !r.stopped() {
 			r.fail(e.key, fmt.Errorf("unknown field %q; want one of %s", e.name, strings.Join(known, ", ")))
 		}
 	}
@@ -121,6 +151,17 @@ func (r *reader) list(n *yaml.Node) []*yaml.Node {
 		return n.Content
 	}
 	return []*yaml.Node{n}
+}
+
+// items is list for a loop that ends when the reader stops.
+func (r *reader) items(n *yaml.Node) iter.Seq[*yaml.Node] {
+	return func(yield func(*yaml.Node) bool) {
+		for _, item := range r.list(n) {
+			if r.stopped() || !yield(item) {
+				return
+			}
+		}
+	}
 }
 
 // scalar reads a single value with parse. Where there is no node, it gives the zero value.

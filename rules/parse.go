@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/rate"
@@ -22,6 +24,13 @@ var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 func Parse(name string, text []byte) (*Config, error) {
 	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("%s: the file is larger than %d MiB", name, maxFileBytes>>20)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if line, err := surveyText(text); err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", name, line, err)
 	}
 	var documents []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); len(documents) < 2; {
@@ -61,11 +70,14 @@ func syntaxError(name string, err error) error {
 	if strings.Contains(text, "cannot start any token") {
 		text += "; indent with spaces, not tabs, and quote a value that starts with a symbol"
 	}
+	if strings.Contains(text, "unknown anchor") || strings.Contains(text, "alphabetic or numeric") {
+		text += "; quote a value that starts with * or &"
+	}
 	return fmt.Errorf("%s: not valid YAML: %s", name, text)
 }
 
 func (r *reader) config(root *yaml.Node) *Config {
-	f := r.fields(r.entries(root, "the file"), "rules", "allow", "deny", "ipv6-prefix")
+	f := r.fields(root, "the file", "rules", "allow", "deny", "ipv6-prefix")
 	c := &Config{Allow: r.listed(f["allow"], "allow"), Deny: r.listed(f["deny"], "deny")}
 	c.IPv6Prefix = scalar(r, f["ipv6-prefix"], "ipv6-prefix", func(s string) (int, error) {
 		bits, err := rate.ParseCount(strings.TrimPrefix(s, "/"))
@@ -80,7 +92,11 @@ func (r *reader) config(root *yaml.Node) *Config {
 	case list != nil && list.Tag == "!!null":
 		r.fail(list, errors.New(`"rules" is empty; for no rules at all, write "rules: []"`))
 	default:
-		for _, n := range r.list(list) {
+		for n := range r.items(list) {
+			if len(c.Rules) == maxRules {
+				r.fail(n, fmt.Errorf("the file has more than %d rules", maxRules))
+				break
+			}
 			c.Rules = append(c.Rules, r.readRule(n))
 		}
 	}
@@ -88,7 +104,7 @@ func (r *reader) config(root *yaml.Node) *Config {
 }
 
 func (r *reader) listed(n *yaml.Node, name string) (matches []Match) {
-	for _, item := range r.list(n) {
+	for item := range r.items(n) {
 		errs := len(r.errs)
 		m := r.match(item, "an entry of "+name)
 		if len(m) == 0 && len(r.errs) == errs {
@@ -104,7 +120,7 @@ func (r *reader) match(n *yaml.Node, what string) Match {
 		return nil
 	}
 	m := Match{}
-	for _, e := range r.entries(n, what) {
+	for _, e := range r.entries(n, what, Canonical) {
 		a, err := newAttribute(e.name)
 		items := r.list(e.node)
 		if err == nil && len(items) == 0 {
@@ -135,7 +151,7 @@ var (
 )
 
 func (r *reader) readRule(n *yaml.Node) Rule {
-	entries := r.entries(n, "a rule")
+	entries := r.entries(n, "a rule", word)
 	if entries == nil {
 		return Rule{origin: r.origin(n)}
 	}
@@ -145,10 +161,10 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 		}
 	}
 	defer func() { r.rule = "" }()
-	f := r.fields(entries, ruleFields...)
+	f := r.knownFields(entries, ruleFields)
 
 	rule := Rule{Name: r.rule, origin: r.origin(n), Match: r.match(f["match"], "match")}
-	for _, item := range r.list(f["by"]) {
+	for item := range r.items(f["by"]) {
 		rule.By = append(rule.By, scalar(r, item, "by", asAttribute))
 	}
 	rule.Missing, rule.Of = scalar(r, f["missing"], "missing", asMissing), scalar(r, f["of"], "of", asAttribute)
@@ -163,8 +179,8 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 
 	shape := r.shape(n, f)
 	rule.Limit = r.limit(n, f, shape)
-	for _, item := range r.list(f["overrides"]) {
-		o := r.fields(r.entries(item, "an override"), "match", "limit", "burst")
+	for item := range r.items(f["overrides"]) {
+		o := r.fields(item, "an override", "match", "limit", "burst")
 		rule.Overrides = append(rule.Overrides, Override{Match: r.match(o["match"], "match"), Limit: r.limit(item, o, shape)})
 	}
 
@@ -187,13 +203,13 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 }
 
 func (r *reader) ban(n *yaml.Node) *Ban {
-	f := r.fields(r.entries(n, "ban"), "after", "for", "forget")
+	f := r.fields(n, "ban", "after", "for", "forget")
 	if f["after"] == nil || f["for"] == nil {
 		r.fail(n, errors.New(`a ban needs "after", such as 10/min, and "for", such as [1m, 1h]`))
 	}
 	after := scalar(r, f["after"], "after", rate.Parse)
 	b := &Ban{After: after.N, Within: after.Per, Forget: scalar(r, f["forget"], "forget", asSpan)}
-	for _, item := range r.list(f["for"]) {
+	for item := range r.items(f["for"]) {
 		b.For = append(b.For, scalar(r, item, "for", asSpan))
 	}
 	return b

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
-	_ "time/tzdata" // a rules file may name any zone
 
 	"github.com/spf13/cobra"
 
