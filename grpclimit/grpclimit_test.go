@@ -165,6 +165,7 @@ rules:
 
 	s.expect(codes.InvalidArgument, "test", "key")
 	s.expect(codes.PermissionDenied, "x-forwarded-for", "203.0.113.7")
+	s.expect(codes.PermissionDenied, "x-forwarded-for", "64:ff9b::203.0.113.7")
 	for i, code := range []codes.Code{codes.OK, codes.ResourceExhausted} {
 		s.expectStream(t.Context(), code)
 		s.expect(codes.OK)

@@ -33,6 +33,10 @@ func TestClientAddress(t *testing.T) {
 		{"all trusted", proxy, []string{"10.0.0.3, 10.0.0.2"}, nil, "10.0.0.3"},
 		{"mapped hops", "[::ffff:10.0.0.1]:1", []string{"[::ffff:c000:201]:9, ::ffff:10.0.0.2"}, nil, "192.0.2.1"},
 		{"mapped network", "172.16.0.1:1", []string{"192.0.2.1"}, httplimit.WithTrustedProxies(netip.MustParsePrefix("::ffff:172.16.0.0/112")), "192.0.2.1"},
+		{"NAT64 peer", "[64:ff9b::192.0.2.1]:1", nil, httplimit.WithIPv6Prefix(128), "192.0.2.1"},
+		{"NAT64 hop", proxy, []string{"64:ff9b::198.51.100.9"}, nil, "198.51.100.9"},
+		{"a proxy's address inside IPv6", "[2002:a00:1::]:1", []string{"192.0.2.1"}, nil, "10.0.0.1"},
+		{"IPv6 and a port without brackets", proxy, []string{"2001:db8:a::5:50001"}, nil, "2001:db8:a::/64"},
 		{"unreadable hop", proxy, []string{"192.0.2.1, unknown"}, nil, ""},
 		{"another header", proxy, []string{"192.0.2.1"}, httplimit.WithClientHeader("x-real-ip"), "203.0.113.1"},
 	} {
@@ -50,6 +54,31 @@ func TestClientAddress(t *testing.T) {
 			httplimit.ForRule(localRule(t, allot.Unlimited()), opts...)(ok).ServeHTTP(httptest.NewRecorder(), r)
 			equal(t, "the client", got, c.want)
 		})
+	}
+}
+
+func TestCloudFrontsLastGroupIsThePort(t *testing.T) {
+	for viewer, want := range map[string]string{
+		"2001:db8:a::5:50001":      "2001:db8:a::5/128",
+		"2001:db8:a::5:443":        "2001:db8:a::5/128",
+		"2001:db8::4:5:6:7:8:8080": "2001:db8:0:4:5:6:7:8/128",
+		"2001:db8:a:::443":         "2001:db8:a::/128",
+		"[2001:db8:a::5]:443":      "2001:db8:a::5/128",
+		"2001:db8:a::5":            "2001:db8:a::5/128",
+		"192.0.2.1:443":            "192.0.2.1",
+	} {
+		var got string
+		limit := httplimit.ForRule(localRule(t, allot.Unlimited()), behindProxy, httplimit.WithIPv6Prefix(128),
+			httplimit.WithClientHeader("cloudfront-Viewer-Address"),
+			httplimit.WithKey(func(_ *http.Request, client string) string {
+				got = client
+				return client
+			}))
+		r := httptest.NewRequest(http.MethodGet, "/", nil)
+		r.RemoteAddr = "10.0.0.1:80"
+		r.Header.Set("CloudFront-Viewer-Address", viewer)
+		limit(ok).ServeHTTP(httptest.NewRecorder(), r)
+		equal(t, "the client of "+viewer, got, want)
 	}
 }
 

@@ -63,7 +63,7 @@ rules:
 
 		s.expect(200, "GET /a/login", "X-Forwarded-For: 192.0.2.1:1000")
 		s.expect(429, "GET /a/login", "X-Forwarded-For: 192.0.2.1:1001")
-		for _, path := range []string{"/a//login", "/a/./login", "/b/../a/login", "/a/%6cogin", "/a%2Flogin", "/a/login/", "/a/login?x", "http://x.test/a/login"} {
+		for _, path := range []string{"/a//login", "/a/./login", "/b/../a/login", "/a/%6cogin", "/a%2Flogin", "/a/login/", "/a/login?x", "/a/LogIn", "/a/login;v=1", "http://x.test/a/login"} {
 			s.expect(429, "GET "+path, "X-Forwarded-For: 192.0.2.1")
 		}
 		s.expect(200, "GET /a/login", "X-Forwarded-For: 2001:db8::1")

@@ -45,7 +45,8 @@ type Config struct {
 }
 
 // Match selects the requests in which each named attribute has one of the listed
-// values. For "ip" those are addresses or networks, and for "path" patterns. The
+// values. For "ip" those are addresses or networks, and for "path" patterns. In
+// headers, query parameters and attributes of your own, * stands for any text. The
 // value "" selects a missing attribute. An empty Match selects every request.
 type Match map[string][]string
 
@@ -56,6 +57,10 @@ type Rule struct {
 	// By names the attributes that form the key. Without any, there is one global key.
 	By      []string
 	Missing Missing
+	// Fold ignores case, and spaces around and between words, in all the rule's attributes:
+	// "Kim@example.com" and " kim@example.com" are then one key. A path loses its
+	// ;parameters too.
+	Fold bool
 
 	Limit     allot.Limit
 	Overrides []Override // the first that matches takes the place of Limit
@@ -207,8 +212,17 @@ func tooLarge(r *allot.Rule, cost int64) bool {
 }
 
 func (m Match) check() error {
-	_, err := newMatcher([]Match{m})
+	_, err := newMatcher([]selector{{match: m}})
 	return err
+}
+
+func (m Match) hasPathOrIP() bool {
+	for name := range m {
+		if f := forms[Canonical(name)]; f == pathForm || f == ipForm {
+			return true
+		}
+	}
+	return false
 }
 
 // checkListed is check for a place where selecting everything must be a mistake.

@@ -14,20 +14,40 @@ type matcher struct {
 	rest    [][]*index // for each match
 }
 
-func newMatcher(matches []Match) (*matcher, error) {
+// selector is a match, and how its values are compared.
+type selector struct {
+	match Match
+	comparison
+}
+
+// selectors gives each of some matches the same comparison.
+func selectors(matches []Match, c comparison) []selector {
+	all := make([]selector, len(matches))
+	for i, m := range matches {
+		all[i] = selector{m, c}
+	}
+	return all
+}
+
+func newMatcher(selectors []selector) (*matcher, error) {
 	type value struct{ name, text string }
 	users := map[value]int{}
-	for _, match := range matches {
-		for name, values := range match {
+	for _, s := range selectors {
+		for name, values := range s.match {
 			for _, text := range values {
 				users[value{Canonical(name), text}]++
 			}
 		}
 	}
 
-	m := &matcher{rest: make([][]*index, len(matches))}
-	filed := map[attribute]*index{}
-	for i, match := range matches {
+	m := &matcher{rest: make([][]*index, len(selectors))}
+	type filing struct {
+		attribute
+		comparison
+	}
+	filed := map[filing]*index{}
+	for i, s := range selectors {
+		match := s.match
 		id, names := int32(i), slices.Sorted(maps.Keys(match))
 		if len(names) == 0 {
 			m.always = append(m.always, id)
@@ -45,14 +65,16 @@ func newMatcher(matches []Match) (*matcher, error) {
 			if err != nil {
 				return nil, err
 			}
-			x := filed[a]
+			c := s.of(a.form)
+			x := filed[filing{a, c}]
 			switch {
 			case name != telling:
-				x = &index{attribute: a}
+				x = &index{attribute: a, comparison: c}
 				m.rest[i] = append(m.rest[i], x)
 			case x == nil:
-				x = &index{attribute: a}
-				filed[a], m.indexes = x, append(m.indexes, x)
+				x = &index{attribute: a, comparison: c}
+				filed[filing{a, c}] = x
+				m.indexes = append(m.indexes, x)
 			}
 			if err := x.add(id, match[name]); err != nil {
 				return nil, fmt.Errorf("%s: %w", a.name, err)

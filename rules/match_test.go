@@ -16,7 +16,7 @@ import (
 
 func TestMatch(t *testing.T) {
 	for _, tc := range []struct{ match, yes, no string }{
-		{"path: /a/login", "/a/login /a//login /a/login/ /a/./login /b/../a/login /a/%6cogin /a%2Flogin /a/login?x=/ /a/%2e%2e/../login", "/a/Login /a/login/x /a /a/%256cogin"},
+		{"path: /a/login", "/a/login /a//login /a/login/ /a/./login /b/../a/login /a/%6cogin /a%2Flogin /a/login?x=/ /a/%2e%2e/../login", "/a/logins /a/login/x /a /a/%256cogin"},
 		{"path: /", "/ // /a/..", "/a"},
 		{"path: /api/**", "/api /api/ /api/a/b /api/../x /api%2F../x", "/apix /"},
 		{"path: /api/*", "/api/a /api/a/b /api// /api/ /api", "/apix"},
@@ -25,6 +25,9 @@ func TestMatch(t *testing.T) {
 		{"path: ['/u/:id', '/v/*/x', '/w/{rest...}']", "/u/1 /v/1/x /w /w/1/2", "/u/1/2 /v/x"},
 		{"path: '/v1/jobs:cancel'", "/v1/jobs:cancel /v1/jobs%3Acancel", "/v1/jobs"},
 		{"path: /**", "/ /a", ""},
+		{"path: /signin.*", "/signin.json /SignIn.JSON /signin%2Ejson /signin.json/ /signin.", "/signin /signing /a/signin.json"},
+		{"path: /signin*", "/signin /signin.json /signin-now /signin/otp", "/sign /a/signin"},
+		{"path: ['/v*/u/*.php', '/%2E*']", "/v1/u/a.php /v/u/.php /.git/config", "/v1/u/a.php/b /v1/x/u/a.php /v1/u/php /git"},
 		{"ip: [10.0.0.0/8, 192.0.2.1, '2001:DB8::/32']", "10.1.2.3 10.1.2.3:80 ::ffff:10.0.0.1 192.0.2.1 [2001:db8::1]:443 2001:db8::1%eth0", "11.0.0.1 192.0.2.2 ::1 unix"},
 		{"method: [get, Post]", "GET post HEAD", "PUT"},
 		{"host: Shop.Example", "shop.example SHOP.example:443 shop.example.", "x.shop.example"},

@@ -122,26 +122,41 @@ func (r *reader) match(n *yaml.Node, what string) Match {
 	m := Match{}
 	for _, e := range r.entries(n, what, Canonical) {
 		a, err := newAttribute(e.name)
-		items := r.list(e.node)
-		if err == nil && len(items) == 0 {
-			err = fmt.Errorf("%s: an empty list would select nothing", e.name)
-		}
 		if err != nil {
 			r.fail(e.key, err)
 			continue
 		}
-		for _, item := range items {
-			m[a.name] = append(m[a.name], scalar(r, item, e.name, func(s string) (string, error) {
-				return s, (&index{attribute: a}).add(0, []string{s})
-			}))
-		}
+		m[a.name] = r.values(e, a)
 	}
 	return m
 }
 
+// values reads the value, or the list of them, that a match gives for an attribute.
+func (r *reader) values(e entry, a attribute) (values []string) {
+	errs := len(r.errs)
+	for item := range r.items(e.node) {
+		if item.Tag == "!!null" && item.Value == "" { // as POST is in {method: GET, POST}
+			r.fail(item, fmt.Errorf(`%s has no value; write several as a list, such as [a, b], or "" for a missing one`, e.name))
+			continue
+		}
+		values = append(values, scalar(r, item, e.name, func(text string) (string, error) {
+			if item.Kind == yaml.ScalarNode && item.Style == 0 { // it has no quotes
+				if err := checkUnquoted(a, text); err != nil {
+					return "", err
+				}
+			}
+			return text, (&index{attribute: a}).addValue(0, text)
+		}))
+	}
+	if len(values) == 0 && len(r.errs) == errs {
+		r.fail(e.key, fmt.Errorf("%s: an empty list would select nothing", e.name))
+	}
+	return values
+}
+
 var (
 	ruleFields = []string{
-		"name", "match", "by", "missing", "kind", "limit", "burst", "zone", "until", "of", "approximate",
+		"name", "match", "by", "missing", "fold", "kind", "limit", "burst", "zone", "until", "of", "approximate",
 		"overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban", "adapt",
 	}
 	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
@@ -168,6 +183,7 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 		rule.By = append(rule.By, scalar(r, item, "by", asAttribute))
 	}
 	rule.Missing, rule.Of = scalar(r, f["missing"], "missing", asMissing), scalar(r, f["of"], "of", asAttribute)
+	rule.Fold = scalar(r, f["fold"], "fold", asBool)
 	rule.Shadow = scalar(r, f["shadow"], "shadow", asBool)
 	rule.Cost = scalar(r, f["cost"], "cost", func(s string) (cost int64, err error) {
 		if s != "" && strings.ContainsRune("+-.0123456789", rune(s[0])) {

@@ -93,7 +93,7 @@ func TestErrorsNameTheFileLineAndRule(t *testing.T) {
 		start + "    match:":                      "match must be a mapping",
 		start + "    match: {ip: 10.0.0.0/33}":    "not an address or a network",
 		start + "    match: {path: login}":        "must start with /",
-		start + "    match: {path: /api*}":        "whole segment",
+		start + "    match: {path: /api**}":       "whole segment",
 		start + "    match: {method: GET POST}":   "as a list",
 		start + "    match: {user: []}":           "select nothing",
 		start + "    match: {path: /files/}":      "routers differ",

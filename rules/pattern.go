@@ -11,8 +11,15 @@ const maxSegments = 64
 type segment struct {
 	named table[*segment]
 	any   *segment
+	globs []segmentGlob
 	// The matches whose patterns end here, and those that also take anything below.
 	ending, below []int32
+}
+
+// segmentGlob leads on from the segments that a name with wildcards, such as signin.*, matches.
+type segmentGlob struct {
+	glob
+	next *segment
 }
 
 func (x *index) addPattern(id int32, pattern string) error {
@@ -30,8 +37,12 @@ func (x *index) addPattern(id int32, pattern string) error {
 		return fmt.Errorf("routers differ on what %q means; leave the last slash out for that path alone, or add ** for all below it", pattern)
 	case len(parts) > maxSegments:
 		return fmt.Errorf("a pattern has more than %d segments", maxSegments)
-	case !strings.ContainsAny(pattern, "*{}:"):
-		x.addExact(id, readings(nil, pattern)[0])
+	}
+	if err := checkPathPattern(pattern); err != nil {
+		return err
+	}
+	if !strings.ContainsAny(pattern, "*{}:") {
+		x.addExact(id, x.pathCase(readings(nil, pattern)[0]))
 		return nil
 	}
 
@@ -52,14 +63,37 @@ func (x *index) addPattern(id int32, pattern string) error {
 				s.any = new(segment)
 			}
 			s = s.any
-		case strings.ContainsAny(part, "*{}"):
-			return fmt.Errorf("in the pattern %q, a wildcard must be a whole segment: * or {name}, or ** at the end", pattern)
+		case strings.ContainsAny(part, "{}") || strings.Contains(part, "**"):
+			return fmt.Errorf("in the pattern %q, {name} must be a whole segment, and ** the whole of the last; within a segment, write *", pattern)
+		case strings.Contains(part, "*"):
+			next := new(segment)
+			s.globs = append(s.globs, segmentGlob{x.pathGlob(part), next})
+			s = next
 		default:
-			s = s.child(unescape(part))
+			s = s.child(x.pathCase(unescape(part)))
 		}
 	}
-	s.ending = append(s.ending, id)
+	if strings.HasSuffix(pattern, "*") { // as in /signin*, which takes the rest of the path
+		s.below = append(s.below, id)
+	} else {
+		s.ending = append(s.ending, id)
+	}
 	return nil
+}
+
+// pathCase puts a piece of a pattern in the case that paths are compared in.
+func (x *index) pathCase(text string) string {
+	if x.lenient {
+		return strings.ToLower(text)
+	}
+	return text
+}
+
+func (x *index) pathGlob(part string) (g glob) {
+	for literal := range strings.SplitSeq(part, "*") {
+		g = append(g, x.pathCase(unescape(literal)))
+	}
+	return g
 }
 
 func (s *segment) child(name string) *segment {
@@ -71,7 +105,8 @@ func (s *segment) child(name string) *segment {
 
 // find appends the matches for what is left of a path: nothing, or a slash and more.
 func (s *segment) find(ids []int32, rest string) []int32 {
-	if ids = append(ids, s.below...); rest == "" {
+	ids = append(ids, s.below...)
+	if rest == "" {
 		return append(ids, s.ending...)
 	}
 	name := rest[1:]
@@ -84,6 +119,11 @@ func (s *segment) find(ids []int32, rest string) []int32 {
 	}
 	if s.any != nil {
 		ids = s.any.find(ids, rest)
+	}
+	for _, g := range s.globs {
+		if g.matches(name) {
+			ids = g.next.find(ids, rest)
+		}
 	}
 	return ids
 }

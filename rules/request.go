@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-	"net/url"
-	"path"
 	"regexp"
-	"slices"
 	"strings"
+	"unicode"
+
+	"github.com/allot/allot/internal/address"
 )
 
 // ErrAttribute means that a request lacks an attribute that a rule needs, or that its
@@ -77,6 +77,36 @@ func newAttribute(name string) (attribute, error) {
 	return attribute{canonical, forms[canonical]}, nil
 }
 
+// comparison is which spellings of a value count as the same, beyond those that always do.
+type comparison struct {
+	// lenient takes a path in any case, and an IPv4 client inside IPv6 by either address. It
+	// is for what restricts a request. What exempts one must not be gained by respelling.
+	lenient bool
+	// fold is [Rule.Fold].
+	fold bool
+}
+
+// of leaves out what makes no difference to a form, so that more matches share an index.
+func (c comparison) of(f form) comparison {
+	switch f {
+	case textForm:
+		return comparison{fold: c.fold}
+	case pathForm:
+		return comparison{lenient: c.lenient || c.fold}
+	case ipForm:
+		return comparison{lenient: c.lenient}
+	}
+	return comparison{}
+}
+
+// foldText makes a text lower case, with no space around it and single spaces within.
+func foldText(text string) string { return foldCase(strings.Join(strings.Fields(text), " ")) }
+
+// foldCase goes by way of upper case, which also joins letters such as s and ſ.
+func foldCase(text string) string {
+	return strings.Map(func(c rune) rune { return unicode.ToLower(unicode.ToUpper(c)) }, text)
+}
+
 // view is a request with each spelling of a value made one.
 type view struct {
 	Request
@@ -88,16 +118,26 @@ type view struct {
 
 	cleanPath string
 	path      string // the reading that is being matched
+	lowerPath string // the same in lower case; empty until it is needed
 }
 
+// read moves on to another reading of the path.
+func (v *view) read(path string) { v.path, v.lowerPath = path, "" }
+
 // value is an attribute for matching.
-func (v *view) value(a attribute) string {
+func (v *view) value(a attribute, c comparison) string {
 	switch a.form {
 	case ipForm:
 		v.addr()
 		return v.ipText
 	case pathForm:
-		return v.path
+		if !c.lenient {
+			return v.path
+		}
+		if v.lowerPath == "" {
+			v.lowerPath = strings.ToLower(v.path)
+		}
+		return v.lowerPath
 	case methodForm:
 		method := v.Attribute(a.name)
 		if method == "GET" || method == "POST" {
@@ -107,12 +147,17 @@ func (v *view) value(a attribute) string {
 	case hostForm:
 		return hostName(v.Attribute(a.name))
 	}
+	if c.fold {
+		return foldText(v.Attribute(a.name))
+	}
 	return v.Attribute(a.name)
 }
 
 // key is an attribute for a key.
-func (v *view) key(a attribute) string {
+func (v *view) key(a attribute, fold bool) string {
 	switch {
+	case a.form == pathForm && fold:
+		return foldCase(readings(nil, withoutParameters(v.Attribute("path")))[0])
 	case a.form == pathForm:
 		return v.cleanPath
 	case a.form == ipForm && !v.parsedIP:
@@ -124,10 +169,9 @@ func (v *view) key(a attribute) string {
 		if !v.addr().Is6() {
 			return v.ipText
 		}
-		network, _ := v.ip.Prefix(v.ipv6Prefix) // its length has been checked
-		return network.String()
+		return address.Key(v.ip, v.ipv6Prefix)
 	}
-	return v.value(a)
+	return v.value(a, comparison{fold: fold})
 }
 
 func (v *view) addr() netip.Addr {
@@ -137,9 +181,8 @@ func (v *view) addr() netip.Addr {
 	v.parsedIP, v.ipText = true, v.Attribute("ip")
 	if ip, err := netip.ParseAddr(v.ipText); err == nil && ip.Is4() { // it has only this spelling
 		v.ip = ip
-	} else if ip, err := netip.ParseAddr(withoutPort(v.ipText)); err == nil {
-		v.ip = ip.WithZone("").Unmap()
-		v.ipText = v.ip.String()
+	} else if ip := address.Parse(strings.TrimSpace(v.ipText)); ip.IsValid() {
+		v.ip, v.ipText = ip, ip.String()
 	}
 	return v.ip
 }
@@ -167,52 +210,4 @@ func hostName(host string) string {
 		host = withoutPort(host)
 	}
 	return strings.ToLower(strings.TrimSuffix(host, "."))
-}
-
-// readings appends the paths that a router might take raw for, the cleanest first.
-// Routers differ on whether %2F divides segments and whether ".." is resolved, so a
-// request meets the rules of every reading.
-func readings(paths []string, raw string) []string {
-	raw, _, _ = strings.Cut(raw, "?")
-	if raw == "" || raw == "/" || isPlainPath(raw) {
-		return append(paths, raw)
-	}
-	segments := strings.Split(strings.TrimPrefix(raw, "/"), "/")
-	whole := make([]string, len(segments))
-	for i, s := range segments {
-		segments[i] = unescape(s)
-		whole[i] = strings.ReplaceAll(segments[i], "/", "%2F")
-	}
-	decoded, undivided := "/"+strings.Join(segments, "/"), "/"+strings.Join(whole, "/")
-	cleanedFirst := strings.Split(path.Clean("/"+raw), "/") // %2e%2e is then a name like any other
-	for i, s := range cleanedFirst {
-		cleanedFirst[i] = strings.ReplaceAll(unescape(s), "/", "%2F")
-	}
-	for _, p := range [...]string{path.Clean(decoded), path.Clean(undivided), strings.Join(cleanedFirst, "/"), decoded, undivided} {
-		if len(p) > 1 {
-			p = strings.TrimSuffix(p, "/")
-		}
-		if !slices.Contains(paths, p) {
-			paths = append(paths, p)
-		}
-	}
-	return paths
-}
-
-func isPlainPath(p string) bool {
-	previous := byte(0)
-	for i := range len(p) {
-		if p[i] == '%' || previous == '/' && (p[i] == '/' || p[i] == '.') {
-			return false
-		}
-		previous = p[i]
-	}
-	return p[0] == '/' && previous != '/'
-}
-
-func unescape(s string) string {
-	if plain, err := url.PathUnescape(s); err == nil {
-		return plain
-	}
-	return s
 }

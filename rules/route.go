@@ -2,7 +2,6 @@ package rules
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -38,39 +37,89 @@ func (p *program) route(hits []Hit, req Request) ([]Hit, Listing, error) {
 	paths := readings(onePath[:0], req.Attribute("path"))
 	var v view
 	v.Request, v.ipv6Prefix, v.cleanPath = req, p.ipv6Prefix, paths[0]
-	for _, v.path = range paths {
+	for _, path := range paths {
+		v.read(path)
 		if p.deny.first(&v) >= 0 {
 			return nil, DenyListed, nil
 		}
 	}
 	listing := AllowListed
-	for _, v.path = range paths {
+	for i, path := range paths {
+		v.read(path)
 		if p.allow.first(&v) >= 0 {
 			continue
 		}
 		listing = Unlisted
 		var few [16]int32
-		earlier := len(hits)
 		for _, id := range p.match.find(few[:0], &v) {
-			r := p.rules[id]
-			limit, override := r.limit, r.override.first(&v)
-			if override >= 0 {
-				limit = r.overrides[override]
-			}
-			if earlier > 0 && slices.ContainsFunc(hits[:earlier], func(h Hit) bool { return h.Rule == limit }) {
-				continue
-			}
-			hits = append(hits, Hit{})
-			hit := &hits[len(hits)-1]
-			hit.Rule, hit.Override, hit.Shadow, hit.rule = limit, int(override)+1, r.shadow != nil, r
-			if applies, err := r.fill(&hit.Check, &v); err != nil && !hit.Shadow {
+			var err error
+			hits, err = p.rules[id].appendHits(hits, &v, i > 0)
+			if err != nil {
 				return nil, Unlisted, err
-			} else if !applies {
-				hits = hits[:len(hits)-1]
 			}
 		}
 	}
 	return hits, listing, nil
+}
+
+// appendHits appends the rule under the limits that one reading of a request meets: one, unless
+// an override selects the request only leniently. If again is set, hits may have the rule already.
+func (r *rule) appendHits(hits []Hit, v *view, again bool) ([]Hit, error) {
+	override := r.override.first(v)
+	hits, err := r.appendHit(hits, v, override, again)
+	if err != nil || r.lenientOverride == nil {
+		return hits, err
+	}
+	if other := r.lenientOverride.first(v); other != override {
+		return r.appendHit(hits, v, other, true)
+	}
+	return hits, nil
+}
+
+// appendHit appends the rule under an override, or under its own limit for -1. Its limits share
+// their counters, so where hits has it already, the tighter limit stands for both if it can.
+func (r *rule) appendHit(hits []Hit, v *view, override int32, again bool) ([]Hit, error) {
+	limit := r.limit
+	if override >= 0 {
+		limit = r.overrides[override]
+	}
+	for i := 0; again && i < len(hits); i++ {
+		switch h := &hits[i]; {
+		case h.rule != r:
+		case h.Rule == limit || isAsTight(h.Rule.Limit(), limit.Limit()):
+			return hits, nil
+		case isAsTight(limit.Limit(), h.Rule.Limit()):
+			h.Rule, h.Override = limit, int(override)+1
+			return hits, nil
+		}
+	}
+
+	hits = append(hits, Hit{})
+	hit := &hits[len(hits)-1]
+	hit.Rule, hit.Override, hit.Shadow, hit.rule = limit, int(override)+1, r.shadow != nil, r
+	applies, err := r.fill(&hit.Check, v)
+	switch {
+	case err != nil && !hit.Shadow:
+		return nil, err
+	case !applies:
+		return hits[:len(hits)-1], nil
+	}
+	return hits, nil
+}
+
+// isAsTight reports whether a admits nothing that b would refuse. Both are limits of one rule.
+func isAsTight(a, b allot.Limit) bool {
+	countA, perA := a.Rate()
+	countB, perB := b.Rate()
+	switch kind := a.Kind(); {
+	case b.Kind() == allot.KindUnlimited:
+		return true
+	case kind == allot.KindUnlimited:
+		return false
+	case kind == allot.KindTokenBucket || kind == allot.KindLeakyBucket || kind == allot.KindCooldown:
+		return a.Burst() <= b.Burst() && float64(countA)/float64(perA) <= float64(countB)/float64(perB)
+	}
+	return perA == perB && countA <= countB
 }
 
 // escapeKey keeps the parts of a key apart: (x, y|z) is not (x|y, z).
@@ -80,7 +129,7 @@ var escapeKey = strings.NewReplacer(`\`, `\\`, `|`, `\|`)
 func (r *rule) fill(c *allot.Check, v *view) (bool, error) {
 	var absent attribute
 	for i, a := range r.by {
-		part := v.key(a)
+		part := v.key(a, r.fold)
 		if part == "" {
 			absent = a
 		}
@@ -95,13 +144,14 @@ func (r *rule) fill(c *allot.Check, v *view) (bool, error) {
 	}
 	c.N = r.cost
 	if r.of.name != "" {
-		if c.Value = v.key(r.of); c.Value == "" {
+		c.Value = v.key(r.of, r.fold)
+		if c.Value == "" {
 			absent = r.of
 		}
 	}
 
 	if r.costFrom.name != "" {
-		text := strings.TrimSpace(v.value(r.costFrom))
+		text := strings.TrimSpace(v.value(r.costFrom, comparison{}))
 		if text == "" && r.missing == Skip {
 			return false, nil
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -92,12 +93,15 @@ type rule struct {
 	name         string
 	by           []attribute
 	missing      Missing
+	fold         bool
 	cost         int64
 	costFrom, of attribute // without a name if there is none
 
 	limit     *allot.Rule
 	overrides []*allot.Rule
-	override  *matcher
+	// The overrides' matches, compared strictly and leniently. The second is nil if no match
+	// has an attribute to which that makes a difference.
+	override, lenientOverride *matcher
 
 	holds  bool    // whether it takes a slot
 	shadow *shadow // nil unless it is a shadow rule
@@ -106,23 +110,24 @@ type rule struct {
 
 func (s *Set) compile(c *Config) (*program, error) {
 	p := &program{ipv6Prefix: cmp.Or(c.IPv6Prefix, 64)}
-	matches := make([]Match, len(c.Rules))
+	matches := make([]selector, len(c.Rules))
 	for i := range c.Rules {
 		r, err := s.compileRule(&c.Rules[i])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", cmp.Or(c.Rules[i].origin, "rules"), err)
 		}
-		p.rules, matches[i] = append(p.rules, r), c.Rules[i].Match
+		p.rules = append(p.rules, r)
+		matches[i] = selector{c.Rules[i].Match, comparison{lenient: true, fold: r.fold}}
 	}
 	var errs [3]error
 	p.match, errs[0] = newMatcher(matches)
-	p.allow, errs[1] = newMatcher(c.Allow)
-	p.deny, errs[2] = newMatcher(c.Deny)
+	p.allow, errs[1] = newMatcher(selectors(c.Allow, comparison{}))
+	p.deny, errs[2] = newMatcher(selectors(c.Deny, comparison{lenient: true}))
 	return p, errors.Join(errs[:]...)
 }
 
 func (s *Set) compileRule(c *Rule) (r *rule, err error) {
-	r = &rule{name: c.Name, missing: c.Missing, cost: max(c.Cost, 1), holds: c.Limit.Kind() == allot.KindConcurrency}
+	r = &rule{name: c.Name, missing: c.Missing, fold: c.Fold, cost: max(c.Cost, 1), holds: c.Limit.Kind() == allot.KindConcurrency}
 	// The names have been checked, and an empty one gives the zero attribute.
 	r.costFrom, _ = newAttribute(c.CostFrom)
 	r.of, _ = newAttribute(c.Of)
@@ -138,8 +143,13 @@ func (s *Set) compileRule(c *Rule) (r *rule, err error) {
 		r.overrides, matches[i] = append(r.overrides, r.limit.With(o.Limit)), o.Match
 		r.holds = r.holds || o.Limit.Kind() == allot.KindConcurrency
 	}
-	if r.override, err = newMatcher(matches); err != nil {
+	if r.override, err = newMatcher(selectors(matches, comparison{fold: c.Fold})); err != nil {
 		return nil, err
+	}
+	if slices.ContainsFunc(matches, Match.hasPathOrIP) {
+		if r.lenientOverride, err = newMatcher(selectors(matches, comparison{lenient: true, fold: c.Fold})); err != nil {
+			return nil, err
+		}
 	}
 	if c.Shadow {
 		r.shadow = new(shadow)

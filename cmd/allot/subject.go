@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
+	"github.com/allot/allot/internal/address"
 	"github.com/allot/allot/remote"
 	"github.com/allot/allot/rules"
 )
@@ -75,10 +76,7 @@ func (f *subjectFlags) subject(args []string) (s subject, err error) {
 		return s, s.readFile(f.rules, f.request)
 	}
 	if ip, err := netip.ParseAddr(strings.Trim(s.key, "[]")); err == nil && ip.Is6() {
-		formed := netip.PrefixFrom(ip, 64).Masked().String()
-		if ip.Is4In6() {
-			formed = ip.Unmap().String()
-		}
+		formed := address.Key(ip.WithZone("").Unmap(), 64)
 		tell(fmt.Sprintf("note: the key is taken as typed; a rule from a rules file keys this address as %s by default", formed))
 	}
 	if f.given("limit") {
@@ -135,8 +133,8 @@ func (s *subject) readFile(path string, request []string) error {
 		return fmt.Errorf(`rule %q has one global key; write "" for KEY`, r.Name)
 	case strings.Count(s.key, "|") < len(r.By)-1:
 		return fmt.Errorf("rule %q has keys of the form %s; or use --request", r.Name, strings.Join(r.By, "|"))
-	case len(r.By) == 1 && rules.Canonical(r.By[0]) == "ip":
-		hit, err := meet(r, c.IPv6Prefix, []string{"ip=" + s.key})
+	case len(r.By) == 1 && (r.Fold || rules.Canonical(r.By[0]) == "ip"):
+		hit, err := meet(r, c.IPv6Prefix, []string{r.By[0] + "=" + s.key})
 		s.key = hit.Key
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/allot/allot/internal/address"
 )
 
 // Proxies is whose word is taken for a client's address.
@@ -40,7 +42,8 @@ func (p *Proxies) client(hop netip.Addr, lines []string) netip.Addr {
 			if entry == "" {
 				continue
 			}
-			if hop = parseAddress(entry); !p.trusts(hop) {
+			hop = p.parse(entry)
+			if !p.trusts(hop) {
 				return hop
 			}
 		}
@@ -48,36 +51,20 @@ func (p *Proxies) client(hop netip.Addr, lines []string) netip.Addr {
 	return hop
 }
 
+// parse reads an entry of the header. CloudFront's always ends in a port.
+func (p *Proxies) parse(entry string) netip.Addr {
+	if strings.EqualFold(p.Header, "CloudFront-Viewer-Address") {
+		return address.ParseWithPort(entry)
+	}
+	return address.Parse(entry)
+}
+
 // Peer returns the address of the remote end of a connection, whose local end may be
 // nil. A peer on a Unix socket counts as 127.0.0.1.
 func Peer(remote string, local net.Addr) netip.Addr {
-	ip := parseAddress(remote)
+	ip := address.Parse(remote)
 	if _, unix := local.(*net.UnixAddr); unix && !ip.IsValid() {
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	}
 	return ip
-}
-
-// parseAddress drops any port, brackets, zone and IPv4 mapping. The result is invalid
-// if the rest is not an address.
-func parseAddress(text string) netip.Addr {
-	if strings.HasPrefix(text, "[") {
-		text, _, _ = strings.Cut(text[1:], "]")
-	} else if strings.Count(text, ":") == 1 {
-		text, _, _ = strings.Cut(text, ":")
-	}
-	ip, _ := netip.ParseAddr(text)
-	return ip.WithZone("").Unmap()
-}
-
-// addressKey is an IPv4 address or an IPv6 network, as rules writes them. All clients
-// without an address share "".
-func addressKey(ip netip.Addr, ipv6Prefix int) string {
-	switch {
-	case !ip.IsValid():
-		return ""
-	case ip.Is6():
-		return netip.PrefixFrom(ip, ipv6Prefix).Masked().String()
-	}
-	return ip.String()
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/address"
 	"github.com/allot/allot/rules"
 )
 
@@ -103,7 +104,7 @@ func (g *Gate[R]) Admit(ctx context.Context, req R) (v Verdict) {
 }
 
 func (g *Gate[R]) byRule(ctx context.Context, req R) (v Verdict) {
-	key := addressKey(g.client(req), g.ipv6Prefix)
+	key := address.Key(g.client(req), g.ipv6Prefix)
 	if g.config.Key != nil {
 		key = g.config.Key(req, key)
 	}
