@@ -96,6 +96,47 @@ func TestRetryAfterIsThatOfTheRuleThatDenied(t *testing.T) {
 	})
 }
 
+// Tokens that other nodes have leased count as left, though this node cannot have them.
+func TestARefusalNeverClaimsRoomForTheRequest(t *testing.T) {
+	for name, c := range map[string]struct {
+		limit func(*testbed.Node) func(http.Handler) http.Handler
+		cost  int64
+	}{
+		"one rule": {func(n *testbed.Node) func(http.Handler) http.Handler {
+			return httplimit.ForRule(n.MustRule("api", allot.TokenBucket(200, time.Second)), httplimit.WithXRateLimit())
+		}, 1},
+		"a set": {func(n *testbed.Node) func(http.Handler) http.Handler {
+			return httplimit.ForRules(load(n.Limiter, "rules: [{name: api, kind: fixed-window, limit: 200/s}]"), httplimit.WithXRateLimit())
+		}, 1},
+		"a cost of 3": {func(n *testbed.Node) func(http.Handler) http.Handler {
+			return httplimit.ForRules(load(n.Limiter, "rules: [{name: api, limit: 600/s, cost: 3}]"), httplimit.WithXRateLimit())
+		}, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+				var servers []http.Handler
+				for _, node := range b.Fleet(3) {
+					servers = append(servers, c.limit(node)(ok))
+				}
+				refusals := 0
+				for i := range 3000 {
+					time.Sleep(time.Millisecond)
+					w := record(servers[i%len(servers)])
+					if w.Code != http.StatusTooManyRequests {
+						continue
+					}
+					refusals++
+					r := field(t, w.Header(), "RateLimit")[0].params["r"].(int64)
+					if r >= c.cost || w.Header().Get("X-RateLimit-Remaining") != fmt.Sprint(r) {
+						t.Fatalf("a refusal has the headers %v", w.Header())
+					}
+				}
+				equal(t, "having refusals", refusals > 0, true)
+			})
+		})
+	}
+}
+
 func TestNestedMiddlewaresAddToTheLists(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lim := local(t)

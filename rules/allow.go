@@ -2,7 +2,7 @@ package rules
 
 import (
 	"context"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/allot/allot"
@@ -11,7 +11,8 @@ import (
 // Result is the answer to a request.
 type Result struct {
 	// Decision speaks for all the rules, as in [allot.Limiter.AllowAll]. Its Rule is
-	// nil if none applied. A request on the deny list is Blocked for ever.
+	// nil if none applied. A request on the deny list is Blocked for ever. In a
+	// denial, Remaining is less than the request's cost.
 	allot.Decision
 	Listing Listing
 	// Shadowed is the denials of shadow rules, for a request that was allowed.
@@ -28,13 +29,24 @@ type slot struct {
 // Done frees the request's slots under concurrency rules. Call it when the work is
 // over, whatever the rules are now: they may change. It is safe to repeat.
 func (r Result) Done() {
-	for _, s := range r.slots {
-		_ = s.reservation.Settle(context.Background(), s.rule, 1) // at worst the slot expires
+	if len(r.slots) == 0 {
+		return
 	}
+	var others sync.WaitGroup // so that their waits for Redis overlap
+	for _, s := range r.slots[1:] {
+		others.Go(s.free)
+	}
+	r.slots[0].free()
+	others.Wait()
+}
+
+func (s slot) free() {
+	_ = s.reservation.Settle(context.Background(), s.rule, 1) // at worst the slot expires
 }
 
 // Allow charges a request to every rule that it meets, or to none. With an error,
-// Allowed is false; [ErrAttribute] is the request's own fault.
+// Allowed is false; [ErrAttribute] is the request's own fault. Shadow rules wait on
+// Redis beside the others, and a ban goes ahead even if ctx ends.
 func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error) {
 	var fewHits [4]Hit
 	hits, listing, err := s.current.Load().route(fewHits[:0], req)
@@ -46,63 +58,68 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 		return result, nil
 	}
 
-	if err = s.charge(ctx, &result, &result.Decision, hits, false); err != nil {
+	var banDeadline time.Time
+	if mayBan(hits) {
+		banDeadline = time.Now().Add(banWait)
+	}
+	shadows := s.startTrial(ctx, hits)
+	err = s.enforce(ctx, &result, hits)
+	switch {
+	case shadows == nil:
+	case result.Allowed:
+		shadows.finish(&result)
+	default:
+		shadows.cancel()
+	}
+	if err != nil || result.Allowed {
 		return result, err
 	}
+
 	for i := range hits {
-		switch h := &hits[i]; {
-		case h.Shadow && result.Allowed:
-			var d allot.Decision
-			if err := s.charge(ctx, &result, &d, hits[i:i+1], true); err == nil && !d.Allowed {
-				result.Shadowed = append(result.Shadowed, d)
-				s.report(h.rule, d)
-			}
-		case h.rule.ban != nil && h.Rule == result.Rule && result.Reason == allot.Exhausted:
-			if length := s.strike(ctx, h.rule, h.Check); length > 0 {
-				result.Reason, result.RetryAfter = allot.Blocked, max(result.RetryAfter, length)
-			}
+		if h := &hits[i]; h.Rule == result.Rule {
+			s.deny(ctx, &result, h, banDeadline)
 		}
 	}
 	return result, nil
 }
 
-// charge charges the hits of shadow rules, or those of the others, together, and
-// answers in d. It adds any slots that it takes to r.
-func (s *Set) charge(ctx context.Context, r *Result, d *allot.Decision, hits []Hit, shadow bool) (err error) {
+// enforce charges the hits of all but shadow rules together, and answers in r.
+func (s *Set) enforce(ctx context.Context, r *Result, hits []Hit) (err error) {
 	var few [4]allot.Check
-	checks, first := few[:0], len(r.slots)
+	checks := few[:0]
 	for i := range hits {
-		if h := &hits[i]; h.Shadow == shadow {
-			if checks = append(checks, h.Check); h.rule.holds {
-				r.slots = append(r.slots, slot{rule: h.Rule})
-			}
+		h := &hits[i]
+		if h.Shadow {
+			continue
+		}
+		checks = append(checks, h.Check)
+		if h.rule.holds {
+			r.slots = append(r.slots, slot{rule: h.Rule})
 		}
 	}
-	if len(r.slots) == first {
-		*d, err = s.lim.AllowAll(ctx, checks...)
+	if len(r.slots) == 0 {
+		r.Decision, err = s.lim.AllowAll(ctx, checks...)
 		return err
 	}
 	var reservation *allot.Reservation
-	reservation, *d, err = s.lim.Reserve(ctx, checks...)
-	for i := range r.slots[first:] {
-		r.slots[first+i].reservation = reservation
+	reservation, r.Decision, err = s.lim.Reserve(ctx, checks...)
+	if reservation == nil {
+		r.slots = nil
+	}
+	for i := range r.slots {
+		r.slots[i].reservation = reservation
 	}
 	return err
 }
 
-const shadowLogEvery = time.Minute
-
-// shadow is what a shadow rule has not yet logged.
-type shadow struct {
-	denials atomic.Int64
-	logged  atomic.Int64 // in Unix seconds
-}
-
-func (s *Set) report(r *rule, d allot.Decision) {
-	r.shadow.denials.Add(1)
-	now, last := time.Now().Unix(), r.shadow.logged.Load()
-	if now-last >= int64(shadowLogEvery/time.Second) && r.shadow.logged.CompareAndSwap(last, now) {
-		s.log.Info("allot: a shadow rule would have denied requests",
-			"rule", r.name, "requests", r.shadow.denials.Swap(0), "reason", d.Reason.String())
+// deny completes the result of a request that h has denied, and counts it toward a ban.
+func (s *Set) deny(ctx context.Context, r *Result, h *Hit, banDeadline time.Time) {
+	// The limiter counts the tokens that other nodes have leased as left. This client could not have them.
+	r.Remaining = min(r.Remaining, h.N-1)
+	if h.rule.ban == nil || r.Reason != allot.Exhausted {
+		return
+	}
+	if length := s.strike(ctx, h.rule, h.Check, banDeadline); length > 0 {
+		r.Reason, r.Remaining, r.RetryAfter = allot.Blocked, 0, max(r.RetryAfter, length)
 	}
 }

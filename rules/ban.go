@@ -28,12 +28,40 @@ func (s *Set) newBan(name string, c *Ban) (b *ban, err error) {
 	return b, err
 }
 
-// strike counts a denial. If that bans the key, it returns for how long.
-func (s *Set) strike(ctx context.Context, r *rule, c allot.Check) time.Duration {
+// banWait is how long after its start a denied request may still wait to hear of a ban. A ban
+// takes five round trips in a row: time enough beside Redis, and too much to wait for from afar.
+const banWait = 20 * time.Millisecond
+
+func mayBan(hits []Hit) bool {
+	for i := range hits {
+		if hits[i].rule.ban != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// strike counts a denial. If that bans the key before the deadline and the end of ctx, it
+// returns for how long. The work goes on without the caller, so hanging up is no way around a ban.
+func (s *Set) strike(ctx context.Context, r *rule, c allot.Check, deadline time.Time) time.Duration {
 	if strings.Trim(c.Key, "|") == "" { // all who lack its attributes share this key
 		return 0
 	}
-	ctx = context.WithoutCancel(ctx) // hanging up is no way around a ban
+	banned := make(chan time.Duration, 1)
+	go func() { banned <- s.countStrike(context.WithoutCancel(ctx), r, c) }()
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	select {
+	case length := <-banned:
+		return length
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return 0
+}
+
+// countStrike counts a denial in Redis. If it is the last, it bans the key and returns for how long.
+func (s *Set) countStrike(ctx context.Context, r *rule, c allot.Check) time.Duration {
 	// Of any number of requests at once, just one takes the last strike.
 	if d, _ := r.ban.strikes.Allow(ctx, c.Key); !d.Allowed || d.Remaining > 0 {
 		return 0

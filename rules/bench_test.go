@@ -8,6 +8,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/redistest"
+	"github.com/allot/allot/rules"
 )
 
 // BenchmarkThreeHotRules measures a request that meets three rules of many, beside
@@ -39,6 +40,11 @@ func BenchmarkThreeHotRules(b *testing.B) {
 	run("plain", func() bool {
 		d, _ := plain.Allow(ctx, "ann")
 		return d.Allowed
+	})
+	shadowed := load(b, node(), "rules: [{name: real, limit: 1000000000/s}, {name: trial, limit: 1000000000/s, shadow: true}]")
+	run("with-a-shadow", func() bool {
+		r, _ := shadowed.Allow(ctx, rules.Attributes(nil))
+		return r.Allowed
 	})
 	for _, size := range []int{100, 1000, 10_000} {
 		var text strings.Builder

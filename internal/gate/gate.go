@@ -113,6 +113,9 @@ func (g *Gate[R]) byRule(ctx context.Context, req R) (v Verdict) {
 	} else {
 		v.Decision, v.Err = g.rule.Allow(ctx, key)
 	}
+	if !v.Allowed {
+		v.Remaining = 0 // the limiter counts the tokens that other nodes have leased
+	}
 	return v
 }
 
