@@ -45,7 +45,7 @@ func (p *pauses) left(key string) time.Duration {
 func (p *pauses) wait(ctx context.Context, key string) error {
 	for left := p.left(key); left > 0; left = p.left(key) {
 		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < left {
-			return fmt.Errorf("httplimit: Retry-After needs a wait of %v: %w", left.Round(time.Millisecond), context.DeadlineExceeded)
+			return fmt.Errorf("httplimit: the server has asked for a wait of %v: %w", left.Round(time.Millisecond), context.DeadlineExceeded)
 		}
 		select {
 		case <-time.After(left):

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,8 +14,9 @@ import (
 )
 
 // Transport is an [http.RoundTripper] that paces requests to each host across the
-// fleet. When a host answers 429 with Retry-After, the whole fleet leaves it alone for
-// that long. The 429 is returned, not retried.
+// fleet. When a host asks for a pause, the whole fleet leaves it alone for that long: by
+// Retry-After on a 429, 403 or 5xx, or by the reset time in its rate limit headers. The
+// response is returned, not retried.
 //
 // A request fails with the errors of [allot.Rule.Wait], and so at once if its deadline
 // is too soon. A Transport is safe for concurrent use, and must not be copied or changed
@@ -30,7 +30,7 @@ type Transport struct {
 	// Key says which requests share a pace. Nil means those to one host: its name in
 	// lower case, with the port unless that is the scheme's own.
 	Key func(*http.Request) string
-	// MaxBlock is the longest Retry-After that is honoured in full. Zero means an hour.
+	// MaxBlock is the longest pause that is honoured in full. Zero means an hour.
 	MaxBlock time.Duration
 
 	pauses pauses
@@ -46,12 +46,27 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	resp, err := t.base().RoundTrip(req)
-	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
-		if d := min(retryAfter(resp.Header), cmp.Or(t.MaxBlock, time.Hour)); d > 0 {
-			t.block(context.WithoutCancel(req.Context()), key, time.Now().Add(d), false)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return resp, err
+	if length := min(requestedPause(resp), cmp.Or(t.MaxBlock, time.Hour)); length > 0 {
+		t.pause(req.Context(), key, time.Now().Add(length))
+	}
+	return resp, nil
+}
+
+// pause blocks key, and waits for that while ctx lasts, so that the caller's next request
+// meets the block.
+func (t *Transport) pause(ctx context.Context, key string, until time.Time) {
+	blocked := make(chan struct{})
+	go func() {
+		defer close(blocked)
+		t.block(context.WithoutCancel(ctx), key, until, false)
+	}()
+	select {
+	case <-blocked:
+	case <-ctx.Done():
+	}
 }
 
 // CloseIdleConnections passes [http.Client.CloseIdleConnections] on to Base.
@@ -106,7 +121,7 @@ func (t *Transport) wait(ctx context.Context, key string) error {
 }
 
 const (
-	recheckAfter = 500 * time.Millisecond // less than the shortest Retry-After
+	recheckAfter = 500 * time.Millisecond // less than a Retry-After of one second
 	blockSlack   = 100 * time.Millisecond // by which a block may fall short and be left alone
 )
 
@@ -125,24 +140,4 @@ func (t *Transport) block(ctx context.Context, key string, until time.Time, agai
 	default:
 		time.AfterFunc(recheckAfter, func() { t.block(ctx, key, until, true) })
 	}
-}
-
-// retryAfter is the wait that a response asks for, if any. A date is read against the
-// server's own clock, when it tells that.
-func retryAfter(h http.Header) time.Duration {
-	text := strings.TrimSpace(h.Get("Retry-After"))
-	if n, err := strconv.ParseUint(text, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(n) * time.Second // out of range, n is the most that fits
-	}
-	until, err := http.ParseTime(text)
-	if err != nil {
-		return 0
-	}
-	if now, err := http.ParseTime(h.Get("Date")); err == nil {
-		return until.Sub(now)
-	}
-	if left := time.Until(until); left > 0 {
-		return max(left, time.Second)
-	}
-	return 0
 }

@@ -1,13 +1,16 @@
 package httplimit_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,7 +24,7 @@ import (
 )
 
 // upstream stands in for the network on virtual time. It takes as long as a request's
-// "delay" parameter says, and answers 429 if there are others, with them as headers.
+// "delay" parameter says, and answers 429, or the "status", if there are others, with them as headers.
 type upstream struct {
 	mu       sync.Mutex
 	start    time.Time
@@ -38,8 +41,13 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 	if query.Has("delay") {
 		time.Sleep(must(time.ParseDuration(query.Get("delay"))))
 	}
-	if query.Has("Retry-After") {
-		return &http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header(query), Body: http.NoBody}, nil
+	query.Del("delay")
+	if len(query) > 0 {
+		resp := &http.Response{StatusCode: must(strconv.Atoi(cmp.Or(query.Get("status"), "429"))), Header: http.Header{}, Body: http.NoBody}
+		for name, values := range query {
+			resp.Header[http.CanonicalHeaderKey(name)] = values
+		}
+		return resp, nil
 	}
 	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }
@@ -96,6 +104,75 @@ func TestTransportReadsRetryAfter(t *testing.T) {
 			u.expect(t, "[0s "+want+"]")
 		})
 	}
+}
+
+func TestTransportReadsOtherWaysOfAskingForAPause(t *testing.T) {
+	const start = 946684800 // of virtual time, in Unix seconds
+	for response, want := range map[string]string{
+		"Retry-After=29.5":                    "29.5s",
+		"Retry-After=0.3":                     "300ms",
+		"Retry-After=NaN":                     "0s",
+		"Retry-After=2000-01-01T00:00:40Z":    "40s",
+		"Retry-After-Ms=1500":                 "1.5s",
+		"Retry-After=5&X-RateLimit-Reset=60":  "5s",
+		"Retry-After=no&X-RateLimit-Reset=60": "1m0s",
+
+		"status=503&Retry-After=30": "30s",
+		"status=403&Retry-After=30": "30s",
+		"status=529&Retry-After=30": "30s",
+		"status=202&Retry-After=30": "0s",
+		"status=301&Retry-After=30": "0s",
+		"status=413&Retry-After=30": "0s",
+
+		"X-RateLimit-Reset=30":                                           "30s",
+		fmt.Sprint("X-RateLimit-Reset=", start+30):                       "30s",
+		fmt.Sprint("X-RateLimit-Reset=", start-30):                       "0s",
+		fmt.Sprint("X-Rate-Limit-Reset=", start, "500"):                  "500ms",
+		"X-RateLimit-Reset=2000-01-01T00:02Z":                            "2m0s",
+		"X-RateLimit-Reset-After=2.5":                                    "2.5s",
+		"RateLimit-Reset=30":                                             "30s",
+		"X-RateLimit-Reset=1m30s":                                        "1m30s",
+		"X-RateLimit-Reset=946702820&Date=Sat,+01+Jan+2000+05:00:00+GMT": "20s",
+
+		`RateLimit="a"%3Br=0%3Bt=30`: "30s",
+		`RateLimit="a"%3Ba=0%3Bw=30`: "30s",
+		`RateLimit="day"%3Br=900%3Bt=999,"a"%3Br=0%3Bt=5&RateLimit=b%3Br=0%3Bt=9`: "9s",
+		`RateLimit="day"%3Br=900%3Bt=999,+"a"%3B+r=2%3B+t=5`:                      "5s",
+		"RateLimit=limit=100,+remaining=0,+reset=30":                              "30s",
+		"RateLimit=((": "0s",
+
+		"status=403&X-RateLimit-Remaining=0&X-RateLimit-Reset=30": "30s",
+		"status=403&X-RateLimit-Remaining=7&X-RateLimit-Reset=30": "0s",
+		"status=500&X-RateLimit-Reset=30":                         "0s",
+		`status=503&RateLimit="a"%3Br=0%3Bt=30`:                   "30s",
+		`status=503&RateLimit="a"%3Br=7%3Bt=30`:                   "0s",
+	} {
+		t.Run(response, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				u := newUpstream()
+				transport := &httplimit.Transport{Rule: localRule(t, allot.TokenBucket(9, time.Second)), Base: u}
+				get(t, transport, "http://a.test/?"+response)
+				get(t, transport, "http://a.test/")
+				u.expect(t, "[0s "+want+"]")
+			})
+		})
+	}
+}
+
+func TestTransportReturnsARefusalWithinItsContext(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1)[0]
+		transport := &httplimit.Transport{Rule: node.MustRule("out", allot.TokenBucket(9, time.Second)), Base: newUpstream()}
+		get(t, transport, "http://b.test/")
+		node.Delay(30 * time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		defer cancel()
+		start := time.Now()
+		must(transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, "http://a.test/?delay=430ms&Retry-After=30", nil))))
+		equal(t, "being in time", time.Since(start) <= 500*time.Millisecond, true)
+		time.Sleep(time.Second)
+		equal(t, "the reason", must(transport.Rule.Peek(t.Context(), "a.test")).Reason, allot.Blocked)
+	})
 }
 
 func TestTransportKeepsTheLongerBlock(t *testing.T) {
@@ -207,5 +284,22 @@ func TestTransportSharesRetryAfterThroughRedis(t *testing.T) {
 		equal(t, "the body", string(must(io.ReadAll(resp.Body))), "slow down\n")
 		expectTooLate(t, client().Transport, server.URL)
 		equal(t, "the number of requests", requests.Load(), 1)
+	})
+}
+
+func FuzzAnyRateLimitHeaderPausesWithinMaxBlock(f *testing.F) {
+	for _, value := range []string{`"a";r=0;t=30`, "reset=1e999", "1e999", "-Inf", `%"a`, "@", "a=(1 2);t=3", "9999-01-01T00:00:00Z"} {
+		f.Add(value)
+	}
+	f.Fuzz(func(t *testing.T, value string) {
+		synctest.Test(t, func(t *testing.T) {
+			for _, name := range []string{"Retry-After", "RateLimit", "X-RateLimit-Reset"} {
+				u := newUpstream()
+				transport := &httplimit.Transport{Rule: localRule(t, allot.TokenBucket(9, time.Second)), Base: u, MaxBlock: time.Minute}
+				get(t, transport, "http://a.test/?"+url.Values{name: {value}}.Encode())
+				get(t, transport, "http://a.test/")
+				equal(t, "keeping to MaxBlock", u.arrivals[1] <= time.Minute, true)
+			}
+		})
 	})
 }
