@@ -2,6 +2,7 @@ package rules_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -152,4 +153,25 @@ func FuzzParse(f *testing.F) {
 			must(t, err)
 		}
 	})
+}
+
+func TestAProgramCanRefuseAttributes(t *testing.T) {
+	c, err := rules.ReadFile("testdata/full.yaml")
+	must(t, err)
+	equal(t, "attributes", strings.Join(c.Attributes(), " "), "header:user-agent host ip method path plan product query:Phone tokens user")
+
+	errUnknown := errors.New("unknown")
+	onlyUser := rules.WithAttributeCheck(func(name string) error {
+		if name != "user" {
+			return errUnknown
+		}
+		return nil
+	})
+	by := func(name string) *rules.Config {
+		return &rules.Config{Rules: []rules.Rule{{Name: "r", By: []string{name}, Limit: allot.Unlimited()}}}
+	}
+	s, err := rules.New(localLimiter(t), by("User"), onlyUser)
+	must(t, err)
+	equal(t, "refused", errors.Is(s.Load(by("usr")), errUnknown), true)
+	equal(t, "the rules afterwards", meets(s, "user=ann"), "r:ann")
 }

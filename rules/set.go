@@ -18,7 +18,9 @@ type Set struct {
 	lim     *allot.Limiter
 	log     *slog.Logger
 	adapter Adapter
-	current atomic.Pointer[program]
+	// checkAttribute is nil unless [WithAttributeCheck] has set it.
+	checkAttribute func(name string) error
+	current        atomic.Pointer[program]
 
 	watching context.Context // ends with Close
 	stop     context.CancelFunc
@@ -56,6 +58,9 @@ func New(lim *allot.Limiter, c *Config, opts ...Option) (*Set, error) {
 // usage unless its name, kind, key or window length changes.
 func (s *Set) Load(c *Config) error {
 	if err := c.check(); err != nil {
+		return err
+	}
+	if err := s.checkAttributes(c); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -134,3 +134,16 @@ func TestNoAnswerIsMadeUp(t *testing.T) {
 		refuses(line, "cannot read Redis")
 	}
 }
+
+func TestAKeyIsFormedAsItsRuleFormsIt(t *testing.T) {
+	path := writeFile(t, "rules: [{name: mail, by: query:email, fold: true, limit: 1/h}, {name: ip, by: ip, limit: 1/h}]")
+	command := "inspect --json --rules " + path + " --redis " + redistest.Mini(t).Addr()
+	for _, c := range []struct{ rule, typed, want string }{
+		{"mail", " Kim@Example.com", "kim@example.com"},
+		{"ip", "64:ff9b::192.0.2.1", "192.0.2.1"},
+	} {
+		if got := start(t, command, c.rule, c.typed).state().Key; got != c.want {
+			t.Errorf("%q became the key %q, want %q", c.typed, got, c.want)
+		}
+	}
+}

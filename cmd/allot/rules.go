@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/cmd/allot/internal/gateway"
 	"github.com/allot/allot/rules"
 )
 
@@ -36,10 +37,30 @@ func checkCommand() *cobra.Command {
 					errs = append(errs, causes(err)...)
 				} else {
 					fmt.Printf("%s: ok; rules: %d, allow: %d, deny: %d\n", inert(path), len(c.Rules), len(c.Allow), len(c.Deny))
+					noteAttributes(path, c)
 				}
 			}
 			return errors.Join(errs...)
 		},
+	}
+}
+
+// noteAttributes names the attributes of a file that are not built in, or that a gateway lacks.
+// They are no error, since a Go program may supply them.
+func noteAttributes(path string, c *rules.Config) {
+	var unknown []string
+	for _, name := range c.Attributes() {
+		switch err := gateway.CheckAttribute(name); {
+		case errors.Is(err, gateway.ErrUnknownAttribute):
+			unknown = append(unknown, name)
+		case err != nil:
+			tell(fmt.Sprintf("note: %s: a gateway will refuse this file: %s: %v", path, name, err))
+		}
+	}
+	if len(unknown) > 0 {
+		tell(fmt.Sprintf("note: %s: unknown attributes: %s; unless your program supplies them, they are always missing, "+
+			"and a gateway will refuse this file; built in are ip, path, method, host, header:NAME and query:NAME",
+			path, strings.Join(unknown, ", ")))
 	}
 }
 
@@ -49,6 +70,10 @@ func pushCommand() *cobra.Command {
 		Use: "push FILE", Short: "Check a rules file, and give it to every node that follows Redis", Args: cobra.ExactArgs(1),
 		ValidArgsFunction: completeRulesFiles(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			c, err := rules.ReadFile(args[0])
+			if err != nil {
+				return err
+			}
 			client, err := fleet.client()
 			if err != nil {
 				return err
@@ -60,6 +85,7 @@ func pushCommand() *cobra.Command {
 				return hint(err)
 			}
 			fmt.Printf("%s: pushed to the fleet %q\n", inert(args[0]), fleet.prefix)
+			noteAttributes(args[0], c)
 			return nil
 		},
 	}

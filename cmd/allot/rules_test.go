@@ -43,3 +43,16 @@ func TestRulesPush(t *testing.T) {
 		t.Errorf("Redis has %q", got)
 	}
 }
+
+func TestCheckAndPushNameUnknownAttributes(t *testing.T) {
+	path := writeFile(t, `rules:
+  - {name: a, match: {paht: /login, method: POST}, by: [client_ip, header:X-Key], limit: 1/s}
+  - {name: b, cost: header:Content-Length, limit: 9/s}`)
+	for _, command := range []string{"rules check", "rules push --redis " + redistest.Mini(t).Addr()} {
+		_, stderr := start(t, command, path).end(0)
+		mustContain(t, stderr, "unknown attributes: client_ip, paht;", "header:content-length")
+		if _, stderr := start(t, command, writeFile(t, loginRules)).end(0); stderr != "" {
+			t.Errorf("%s of a file with only known attributes printed %q", command, stderr)
+		}
+	}
+}

@@ -63,10 +63,6 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	case f.drain < 0:
 		return fmt.Errorf("--drain is %v; it cannot be negative", f.drain)
 	}
-	config, err := rules.ReadFile(f.rules)
-	if err != nil {
-		return err
-	}
 	listener, err := net.Listen("tcp", f.listen)
 	if err != nil {
 		return err
@@ -95,7 +91,7 @@ func (f *serveFlags) serve(ctx context.Context) error {
 		return err
 	}
 	defer tuner.Close()
-	set, err := rules.Watch(lim, f.rules, rules.WithLogger(log), rules.WithAdapter(tuner))
+	set, err := rules.Watch(lim, f.rules, rules.WithLogger(log), rules.WithAdapter(tuner), rules.WithAttributeCheck(gateway.CheckAttribute))
 	if err != nil {
 		return err
 	}
@@ -110,7 +106,6 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	if len(proxies) == 0 {
 		log.Warn("allot: without --trusted-proxies, callers are limited by their own address, and checks with X-Forwarded-* headers are refused")
 	}
-	gateway.WarnOfAttributes(config, log)
 	go gateway.WarnOfConcurrency(ctx, lim, log)
 	log.Info("allot: serving", "address", listener.Addr().String())
 	return gateway.New(set, proxies, metrics, log).Serve(ctx, listener, f.drain)

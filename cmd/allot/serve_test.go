@@ -71,9 +71,9 @@ func (s *served) terminate() {
 }
 
 func TestServeAloneWarnsAndReloads(t *testing.T) {
-	path := writeFile(t, "rules: [{name: a, by: [user], limit: 1/hour}]")
+	path := writeFile(t, "rules: [{name: a, by: [ip], limit: 1/hour}]")
 	s := startServing(t, "--rules", path)
-	mustContain(t, s.log(), "without --redis", "without --trusted-proxies", "attribute=user")
+	mustContain(t, s.log(), "without --redis", "without --trusted-proxies")
 	s.expect("/check", 200)
 	s.expect("/check", 429)
 	s.expect("/healthz", 200)
@@ -82,6 +82,34 @@ func TestServeAloneWarnsAndReloads(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.awaitLog("a concurrency rule .* rule=b")
+	s.expect("/check", 200)
+	s.terminate()
+}
+
+func TestServeRefusesAttributesThatItCanNeverHave(t *testing.T) {
+	for text, want := range map[string]string{
+		"rules: [{name: a, match: {paht: /login}, limit: 1/s}]":                         `:1: rule "a": paht: a gateway has only`,
+		"rules: [{name: a, by: [client_ip], limit: 1/s}]":                               "client_ip: a gateway has only",
+		"rules: [{name: a, kind: distinct, of: user, limit: 1/s}]":                      "user: a gateway has only",
+		"rules: [{name: a, limit: 1/s, overrides: [{match: {plan: pro}, limit: 9/s}]}]": "plan: a gateway has only",
+		"{rules: [], allow: {user: ''}}":                                                "allow: user: a gateway has only",
+		"rules: [{name: a, cost: 'header:Content-Length', limit: 9/s}]":                 "header:content-length: proxies do not pass",
+		"{rules: [], deny: {'header:Transfer-Encoding': chunked}}":                      "deny: header:transfer-encoding: proxies do not pass",
+	} {
+		_, stderr := start(t, "serve --listen 127.0.0.1:0 --rules", writeFile(t, text)).end(exitError)
+		mustContain(t, stderr, want)
+	}
+}
+
+func TestServeKeepsItsRulesWhenNewOnesNeedOtherAttributes(t *testing.T) {
+	addr, path := redistest.Mini(t).Addr(), writeFile(t, "rules: [{name: a, limit: 9/s}]")
+	s := startServing(t, "--rules", path, "--redis", addr)
+	start(t, "rules push --redis", addr, writeFile(t, "rules: [{name: a, by: client_ip, limit: 0}]")).end(0)
+	if err := os.Rename(writeFile(t, "rules: [{name: a, by: user, limit: 0}]"), path); err != nil {
+		t.Fatal(err)
+	}
+	s.awaitLog("cannot be used.*client_ip: a gateway has only")
+	s.awaitLog("cannot be used.*user: a gateway has only")
 	s.expect("/check", 200)
 	s.terminate()
 }
