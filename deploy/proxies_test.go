@@ -1,8 +1,10 @@
 package deploy
 
 import (
+	"bufio"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
@@ -10,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/allot/allot/internal/testing/redistest"
 )
@@ -20,6 +23,8 @@ deny: [{path: /secret}, {host: closed.test}]
 rules:
   - {name: login, match: {path: /login, method: POST}, by: [ip], limit: 4/hour}
   - {name: keyed, match: {path: /keyed}, by: [header:X-Key, query:page], missing: reject, limit: 1/hour}
+  - {name: sockets, match: {path: /socket}, limit: 1/hour}
+  - {name: bytes, match: {path: /upload}, cost: header:X-Content-Length, limit: 10/hour}
   - {name: strict, match: {path: /strict}, limit: 100/hour, outage: fail-closed}
 `
 
@@ -39,6 +44,10 @@ func newSite(t *testing.T) *site {
 	redis := redistest.Mini(t)
 	s := &site{t: t, stopRedis: redis.Close}
 	s.application = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Upgrade") != "" && strings.EqualFold(r.Header.Get("Connection"), "upgrade") {
+			echoAfterUpgrade(w, r)
+			return
+		}
 		if status, err := strconv.Atoi(r.URL.Query().Get("status")); err == nil {
 			w.WriteHeader(status)
 		}
@@ -52,6 +61,40 @@ func newSite(t *testing.T) *site {
 	free := freeAddrs(t)
 	s.addr, s.inner = free[0], free[1]
 	return s
+}
+
+// echoAfterUpgrade switches protocols, and sends the first line that follows back.
+func echoAfterUpgrade(w http.ResponseWriter, r *http.Request) {
+	conn, stream, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	fmt.Fprintf(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n", r.Header.Get("Upgrade"))
+	line, _ := stream.ReadString('\n')
+	fmt.Fprint(conn, line)
+}
+
+// upgrade asks to switch protocols and checks the status. After a switch, it checks that data flows both ways.
+func (s *site) upgrade(status int, path, protocol string) {
+	s.t.Helper()
+	conn, err := net.Dial("tcp", s.addr)
+	must(s.t, err)
+	defer conn.Close()
+	must(s.t, conn.SetDeadline(time.Now().Add(10*time.Second)))
+	fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: %s\r\n\r\n", path, protocol)
+	stream := bufio.NewReader(conn)
+	resp, err := http.ReadResponse(stream, nil)
+	must(s.t, err)
+	if resp.StatusCode != status {
+		s.t.Fatalf("an upgrade to %s got %d, want %d", protocol, resp.StatusCode, status)
+	}
+	if status == http.StatusSwitchingProtocols {
+		fmt.Fprintln(conn, "hello")
+		if line, err := stream.ReadString('\n'); line != "hello\n" {
+			s.t.Errorf("after the upgrade came %q and %v", line, err)
+		}
+	}
 }
 
 // shipped returns a file with the site's addresses in place of its own.
@@ -113,6 +156,9 @@ func (s *site) exercise() {
 		}
 	}
 
+	s.upgrade(101, "/socket", "WebSocket")
+	s.upgrade(429, "/socket", "websocket")
+
 	s.gateways[0].terminate(t)
 	for range 4 {
 		s.expect(429, first, "POST /login")
@@ -157,6 +203,9 @@ func TestNginx(t *testing.T) {
 		t.Errorf("an allowed request got %v", r.header)
 	}
 	s.expect(404, "127.0.0.9", "GET /_allot")
+	s.upgrade(200, "/", "h2c") // which would carry further requests past the gateway
+	s.expect(200, "127.0.0.9", "POST /upload", "X-Content-Length", "1")
+	s.expect(429, "127.0.0.9", "POST /upload", "X-Content-Length", "1")
 	s.exercise()
 	s.expect(503, "127.0.0.9", "GET /")
 	if log := read(t, nginx.logPath); strings.Contains(log, "unexpected status") || strings.Contains(log, "uninitialized") {
