@@ -91,7 +91,10 @@ func checkHost(text string) error {
 	return nil
 }
 
-var textRegexp = regexp.MustCompile(`^(\.\*|\(\?i\)|~\*|\^.*[$*]$)`)
+var (
+	textRegexp  = regexp.MustCompile(`^(\.\*|\(\?i\)|~\*|\^.*[$*]$)`)
+	curlyQuoted = regexp.MustCompile(`^[“„‘].*[”“’]$`)
+)
 
 func checkText(name, text string) error {
 	switch {
@@ -99,6 +102,8 @@ func checkText(name, text string) error {
 		return errors.New(`a * alone could mean either; write '**' for any value, or '\*' for a star`)
 	case textRegexp.MatchString(text):
 		return fmt.Errorf(`%q is not read as a regular expression; * stands for any text, as in "*BadBot*"`, text)
+	case curlyQuoted.MatchString(text):
+		return fmt.Errorf("the curly quotes of %s would be a part of the value; use straight ones", text)
 	case strings.HasPrefix(name, "header:") && strings.TrimSpace(text) != text:
 		return fmt.Errorf("%q starts or ends with a space, which no header does; remove it", text)
 	}

@@ -89,6 +89,7 @@ func TestValuesThatCouldNeverMatchAreRefused(t *testing.T) {
 		{"host", "only a name", []string{"https://shop.example", "shop.example/", ".shop.example", "a.example;b.example"}},
 		{"user", `\*`, []string{"*"}},
 		{"header:User-Agent", "regular expression", []string{".*BadBot.*", "^BadBot$", "^BadBot.*", "(?i)badbot", "~*badbot"}},
+		{"header:User-Agent", "curly quotes", []string{"“*BadBot*”", "‘BadBot’"}},
 		{"header:User-Agent", "space", []string{"BadBot ", " BadBot"}},
 	} {
 		for _, value := range tc.values {

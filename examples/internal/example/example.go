@@ -82,8 +82,7 @@ func run(ctx context.Context, url string, story Story, out io.Writer) error {
 
 // deleteKeys removes what a story has stored. Keys that it misses expire by themselves.
 func deleteKeys(ctx context.Context, rdb *redis.Client, prefix string) {
-	keys := rdb.Scan(ctx, 0, prefix+":*", 1000).Iterator()
-	for keys.Next(ctx) {
-		rdb.Unlink(ctx, keys.Val())
+	for key := range rdb.Scan(ctx, 0, prefix+":*", 1000).Iterator().Vals(ctx) {
+		rdb.Unlink(ctx, key)
 	}
 }
