@@ -1,4 +1,4 @@
-package untraced_test
+package adapt_test
 
 import (
 	"context"
@@ -44,13 +44,6 @@ func (h *tracing) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proc
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		h.observe(ctx)
 		return next(ctx, cmds)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
