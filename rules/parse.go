@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/rate"
@@ -22,6 +24,13 @@ var yamlLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 func Parse(name string, text []byte) (*Config, error) {
 	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("%s: the file is larger than %d MiB", name, maxFileBytes>>20)
+	}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	if line, err := surveyText(text); err != nil {
+		return nil, fmt.Errorf("%s:%d: %w", name, line, err)
 	}
 	var documents []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); len(documents) < 2; {
@@ -61,11 +70,14 @@ func syntaxError(name string, err error) error {
 	if strings.Contains(text, "cannot start any token") {
 		text += "; indent with spaces, not tabs, and quote a value that starts with a symbol"
 	}
+	if strings.Contains(text, "unknown anchor") || strings.Contains(text, "alphabetic or numeric") {
+		text += "; quote a value that starts with * or &"
+	}
 	return fmt.Errorf("%s: not valid YAML: %s", name, text)
 }
 
 func (r *reader) config(root *yaml.Node) *Config {
-	f := r.fields(r.entries(root, "the file"), "rules", "allow", "deny", "ipv6-prefix")
+	f := r.fields(root, "the file", "rules", "allow", "deny", "ipv6-prefix")
 	c := &Config{Allow: r.listed(f["allow"], "allow"), Deny: r.listed(f["deny"], "deny")}
 	c.IPv6Prefix = scalar(r, f["ipv6-prefix"], "ipv6-prefix", func(s string) (int, error) {
 		bits, err := rate.ParseCount(strings.TrimPrefix(s, "/"))
@@ -80,7 +92,11 @@ func (r *reader) config(root *yaml.Node) *Config {
 	case list != nil && list.Tag == "!!null":
 		r.fail(list, errors.New(`"rules" is empty; for no rules at all, write "rules: []"`))
 	default:
-		for _, n := range r.list(list) {
+		for n := range r.items(list) {
+			if len(c.Rules) == maxRules {
+				r.fail(n, fmt.Errorf("the file has more than %d rules", maxRules))
+				break
+			}
 			c.Rules = append(c.Rules, r.readRule(n))
 		}
 	}
@@ -88,7 +104,7 @@ func (r *reader) config(root *yaml.Node) *Config {
 }
 
 func (r *reader) listed(n *yaml.Node, name string) (matches []Match) {
-	for _, item := range r.list(n) {
+	for item := range r.items(n) {
 		errs := len(r.errs)
 		m := r.match(item, "an entry of "+name)
 		if len(m) == 0 && len(r.errs) == errs {
@@ -104,28 +120,43 @@ func (r *reader) match(n *yaml.Node, what string) Match {
 		return nil
 	}
 	m := Match{}
-	for _, e := range r.entries(n, what) {
+	for _, e := range r.entries(n, what, Canonical) {
 		a, err := newAttribute(e.name)
-		items := r.list(e.node)
-		if err == nil && len(items) == 0 {
-			err = fmt.Errorf("%s: an empty list would select nothing", e.name)
-		}
 		if err != nil {
 			r.fail(e.key, err)
 			continue
 		}
-		for _, item := range items {
-			m[a.name] = append(m[a.name], scalar(r, item, e.name, func(s string) (string, error) {
-				return s, (&index{attribute: a}).add(0, []string{s})
-			}))
-		}
+		m[a.name] = r.values(e, a)
 	}
 	return m
 }
 
+// values reads the value, or the list of them, that a match gives for an attribute.
+func (r *reader) values(e entry, a attribute) (values []string) {
+	errs := len(r.errs)
+	for item := range r.items(e.node) {
+		if item.Tag == "!!null" && item.Value == "" { // as POST is in {method: GET, POST}
+			r.fail(item, fmt.Errorf(`%s has no value; write several as a list, such as [a, b], or "" for a missing one`, e.name))
+			continue
+		}
+		values = append(values, scalar(r, item, e.name, func(text string) (string, error) {
+			if item.Kind == yaml.ScalarNode && item.Style == 0 { // it has no quotes
+				if err := checkUnquoted(a, text); err != nil {
+					return "", err
+				}
+			}
+			return text, (&index{attribute: a}).addValue(0, text)
+		}))
+	}
+	if len(values) == 0 && len(r.errs) == errs {
+		r.fail(e.key, fmt.Errorf("%s: an empty list would select nothing", e.name))
+	}
+	return values
+}
+
 var (
 	ruleFields = []string{
-		"name", "match", "by", "missing", "kind", "limit", "burst", "zone", "until", "of", "approximate",
+		"name", "match", "by", "missing", "fold", "kind", "limit", "burst", "zone", "until", "of", "approximate",
 		"overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban", "adapt",
 	}
 	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
@@ -135,7 +166,7 @@ var (
 )
 
 func (r *reader) readRule(n *yaml.Node) Rule {
-	entries := r.entries(n, "a rule")
+	entries := r.entries(n, "a rule", word)
 	if entries == nil {
 		return Rule{origin: r.origin(n)}
 	}
@@ -145,13 +176,14 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 		}
 	}
 	defer func() { r.rule = "" }()
-	f := r.fields(entries, ruleFields...)
+	f := r.knownFields(entries, ruleFields)
 
 	rule := Rule{Name: r.rule, origin: r.origin(n), Match: r.match(f["match"], "match")}
-	for _, item := range r.list(f["by"]) {
+	for item := range r.items(f["by"]) {
 		rule.By = append(rule.By, scalar(r, item, "by", asAttribute))
 	}
 	rule.Missing, rule.Of = scalar(r, f["missing"], "missing", asMissing), scalar(r, f["of"], "of", asAttribute)
+	rule.Fold = scalar(r, f["fold"], "fold", asBool)
 	rule.Shadow = scalar(r, f["shadow"], "shadow", asBool)
 	rule.Cost = scalar(r, f["cost"], "cost", func(s string) (cost int64, err error) {
 		if s != "" && strings.ContainsRune("+-.0123456789", rune(s[0])) {
@@ -163,8 +195,8 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 
 	shape := r.shape(n, f)
 	rule.Limit = r.limit(n, f, shape)
-	for _, item := range r.list(f["overrides"]) {
-		o := r.fields(r.entries(item, "an override"), "match", "limit", "burst")
+	for item := range r.items(f["overrides"]) {
+		o := r.fields(item, "an override", "match", "limit", "burst")
 		rule.Overrides = append(rule.Overrides, Override{Match: r.match(o["match"], "match"), Limit: r.limit(item, o, shape)})
 	}
 
@@ -187,13 +219,13 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 }
 
 func (r *reader) ban(n *yaml.Node) *Ban {
-	f := r.fields(r.entries(n, "ban"), "after", "for", "forget")
+	f := r.fields(n, "ban", "after", "for", "forget")
 	if f["after"] == nil || f["for"] == nil {
 		r.fail(n, errors.New(`a ban needs "after", such as 10/min, and "for", such as [1m, 1h]`))
 	}
 	after := scalar(r, f["after"], "after", rate.Parse)
 	b := &Ban{After: after.N, Within: after.Per, Forget: scalar(r, f["forget"], "forget", asSpan)}
-	for _, item := range r.list(f["for"]) {
+	for item := range r.items(f["for"]) {
 		b.For = append(b.For, scalar(r, item, "for", asSpan))
 	}
 	return b

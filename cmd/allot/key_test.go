@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
-	"github.com/allot/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/target"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -132,5 +132,18 @@ func TestNoAnswerIsMadeUp(t *testing.T) {
 	m.SetError("ERR out of order")
 	for _, line := range []string{"top", "inspect api k --limit 5/s", "reset api k --limit 5/s", "block api k --limit 5/s --for 1m"} {
 		refuses(line, "cannot read Redis")
+	}
+}
+
+func TestAKeyIsFormedAsItsRuleFormsIt(t *testing.T) {
+	path := writeFile(t, "rules: [{name: mail, by: query:email, fold: true, limit: 1/h}, {name: ip, by: ip, limit: 1/h}]")
+	command := "inspect --json --rules " + path + " --redis " + redistest.Mini(t).Addr()
+	for _, c := range []struct{ rule, typed, want string }{
+		{"mail", " Kim@Example.com", "kim@example.com"},
+		{"ip", "64:ff9b::192.0.2.1", "192.0.2.1"},
+	} {
+		if got := start(t, command, c.rule, c.typed).state().Key; got != c.want {
+			t.Errorf("%q became the key %q, want %q", c.typed, got, c.want)
+		}
 	}
 }
