@@ -562,7 +562,7 @@ func (c *call) mayPassElsewhere(res *result) bool {
 func (c *call) commit(items []item) {
 	for i := range items {
 		if res := &items[i].result; res.origin != nowhere {
-			res.grant.commit()
+			res.commit()
 		}
 	}
 }
@@ -576,7 +576,7 @@ func (c *call) rollBack(items []item) {
 		if res.hasAnswer() && res.verdict.Allowed && res.Limit.Kind != local.Unlimited {
 			res.rule.refunded.Add(res.cost)
 		}
-		if sent := res.grant.giveBack(res.cost); sent != nil {
+		if sent := res.giveBack(res.cost); sent != nil {
 			returns = append(returns, sent)
 		}
 		res.origin = nowhere

@@ -1,6 +1,7 @@
 package allot_test
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
@@ -166,7 +167,12 @@ func TestAFullConcurrencyKeyStaysFullInAnOutage(t *testing.T) {
 func TestGivingBackInAnOutageCancelsTheDebt(t *testing.T) {
 	for name, giveBack := range map[string]func(*allot.Rule) error{
 		"refund": func(r *allot.Rule) error { return r.Refund(ctx, "k", 1) },
-		"reset":  func(r *allot.Rule) error { _ = r.Reset(ctx, "k"); return nil }, // Redis's own count is not reset
+		"reset": func(r *allot.Rule) error {
+			if err := r.Reset(ctx, "k"); !errors.Is(err, allot.ErrUnavailable) { // Redis's own count is not reset
+				return fmt.Errorf("Reset returns %w", err)
+			}
+			return nil
+		},
 	} {
 		for kind, limit := range periodicKinds(3, long) {
 			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {

@@ -13,18 +13,12 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
 
 var ctx = context.Background()
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // member is a node with one tuned rule.
 type member struct {
@@ -49,7 +43,7 @@ func newMember(t *testing.T, b *testbed.Bed, opts ...adapt.Option) *member {
 	}
 	var err error
 	m.tuner, err = adapt.New(m.Limiter, client, append(opts, adapt.WithLogger(slog.New(slog.NewTextHandler(m, nil))))...)
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { m.tuner.Close() })
 	return m
 }
@@ -57,7 +51,7 @@ func newMember(t *testing.T, b *testbed.Bed, opts ...adapt.Option) *member {
 func join(t *testing.T, b *testbed.Bed, n int64, c adapt.Config, opts ...adapt.Option) *member {
 	m := newMember(t, b, opts...)
 	m.rule = m.MustRule("r", allot.TokenBucket(n, time.Second).WithBurst(n/10))
-	must(t, m.tuner.Tune(m.rule, c))
+	expect.NoError(t, m.tuner.Tune(m.rule, c))
 	return m
 }
 
@@ -165,7 +159,7 @@ func TestACutCausesNoBlackout(t *testing.T) {
 		var cpu dial
 		m := newMember(t, b, cpu.as("CPU"))
 		m.rule = m.MustRule("r", allot.TokenBucket(1000, time.Second))
-		must(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 100, Ceiling: 1000, Steps: []adapt.Step{{Signal: "Cpu", Over: 0.8, Limit: 100}}}))
+		expect.NoError(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 100, Ceiling: 1000, Steps: []adapt.Step{{Signal: "Cpu", Over: 0.8, Limit: 100}}}))
 		m.offer(2000, 2*time.Second, nil)
 		cpu.set(0.9)
 		m.offer(2000, 2*time.Second, nil)
@@ -252,7 +246,7 @@ func TestRequestsBeforeTheFirstReportStartTheWarmUp(t *testing.T) {
 		m := newMember(t, b)
 		m.rule = m.MustRule("r", allot.TokenBucket(1000, time.Second))
 		m.Refuse()
-		must(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 1, Ceiling: 1000, WarmUp: &adapt.WarmUp{From: 0.2, Over: 20 * time.Second}}))
+		expect.NoError(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 1, Ceiling: 1000, WarmUp: &adapt.WarmUp{From: 0.2, Over: 20 * time.Second}}))
 		m.offer(10, time.Second, nil)
 		time.Sleep(5 * time.Second)
 		m.Heal()
@@ -302,18 +296,18 @@ func TestFromARulesFile(t *testing.T) {
 		m := newMember(t, b, queue.as("queue"))
 		parse := func(text string) *rules.Config {
 			c, err := rules.Parse("f", []byte(text))
-			must(t, err)
+			expect.NoError(t, err)
 			return c
 		}
 		if _, err := rules.New(b.Node().Limiter, parse(text)); err == nil {
 			t.Error("a set without an adapter took the rule")
 		}
 		set, err := rules.New(m.Limiter, parse(text), rules.WithAdapter(m.tuner))
-		must(t, err)
+		expect.NoError(t, err)
 		want := func(when string, n int64) {
 			t.Helper()
 			result, err := set.Allow(ctx, rules.Attributes{})
-			must(t, err)
+			expect.NoError(t, err)
 			applied, _ := result.Rule.Limit().Rate()
 			if inStats, _ := m.Stats().Rules[0].Limit.Rate(); applied != n || inStats != n {
 				t.Errorf("%s: the limit is %d, and %d in Stats; want %d", when, applied, inStats, n)
@@ -323,12 +317,12 @@ func TestFromARulesFile(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		queue.set(11)
 		time.Sleep(2 * time.Second)
-		must(t, set.Load(parse(text)))
+		expect.NoError(t, set.Load(parse(text)))
 		want("reloaded under a step", 120)
 		if set.Load(parse(strings.Replace(text, "Queue", "quue", 1))) == nil {
 			t.Error("an unknown signal was taken")
 		}
-		must(t, set.Load(parse("rules: [{name: api, limit: 500/min}]")))
+		expect.NoError(t, set.Load(parse("rules: [{name: api, limit: 500/min}]")))
 		time.Sleep(2 * time.Second)
 		want("without adapt", 500)
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -27,7 +28,7 @@ func (s *service) join(t *testing.T, b *testbed.Bed, limit allot.Limit) *member 
 	}))
 	m.rule = m.MustRule("r", limit)
 	n, _ := limit.Rate()
-	must(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 1, Ceiling: 10 * n, Targets: map[string]float64{"cpu": 0.8}}))
+	expect.NoError(t, m.tuner.Tune(m.rule, adapt.Config{Floor: 1, Ceiling: 10 * n, Targets: map[string]float64{"cpu": 0.8}}))
 	return m
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
 	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -73,14 +74,14 @@ func startService(t *testing.T, redisAddr string) (url string, stop func()) {
 	cmd := exec.Command(os.Args[0], os.Args[1:]...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), serviceRedis+"="+redisAddr, "GOMAXPROCS=1"), t.Output()
 	_, err := cmd.StdinPipe()
-	must(t, err)
+	expect.NoError(t, err)
 	out, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	expect.NoError(t, err)
+	expect.NoError(t, cmd.Start())
 	stop = sync.OnceFunc(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	t.Cleanup(stop)
 	line, _, err := bufio.NewReader(out).ReadLine()
-	must(t, err)
+	expect.NoError(t, err)
 	return string(line), stop
 }
 

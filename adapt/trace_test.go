@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/allot/allot/adapt"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
@@ -54,12 +55,12 @@ func TestFollowingAndTuningStartNoTraces(t *testing.T) {
 		lim, client, quiet := b.Node().Limiter, b.Client(), slog.New(slog.DiscardHandler)
 		client.AddHook(hook)
 		tuner, err := adapt.New(lim, client, adapt.WithLogger(quiet))
-		must(t, err)
+		expect.NoError(t, err)
 		defer tuner.Close()
 		config, err := rules.Parse("rules.yaml", []byte(text))
-		must(t, err)
+		expect.NoError(t, err)
 		set, err := rules.New(lim, config, rules.WithAdapter(tuner), rules.WithLogger(quiet))
-		must(t, err)
+		expect.NoError(t, err)
 		defer set.Close()
 		set.Follow(client)
 
@@ -67,7 +68,7 @@ func TestFollowingAndTuningStartNoTraces(t *testing.T) {
 		if hook.calls.Load() < 100 || hook.sampled.Load() > 0 {
 			t.Errorf("%d of %d calls were traced; want none of 100 or more", hook.sampled.Load(), hook.calls.Load())
 		}
-		must(t, client.Ping(t.Context()).Err())
+		expect.NoError(t, client.Ping(t.Context()).Err())
 		if hook.sampled.Load() == 0 {
 			t.Error("the program's own call was not traced")
 		}

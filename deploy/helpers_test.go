@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -46,27 +47,20 @@ func program(t *testing.T, name string) string {
 	if err != nil && os.Getenv("ALLOT_REQUIRE_DEPLOY") == "" {
 		t.Skipf("%s is not on PATH", name)
 	}
-	must(t, err)
+	expect.NoError(t, err)
 	return path
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func read(t *testing.T, path string) string {
 	t.Helper()
 	text, err := os.ReadFile(path)
-	must(t, err)
+	expect.NoError(t, err)
 	return string(text)
 }
 
 func write(t *testing.T, dir, name, text string) {
 	t.Helper()
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	expect.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 }
 
 // process is a program that runs until its test ends.
@@ -79,10 +73,10 @@ func launch(t *testing.T, dir, binary string, args ...string) *process {
 	t.Helper()
 	p := &process{Cmd: exec.Command(binary, args...), logPath: filepath.Join(dir, "log")}
 	log, err := os.Create(p.logPath)
-	must(t, err)
+	expect.NoError(t, err)
 	defer log.Close()
 	p.Dir, p.Stdout, p.Stderr, p.Env = dir, log, log, []string{"HOME=" + dir}
-	must(t, p.Start())
+	expect.NoError(t, p.Start())
 	t.Cleanup(func() {
 		_ = p.Process.Kill() // it may have ended
 		_ = p.Wait()
@@ -95,8 +89,8 @@ func launch(t *testing.T, dir, binary string, args ...string) *process {
 
 func (p *process) terminate(t *testing.T) {
 	t.Helper()
-	must(t, p.Process.Signal(syscall.SIGTERM))
-	must(t, p.Wait())
+	expect.NoError(t, p.Process.Signal(syscall.SIGTERM))
+	expect.NoError(t, p.Wait())
 }
 
 var serving = regexp.MustCompile(`serving" address=(\S+)\n`)
@@ -104,7 +98,7 @@ var serving = regexp.MustCompile(`serving" address=(\S+)\n`)
 func startGateway(t *testing.T, redis, rules string) *process {
 	t.Helper()
 	binary, err := build()
-	must(t, err)
+	expect.NoError(t, err)
 	dir := t.TempDir()
 	write(t, dir, "rules.yaml", rules)
 	p := launch(t, dir, binary, "serve", "--redis", redis, "--rules", "rules.yaml", "--listen", "127.0.0.1:0",
@@ -119,7 +113,7 @@ func freeAddrs(t *testing.T) (addrs [2]string) {
 	t.Helper()
 	for i := range addrs {
 		l, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
+		expect.NoError(t, err)
 		defer l.Close()
 		addrs[i] = l.Addr().String()
 	}
@@ -142,7 +136,7 @@ func send(t *testing.T, from, addr, line string, headers ...string) response {
 		body = strings.NewReader("the body")
 	}
 	req, err := http.NewRequestWithContext(t.Context(), method, "http://"+addr+target, body)
-	must(t, err)
+	expect.NoError(t, err)
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Add(headers[i], headers[i+1])
 	}
@@ -155,7 +149,7 @@ func send(t *testing.T, from, addr, line string, headers ...string) response {
 	}
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	must(t, err)
+	expect.NoError(t, err)
 	return response{resp.StatusCode, resp.Header, string(text)}
 }
 

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -79,13 +80,13 @@ func echoAfterUpgrade(w http.ResponseWriter, r *http.Request) {
 func (s *site) upgrade(status int, path, protocol string) {
 	s.t.Helper()
 	conn, err := net.Dial("tcp", s.addr)
-	must(s.t, err)
+	expect.NoError(s.t, err)
 	defer conn.Close()
-	must(s.t, conn.SetDeadline(time.Now().Add(10*time.Second)))
+	expect.NoError(s.t, conn.SetDeadline(time.Now().Add(10*time.Second)))
 	fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: a.test\r\nConnection: keep-alive, Upgrade\r\nUpgrade: %s\r\n\r\n", path, protocol)
 	stream := bufio.NewReader(conn)
 	resp, err := http.ReadResponse(stream, nil)
-	must(s.t, err)
+	expect.NoError(s.t, err)
 	if resp.StatusCode != status {
 		s.t.Fatalf("an upgrade to %s got %d, want %d", protocol, resp.StatusCode, status)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/testing/expect"
 )
 
 func TestClientAddress(t *testing.T) {
@@ -52,7 +53,7 @@ func TestClientAddress(t *testing.T) {
 			r := httptest.NewRequest(http.MethodGet, "/", nil)
 			r.RemoteAddr, r.Header = c.peer, http.Header{"X-Forwarded-For": c.forwarded, "X-Real-Ip": {"203.0.113.1"}}
 			httplimit.ForRule(localRule(t, allot.Unlimited()), opts...)(ok).ServeHTTP(httptest.NewRecorder(), r)
-			equal(t, "the client", got, c.want)
+			expect.Equal(t, "the client", got, c.want)
 		})
 	}
 }
@@ -78,7 +79,7 @@ func TestCloudFrontsLastGroupIsThePort(t *testing.T) {
 		r.RemoteAddr = "10.0.0.1:80"
 		r.Header.Set("CloudFront-Viewer-Address", viewer)
 		limit(ok).ServeHTTP(httptest.NewRecorder(), r)
-		equal(t, "the client of "+viewer, got, want)
+		expect.Equal(t, "the client of "+viewer, got, want)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -57,9 +58,9 @@ func TestHeadersOfEachKind(t *testing.T) {
 		t.Run(c.limit.String(), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				h := record(httplimit.ForRule(localRule(t, c.limit))(ok)).Header()
-				equal(t, "RateLimit-Policy", fmt.Sprint(field(t, h, "RateLimit-Policy")), "[{api map["+c.policy+"]}]")
-				equal(t, "RateLimit", fmt.Sprint(field(t, h, "RateLimit")), "[{api map["+c.state+"]}]")
-				equal(t, "the number of headers about limits", len(h.Values("Retry-After"))+len(h.Values("X-RateLimit-Limit")), 0)
+				expect.Equal(t, "RateLimit-Policy", fmt.Sprint(field(t, h, "RateLimit-Policy")), "[{api map["+c.policy+"]}]")
+				expect.Equal(t, "RateLimit", fmt.Sprint(field(t, h, "RateLimit")), "[{api map["+c.state+"]}]")
+				expect.Equal(t, "the number of headers about limits", len(h.Values("Retry-After"))+len(h.Values("X-RateLimit-Limit")), 0)
 			})
 		})
 	}
@@ -67,10 +68,10 @@ func TestHeadersOfEachKind(t *testing.T) {
 
 func TestNoHeaders(t *testing.T) {
 	lifted := localRule(t, allot.Concurrency(1)).With(allot.Unlimited())
-	equal(t, "headers when unlimited", len(record(httplimit.ForRule(lifted)(ok)).Header()), 0)
+	expect.Equal(t, "headers when unlimited", len(record(httplimit.ForRule(lifted)(ok)).Header()), 0)
 	quiet := httplimit.ForRule(localRule(t, allot.Cooldown(time.Hour)), httplimit.WithoutRateLimitHeaders())(ok)
-	equal(t, "headers when turned off", len(record(quiet).Header()), 0)
-	equal(t, "having Retry-After", record(quiet).Header().Get("Retry-After") != "", true)
+	expect.Equal(t, "headers when turned off", len(record(quiet).Header()), 0)
+	expect.Equal(t, "having Retry-After", record(quiet).Header().Get("Retry-After") != "", true)
 }
 
 func TestRetryAfterIsRoundedUp(t *testing.T) {
@@ -79,7 +80,7 @@ func TestRetryAfterIsRoundedUp(t *testing.T) {
 		for wait, want := range map[time.Duration]string{200 * time.Millisecond: "1", time.Second: "1", 1200 * time.Millisecond: "2"} {
 			h := httplimit.ForRule(node.MustRule(wait.String(), allot.Cooldown(wait)))(ok)
 			record(h)
-			equal(t, "Retry-After for "+wait.String(), record(h).Header().Get("Retry-After"), want)
+			expect.Equal(t, "Retry-After for "+wait.String(), record(h).Header().Get("Retry-After"), want)
 		}
 	})
 }
@@ -90,9 +91,9 @@ func TestRetryAfterIsThatOfTheRuleThatDenied(t *testing.T) {
 		for range 5 {
 			record(h)
 		}
-		equal(t, "Retry-After", record(h).Header().Get("Retry-After"), "12")
+		expect.Equal(t, "Retry-After", record(h).Header().Get("Retry-After"), "12")
 		time.Sleep(12 * time.Second)
-		equal(t, "the status after that wait", record(h).Code, 200)
+		expect.Equal(t, "the status after that wait", record(h).Code, 200)
 	})
 }
 
@@ -131,7 +132,7 @@ func TestARefusalNeverClaimsRoomForTheRequest(t *testing.T) {
 						t.Fatalf("a refusal has the headers %v", w.Header())
 					}
 				}
-				equal(t, "having refusals", refusals > 0, true)
+				expect.Equal(t, "having refusals", refusals > 0, true)
 			})
 		})
 	}
@@ -144,11 +145,11 @@ func TestNestedMiddlewaresAddToTheLists(t *testing.T) {
 			return httplimit.ForRule(must(lim.Rule(name, allot.FixedWindow(n, time.Minute))), httplimit.WithXRateLimit())
 		}
 		h := record(layer("outer", 9)(layer("tight", 2)(layer("inner", 5)(ok)))).Header()
-		equal(t, "RateLimit", fmt.Sprint(field(t, h, "RateLimit")), "[{outer map[r:8 t:60]} {tight map[r:1 t:60]} {inner map[r:4 t:60]}]")
-		equal(t, "policies", len(field(t, h, "RateLimit-Policy")), 3)
-		equal(t, "X-RateLimit-Limit", h.Get("X-RateLimit-Limit"), "2")
-		equal(t, "X-RateLimit-Remaining", h.Get("X-RateLimit-Remaining"), "1")
-		equal(t, "X-RateLimit-Reset", h.Get("X-RateLimit-Reset"), fmt.Sprint(time.Now().Unix()+60))
+		expect.Equal(t, "RateLimit", fmt.Sprint(field(t, h, "RateLimit")), "[{outer map[r:8 t:60]} {tight map[r:1 t:60]} {inner map[r:4 t:60]}]")
+		expect.Equal(t, "policies", len(field(t, h, "RateLimit-Policy")), 3)
+		expect.Equal(t, "X-RateLimit-Limit", h.Get("X-RateLimit-Limit"), "2")
+		expect.Equal(t, "X-RateLimit-Remaining", h.Get("X-RateLimit-Remaining"), "1")
+		expect.Equal(t, "X-RateLimit-Reset", h.Get("X-RateLimit-Reset"), fmt.Sprint(time.Now().Unix()+60))
 	})
 }
 
@@ -164,8 +165,8 @@ func FuzzAnyNameStaysText(f *testing.F) {
 		h := record(httplimit.ForRule(rule)(ok)).Header()
 		for _, header := range []string{"RateLimit", "RateLimit-Policy"} {
 			items := field(t, h, header)
-			equal(t, "the number of items", len(items), 1)
-			equal(t, "the name", must(url.PathUnescape(items[0].name)), name)
+			expect.Equal(t, "the number of items", len(items), 1)
+			expect.Equal(t, "the name", must(url.PathUnescape(items[0].name)), name)
 		}
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -25,14 +26,14 @@ func TestTwoServersShareOneLimit(t *testing.T) {
 		s := serve(t, instance(), instance())
 		for left := 2; left >= 0; left-- {
 			h, _ := s.expect(200, "GET /")
-			equal(t, "r", field(t, h, "RateLimit")[0].params["r"], any(int64(left)))
-			equal(t, "Retry-After", h.Get("Retry-After"), "")
+			expect.Equal(t, "r", field(t, h, "RateLimit")[0].params["r"], any(int64(left)))
+			expect.Equal(t, "Retry-After", h.Get("Retry-After"), "")
 		}
 		for range 2 {
 			h, body := s.expect(429, "GET /")
-			equal(t, "Content-Type", h.Get("Content-Type"), "application/problem+json")
-			equal(t, "t", fmt.Sprint(field(t, h, "RateLimit")[0].params["t"]), h.Get("Retry-After"))
-			equal(t, "the body", body, `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded",`+
+			expect.Equal(t, "Content-Type", h.Get("Content-Type"), "application/problem+json")
+			expect.Equal(t, "t", fmt.Sprint(field(t, h, "RateLimit")[0].params["t"]), h.Get("Retry-After"))
+			expect.Equal(t, "the body", body, `{"type":"https://iana.org/assignments/http-problem-types#quota-exceeded",`+
 				`"title":"Quota exceeded","status":429,"violated-policies":["api"]}`+"\n")
 		}
 	})
@@ -59,7 +60,7 @@ rules:
 			s.expect(status, "POST /a/route")
 		}
 		h, _ := s.expect(200, "GET /a/route")
-		equal(t, "what the group has left", field(t, h, "RateLimit")[0].params["r"], any(int64(6)))
+		expect.Equal(t, "what the group has left", field(t, h, "RateLimit")[0].params["r"], any(int64(6)))
 
 		s.expect(200, "GET /a/login", "X-Forwarded-For: 192.0.2.1:1000")
 		s.expect(429, "GET /a/login", "X-Forwarded-For: 192.0.2.1:1001")
@@ -85,9 +86,9 @@ rules:
 		s.expect(429, "GET http://shop.test/", "Host: other.test")
 
 		h, _ = s.expect(403, "GET /healthz", "User-Agent: BadBot")
-		equal(t, "Retry-After on the deny list", h.Get("Retry-After"), "")
+		expect.Equal(t, "Retry-After on the deny list", h.Get("Retry-After"), "")
 		h, _ = s.expect(200, "GET /healthz")
-		equal(t, "RateLimit without a rule", h.Get("RateLimit"), "")
+		expect.Equal(t, "RateLimit without a rule", h.Get("RateLimit"), "")
 	})
 }
 
@@ -136,11 +137,11 @@ func TestASlotIsHeldUntilTheHandlerEndsOrPanics(t *testing.T) {
 		} {
 			var during int
 			record(limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { during = record(limit(ok)).Code })))
-			equal(t, "the status during a request", during, 429)
-			equal(t, "the panic", panicOf(func() {
+			expect.Equal(t, "the status during a request", during, 429)
+			expect.Equal(t, "the panic", panicOf(func() {
 				record(limit(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("broken") })))
 			}), any("broken"))
-			equal(t, "the status afterwards", record(limit(ok)).Code, 200)
+			expect.Equal(t, "the status afterwards", record(limit(ok)).Code, 200)
 		}
 	})
 }
@@ -162,9 +163,9 @@ func TestOutage(t *testing.T) {
 		open.expect(429, "GET /")
 		b.Server.Kill()
 		h, body := closed.expect(503, "GET /")
-		equal(t, "the body", body, `{"type":"about:blank","title":"Service Unavailable","status":503}`+"\n")
-		equal(t, "Retry-After", h.Get("Retry-After"), "1")
-		equal(t, "RateLimit", h.Get("RateLimit"), "")
+		expect.Equal(t, "the body", body, `{"type":"about:blank","title":"Service Unavailable","status":503}`+"\n")
+		expect.Equal(t, "Retry-After", h.Get("Retry-After"), "1")
+		expect.Equal(t, "RateLimit", h.Get("RateLimit"), "")
 		under("later", allot.FailOpen).expect(200, "GET /")
 	})
 }
@@ -180,16 +181,16 @@ func TestAnErrorNeverReachesTheHandler(t *testing.T) {
 	cancel()
 	w := httptest.NewRecorder()
 	httplimit.ForRule(rule, logged)(never).ServeHTTP(w, httptest.NewRequestWithContext(ctx, http.MethodGet, "/", nil))
-	equal(t, "the status of a cancelled request", w.Code, 503)
+	expect.Equal(t, "the status of a cancelled request", w.Code, 503)
 
 	broken := httplimit.ForRule(rule.With(allot.FixedWindow(1, time.Hour)), logged)(never)
 	for range 3 {
-		equal(t, "the body", record(broken).Body.String(), `{"type":"about:blank","title":"Internal Server Error","status":500}`+"\n")
+		expect.Equal(t, "the body", record(broken).Body.String(), `{"type":"about:blank","title":"Internal Server Error","status":500}`+"\n")
 	}
-	equal(t, "lines logged", strings.Count(log.String(), "\n"), 1)
+	expect.Equal(t, "lines logged", strings.Count(log.String(), "\n"), 1)
 
 	lim.Close()
-	equal(t, "the status after Close", record(httplimit.ForRule(rule, logged)(never)).Code, 503)
+	expect.Equal(t, "the status after Close", record(httplimit.ForRule(rule, logged)(never)).Code, 503)
 }
 
 func TestDenialHandler(t *testing.T) {
@@ -200,8 +201,8 @@ func TestDenialHandler(t *testing.T) {
 	s := serve(t, httplimit.ForRule(localRule(t, allot.Cooldown(time.Hour)), deny)(ok))
 	s.expect(200, "GET /")
 	h, body := s.expect(403, "GET /")
-	equal(t, "the body", body, "GET 429 api")
-	equal(t, "having Retry-After", h.Get("Retry-After") != "", true)
+	expect.Equal(t, "the body", body, "GET 429 api")
+	expect.Equal(t, "having Retry-After", h.Get("Retry-After") != "", true)
 }
 
 func TestMisuseIsFoundAtStartUp(t *testing.T) {

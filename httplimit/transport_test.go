@@ -20,6 +20,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/httplimit"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -55,7 +56,7 @@ func (u *upstream) RoundTrip(r *http.Request) (*http.Response, error) {
 func (u *upstream) expect(t *testing.T, arrivals string) {
 	t.Helper()
 	slices.Sort(u.arrivals)
-	equal(t, "the list of arrivals", fmt.Sprint(u.arrivals), arrivals)
+	expect.Equal(t, "the list of arrivals", fmt.Sprint(u.arrivals), arrivals)
 }
 
 // fleet returns two nodes' transports, which in Local share a limiter.
@@ -169,9 +170,9 @@ func TestTransportReturnsARefusalWithinItsContext(t *testing.T) {
 		defer cancel()
 		start := time.Now()
 		must(transport.RoundTrip(must(http.NewRequestWithContext(ctx, http.MethodGet, "http://a.test/?delay=430ms&Retry-After=30", nil))))
-		equal(t, "being in time", time.Since(start) <= 500*time.Millisecond, true)
+		expect.Equal(t, "being in time", time.Since(start) <= 500*time.Millisecond, true)
 		time.Sleep(time.Second)
-		equal(t, "the reason", must(transport.Rule.Peek(t.Context(), "a.test")).Reason, allot.Blocked)
+		expect.Equal(t, "the reason", must(transport.Rule.Peek(t.Context(), "a.test")).Reason, allot.Blocked)
 	})
 }
 
@@ -197,7 +198,7 @@ func TestTransportLengthensABlockOnAnExhaustedKey(t *testing.T) {
 		wg.Go(func() { get(t, second, "http://a.test/?delay=2s&Retry-After=20") })
 		wg.Wait()
 		time.Sleep(10 * time.Second)
-		equal(t, "the reason", must(first.Rule.Peek(t.Context(), "a.test")).Reason, allot.Blocked)
+		expect.Equal(t, "the reason", must(first.Rule.Peek(t.Context(), "a.test")).Reason, allot.Blocked)
 	})
 }
 
@@ -206,7 +207,7 @@ func TestTransportRestoresABlockThatLostARace(t *testing.T) {
 		u := newUpstream()
 		first, second := u.fleet(b, allot.TokenBucket(9, time.Second))
 		get(t, first, "http://a.test/?Retry-After=30")
-		equal(t, "the rival's error", second.Rule.Block(t.Context(), "a.test", time.Second), nil)
+		expect.Equal(t, "the rival's error", second.Rule.Block(t.Context(), "a.test", time.Second), nil)
 		get(t, second, "http://a.test/")
 		u.expect(t, "[0s 30s]")
 	})
@@ -281,9 +282,9 @@ func TestTransportSharesRetryAfterThroughRedis(t *testing.T) {
 		}
 		resp := must(client().Get(server.URL))
 		defer resp.Body.Close()
-		equal(t, "the body", string(must(io.ReadAll(resp.Body))), "slow down\n")
+		expect.Equal(t, "the body", string(must(io.ReadAll(resp.Body))), "slow down\n")
 		expectTooLate(t, client().Transport, server.URL)
-		equal(t, "the number of requests", requests.Load(), 1)
+		expect.Equal(t, "the number of requests", requests.Load(), 1)
 	})
 }
 
@@ -298,7 +299,7 @@ func FuzzAnyRateLimitHeaderPausesWithinMaxBlock(f *testing.F) {
 				transport := &httplimit.Transport{Rule: localRule(t, allot.TokenBucket(9, time.Second)), Base: u, MaxBlock: time.Minute}
 				get(t, transport, "http://a.test/?"+url.Values{name: {value}}.Encode())
 				get(t, transport, "http://a.test/")
-				equal(t, "keeping to MaxBlock", u.arrivals[1] <= time.Minute, true)
+				expect.Equal(t, "keeping to MaxBlock", u.arrivals[1] <= time.Minute, true)
 			}
 		})
 	})

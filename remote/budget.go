@@ -67,14 +67,14 @@ func (k *Link) Await(b *Budget, name string, done <-chan struct{}) error {
 			return b.ctx.Err()
 		}
 	}
-	return b.await(done, n.ctx)
+	return b.await(done, n)
 }
 
-// await also stops when the context of a session ends, unless that is nil.
-func (b *Budget) await(done <-chan struct{}, session context.Context) error {
+// await also stops when a session ends, unless that is nil.
+func (b *Budget) await(done <-chan struct{}, n *session) error {
 	var ended <-chan struct{}
-	if session != nil {
-		ended = session.Done()
+	if n != nil {
+		ended = n.ctx.Done()
 	}
 	timer := time.NewTimer(b.deadline - b.clock.Now())
 	defer timer.Stop()
@@ -82,7 +82,7 @@ func (b *Budget) await(done <-chan struct{}, session context.Context) error {
 		select {
 		case <-done:
 		case <-ended:
-			return context.Cause(session)
+			return context.Cause(n.ctx)
 		case <-b.ctx.Done():
 			return b.ctx.Err()
 		case <-timer.C:

@@ -99,7 +99,7 @@ func (s *Store) checkArithmetic(ctx context.Context, key string) error {
 
 // evictionPolicy is that of the server that holds key, if it tells and would ever evict.
 func (s *Store) evictionPolicy(ctx context.Context, key string) string {
-	var server redis.UniversalClient = s.client
+	server := s.client
 	var err error
 	switch c := s.inner.(type) {
 	case *redis.ClusterClient:

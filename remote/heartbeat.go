@@ -127,12 +127,8 @@ func (h *heartbeat) attempt(timeout time.Duration, exchange func(context.Context
 		h.stuck.Add(-1)
 		close(done)
 	}()
-	var session context.Context
-	if n != nil {
-		session = n.ctx
-	}
 	budget := newBudget(k.open, k.Clock, began, timeout)
-	switch late := budget.await(done, session); {
+	switch late := budget.await(done, n); {
 	case late == nil && failure == nil:
 		return true
 	case late == nil:

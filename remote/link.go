@@ -185,10 +185,11 @@ func (k *Link) updateServers() (gone []*server) {
 	var added []*server
 	for _, found := range k.Backend.Servers() {
 		s := old[found.Addr]
-		if s == nil {
+		switch s {
+		case nil:
 			s = newServer(k, found.Addr)
 			added = append(added, s)
-		} else if s == k.spare {
+		case k.spare:
 			spareTag = found.Tag
 		}
 		s.tag.Store(int64(found.Tag))

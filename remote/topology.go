@@ -146,7 +146,7 @@ func askPrimaries(ctx context.Context, cluster *redis.ClusterClient) ([]redis.Cl
 		if err != nil {
 			return nil, err
 		}
-		go func() { answers <- primary.ClusterSlots(ctx) }()
+		go func() { answers <- primary.ClusterSlots(ctx) }() //nolint:staticcheck // its successor needs Redis 7
 	}
 	answer := <-answers
 	for i := 1; i < asked && answer.Err() != nil; i++ {

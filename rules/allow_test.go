@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
@@ -15,9 +16,9 @@ func TestAllAreChargedOrNone(t *testing.T) {
 		s := load(t, b.Node().Limiter, `rules:
   - {name: group, limit: 10/day}
   - {name: route, match: {path: /a}, limit: 3/day}`)
-		equal(t, "passed on the route", passes(t, s, 5, "path=/a"), 3)
-		equal(t, "the rule that denies", allow(t, s, "path=/a").Rule.Name(), "route")
-		equal(t, "passed elsewhere", passes(t, s, 20, "path=/b"), 7)
+		expect.Equal(t, "passed on the route", passes(t, s, 5, "path=/a"), 3)
+		expect.Equal(t, "the rule that denies", allow(t, s, "path=/a").Rule.Name(), "route")
+		expect.Equal(t, "passed elsewhere", passes(t, s, 20, "path=/b"), 7)
 	})
 }
 
@@ -31,10 +32,10 @@ func TestOverridesShareTheCounters(t *testing.T) {
       - {match: {user: root}, limit: unlimited}
       - {match: {plan: pro}, limit: 10/day}
       - {match: {plan: closed}, limit: 0}`)
-	equal(t, "free", passes(t, s, 20, "user=ann"), 2)
-	equal(t, "after an upgrade", passes(t, s, 20, "user=ann plan=pro"), 3)
-	equal(t, "the first that matches", passes(t, s, 20, "user=root plan=pro"), 20)
-	equal(t, "zero", passes(t, s, 20, "user=bob plan=closed"), 0)
+	expect.Equal(t, "free", passes(t, s, 20, "user=ann"), 2)
+	expect.Equal(t, "after an upgrade", passes(t, s, 20, "user=ann plan=pro"), 3)
+	expect.Equal(t, "the first that matches", passes(t, s, 20, "user=root plan=pro"), 20)
+	expect.Equal(t, "zero", passes(t, s, 20, "user=bob plan=closed"), 0)
 }
 
 func TestValuesAndSlots(t *testing.T) {
@@ -44,21 +45,21 @@ func TestValuesAndSlots(t *testing.T) {
   - {name: users, kind: distinct, of: user, limit: 2/day}
   - {name: rate, limit: 3/day}`)
 		first := allow(t, s, "user=ann")
-		equal(t, "while one is running", allow(t, s, "user=bob").Rule.Name(), "jobs")
+		expect.Equal(t, "while one is running", allow(t, s, "user=bob").Rule.Name(), "jobs")
 		first.Done()
 		first.Done()
 		allow(t, s, "user=cat").Done()
-		equal(t, "a third user", allow(t, s, "user=bob").Rule.Name(), "users")
+		expect.Equal(t, "a third user", allow(t, s, "user=bob").Rule.Name(), "users")
 		allow(t, s, "user=ann").Done()
-		equal(t, "Done gives no tokens back", allow(t, s, "user=ann").Reason, allot.Exhausted)
+		expect.Equal(t, "Done gives no tokens back", allow(t, s, "user=ann").Reason, allot.Exhausted)
 	})
 }
 
 func TestLists(t *testing.T) {
 	s := load(t, localLimiter(t), "{rules: [{name: r, limit: 0}], allow: {user: ann}, deny: {user: bob}}")
-	equal(t, "allowed", allow(t, s, "user=ann").Allowed, true)
+	expect.Equal(t, "allowed", allow(t, s, "user=ann").Allowed, true)
 	r := allow(t, s, "user=bob")
-	equal(t, "denied", !r.Allowed && r.Listing == rules.DenyListed && r.RetryAfter == allot.Never, true)
+	expect.Equal(t, "denied", !r.Allowed && r.Listing == rules.DenyListed && r.RetryAfter == allot.Never, true)
 }
 
 func TestShadow(t *testing.T) {
@@ -67,14 +68,14 @@ func TestShadow(t *testing.T) {
   - {name: real, limit: 5/day}
   - {name: trial, limit: 2/day, shadow: true}
   - {name: costly, limit: 2/day, cost: n, shadow: true}`), rules.WithLogger(log.Logger()))
-	must(t, err)
+	expect.NoError(t, err)
 	for i := range 6 {
 		r := allow(t, s, "")
-		equal(t, "allowed", r.Allowed, i < 5)
-		equal(t, "shadowed", len(r.Shadowed) == 1, i >= 2 && i < 5)
-		equal(t, "rule", r.Rule.Name(), "real")
+		expect.Equal(t, "allowed", r.Allowed, i < 5)
+		expect.Equal(t, "shadowed", len(r.Shadowed) == 1, i >= 2 && i < 5)
+		expect.Equal(t, "rule", r.Rule.Name(), "real")
 	}
-	equal(t, "log lines", strings.Count(log.Drain(), "rule=trial"), 1)
+	expect.Equal(t, "log lines", strings.Count(log.Drain(), "rule=trial"), 1)
 }
 
 func TestBansLengthen(t *testing.T) {
@@ -86,14 +87,14 @@ func TestBansLengthen(t *testing.T) {
 		offend := func(want time.Duration) {
 			t.Helper()
 			for i := range 4 {
-				equal(t, "allowed", allow(t, sets[i%len(sets)], "ip=192.0.2.1").Allowed, i < 2)
+				expect.Equal(t, "allowed", allow(t, sets[i%len(sets)], "ip=192.0.2.1").Allowed, i < 2)
 			}
 			r := allow(t, sets[0], "ip=192.0.2.1")
-			equal(t, "reason", r.Reason, allot.Blocked)
-			equal(t, "ban", r.RetryAfter, want)
-			equal(t, "another key", passes(t, sets[0], 1, "ip=192.0.2.2"), 1)
+			expect.Equal(t, "reason", r.Reason, allot.Blocked)
+			expect.Equal(t, "ban", r.RetryAfter, want)
+			expect.Equal(t, "another key", passes(t, sets[0], 1, "ip=192.0.2.2"), 1)
 			time.Sleep(want - time.Second)
-			equal(t, "passed near its end", passes(t, sets[len(sets)-1], 10, "ip=192.0.2.1"), 0)
+			expect.Equal(t, "passed near its end", passes(t, sets[len(sets)-1], 10, "ip=192.0.2.1"), 0)
 			time.Sleep(time.Second)
 		}
 		offend(5 * time.Second)
@@ -113,7 +114,7 @@ func TestOneBurstEarnsOneBan(t *testing.T) {
 			allow(t, sets[i%2], "ip=192.0.2.1")
 		}
 		time.Sleep(61 * time.Second)
-		equal(t, "reason", allow(t, sets[0], "ip=192.0.2.1").Reason, allot.Exhausted)
+		expect.Equal(t, "reason", allow(t, sets[0], "ip=192.0.2.1").Reason, allot.Exhausted)
 	})
 }
 
@@ -129,12 +130,12 @@ func TestLoadKeepsUsage(t *testing.T) {
 			{"[{name: r, limit: 5/h}]", 5}, {"[{name: r, limit: 5/h}]", 0}, {"[{name: r, limit: 8/h, lease: no}]", 3},
 			{"[]", 20}, {"[{name: r, limit: 8/h}]", 0}, {"[{name: r, kind: sliding-window, limit: 4/h}]", 4},
 		} {
-			must(t, s.Load(parse(t, "rules: "+step.rules)))
-			equal(t, step.rules, passes(t, s, 20, ""), step.pass)
+			expect.NoError(t, s.Load(parse(t, "rules: "+step.rules)))
+			expect.Equal(t, step.rules, passes(t, s, 20, ""), step.pass)
 		}
 		for _, bad := range []*rules.Config{nil, {Rules: []rules.Rule{{Name: "r"}}}, parse(t, "rules: [{name: taken, limit: 9/s}]")} {
-			equal(t, "refused", s.Load(bad) != nil, true)
-			equal(t, "passed under the old rules", passes(t, s, 1, ""), 0)
+			expect.Equal(t, "refused", s.Load(bad) != nil, true)
+			expect.Equal(t, "passed under the old rules", passes(t, s, 1, ""), 0)
 		}
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/rules"
 )
@@ -17,7 +18,7 @@ func BenchmarkThreeHotRules(b *testing.B) {
 	client := redistest.Start(b).Client(b)
 	node := func() *allot.Limiter {
 		lim, err := allot.New(client)
-		must(b, err)
+		expect.NoError(b, err)
 		b.Cleanup(func() { lim.Close() })
 		return lim
 	}
@@ -36,7 +37,7 @@ func BenchmarkThreeHotRules(b *testing.B) {
 	}
 
 	plain, err := node().Rule("plain", allot.TokenBucket(1e9, time.Second))
-	must(b, err)
+	expect.NoError(b, err)
 	run("plain", func() bool {
 		d, _ := plain.Allow(ctx, "ann")
 		return d.Allowed

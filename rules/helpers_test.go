@@ -11,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/rules"
 )
 
@@ -21,38 +22,24 @@ func TestMain(m *testing.M) {
 
 var ctx = context.Background()
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %v, want %v", what, got, want)
-	}
-}
-
 func parse(tb testing.TB, text string) *rules.Config {
 	tb.Helper()
 	c, err := rules.Parse("rules.yaml", []byte(text))
-	must(tb, err)
+	expect.NoError(tb, err)
 	return c
 }
 
 func load(tb testing.TB, lim *allot.Limiter, text string) *rules.Set {
 	tb.Helper()
 	s, err := rules.New(lim, parse(tb, text), rules.WithLogger(slog.New(slog.DiscardHandler)))
-	must(tb, err)
+	expect.NoError(tb, err)
 	tb.Cleanup(func() { s.Close() })
 	return s
 }
 
 func localLimiter(tb testing.TB) *allot.Limiter {
 	lim, err := allot.NewLocal()
-	must(tb, err)
+	expect.NoError(tb, err)
 	tb.Cleanup(func() { lim.Close() })
 	return lim
 }
@@ -83,7 +70,7 @@ func meets(s *rules.Set, text string) string {
 func allow(t *testing.T, s *rules.Set, text string) rules.Result {
 	t.Helper()
 	r, err := s.Allow(ctx, request(text))
-	must(t, err)
+	expect.NoError(t, err)
 	return r
 }
 

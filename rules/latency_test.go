@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
@@ -38,21 +39,21 @@ func TestABanKeepsNobodyWaitingAndSurvivesAHangUp(t *testing.T) {
 				const text = "rules: [{name: r, by: ip, limit: 1/h, ban: {after: 3/min, for: 1d}}]"
 				node := farNode(b, 0)
 				s := load(t, node.Limiter, text)
-				equal(t, "passed", passes(t, s, 2, "ip=192.0.2.1"), 1)
+				expect.Equal(t, "passed", passes(t, s, 2, "ip=192.0.2.1"), 1)
 				node.Delay(40 * time.Millisecond)
 				for range 2 {
 					ctx, hangUp := context.WithTimeout(t.Context(), patience)
 					within(t, "a denial", min(patience, timeout), func() {
 						r, err := s.Allow(ctx, request("ip=192.0.2.1"))
-						must(t, err)
-						equal(t, "allowed", r.Allowed, false)
+						expect.NoError(t, err)
+						expect.Equal(t, "allowed", r.Allowed, false)
 					})
 					hangUp()
 				}
 				time.Sleep(time.Second)
 				r := allow(t, load(t, b.Node().Limiter, text), "ip=192.0.2.1")
-				equal(t, "the reason on another node", r.Reason, allot.Blocked)
-				equal(t, "the ban", r.RetryAfter.Round(time.Hour), 24*time.Hour)
+				expect.Equal(t, "the reason on another node", r.Reason, allot.Blocked)
+				expect.Equal(t, "the ban", r.RetryAfter.Round(time.Hour), 24*time.Hour)
 			})
 		})
 	}
@@ -78,17 +79,17 @@ func TestShadowRulesCountOnlyWhatIsAllowedAtAnyDistance(t *testing.T) {
 			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 				s := load(t, farNode(b, roundTrip, allot.WithTimeout(time.Second)).Limiter, shadowRules)
 				first, second := allow(t, s, "user=ann ip=192.0.2.1"), allow(t, s, "user=ann ip=192.0.2.1")
-				equal(t, "shadowed at first", shadowed(first), "")
-				equal(t, "shadowed next", shadowed(second), "ac")
+				expect.Equal(t, "shadowed at first", shadowed(first), "")
+				expect.Equal(t, "shadowed next", shadowed(second), "ac")
 				first.Done()
 				second.Done()
-				equal(t, "shadowed once the slot is free", shadowed(allow(t, s, "user=cat ip=192.0.2.1")), "a")
+				expect.Equal(t, "shadowed once the slot is free", shadowed(allow(t, s, "user=cat ip=192.0.2.1")), "a")
 
 				// Another node knows nothing of ann, and so has to ask Redis before it denies her.
 				s = load(t, farNode(b, roundTrip, allot.WithTimeout(time.Second)).Limiter, shadowRules)
-				equal(t, "allowed", allow(t, s, "user=ann ip=192.0.2.2").Allowed, false)
+				expect.Equal(t, "allowed", allow(t, s, "user=ann ip=192.0.2.2").Allowed, false)
 				time.Sleep(time.Second)
-				equal(t, "shadowed after a denial", shadowed(allow(t, s, "user=bob ip=192.0.2.2")), "")
+				expect.Equal(t, "shadowed after a denial", shadowed(allow(t, s, "user=bob ip=192.0.2.2")), "")
 			})
 		})
 	}
@@ -124,9 +125,9 @@ func TestShadowRulesLetGoOfARequestThatHasEnded(t *testing.T) {
 		defer cancel()
 		within(t, "the request", 10*time.Millisecond, func() {
 			_, err := s.Allow(brief, request("user=ann ip=192.0.2.1"))
-			equal(t, "failed", err != nil, true)
+			expect.Equal(t, "failed", err != nil, true)
 		})
 		time.Sleep(2 * time.Second)
-		equal(t, "shadowed afterwards", shadowed(allow(t, s, "user=bob ip=192.0.2.1")), "")
+		expect.Equal(t, "shadowed afterwards", shadowed(allow(t, s, "user=bob ip=192.0.2.1")), "")
 	})
 }

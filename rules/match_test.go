@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/rules"
 )
 
@@ -35,10 +36,10 @@ func TestMatch(t *testing.T) {
 	} {
 		s, name := load(t, localLimiter(t), "rules: [{name: r, limit: 1/s, match: {"+tc.match+"}}]"), strings.Split(tc.match, ":")[0]
 		for value := range strings.FieldsSeq(tc.yes) {
-			equal(t, tc.match+" for "+value, meets(s, name+"="+value), "r:")
+			expect.Equal(t, tc.match+" for "+value, meets(s, name+"="+value), "r:")
 		}
 		for _, value := range append(strings.Fields(tc.no), "") {
-			equal(t, tc.match+" for "+value, meets(s, name+"="+value), "")
+			expect.Equal(t, tc.match+" for "+value, meets(s, name+"="+value), "")
 		}
 	}
 }
@@ -70,7 +71,7 @@ rules:
 		"t=ip ip=10.0.0.1": "allowed", "t=ip ip=10.6.6.6": "denied", "t=ip path=/health/db": "allowed",
 		"t=ip path=/health/../admin": "ip:", "t=ip path=/admin/../health": "ip:",
 	} {
-		equal(t, text, meets(s, text), want)
+		expect.Equal(t, text, meets(s, text), want)
 	}
 }
 
@@ -104,7 +105,7 @@ func FuzzMatcher(f *testing.F) {
 			c.Rules = append(c.Rules, rules.Rule{Name: fmt.Sprint(i), Match: m, Limit: allot.Unlimited()})
 		}
 		s, err := rules.New(localLimiter(t), &c)
-		must(t, err)
+		expect.NoError(t, err)
 
 		for range 20 {
 			a := rules.Attributes{"user": values["user"](), "ip": fmt.Sprint("10.0.0.", random.IntN(8)), "path": path("a", "b", "c") + "/"}
@@ -114,11 +115,11 @@ func FuzzMatcher(f *testing.F) {
 					want = append(want, r.Name+":")
 				}
 			}
-			equal(t, fmt.Sprint(a), meets(s, "user="+a["user"]+" ip="+a["ip"]+" path="+a["path"]), strings.Join(want, " "))
+			expect.Equal(t, fmt.Sprint(a), meets(s, "user="+a["user"]+" ip="+a["ip"]+" path="+a["path"]), strings.Join(want, " "))
 		}
 
 		hits, _, err := s.Explain(rules.Attributes{"path": wildPath, "ip": wildPath})
-		must(t, err)
+		expect.NoError(t, err)
 		for i, h := range hits {
 			if slices.ContainsFunc(hits[:i], func(o rules.Hit) bool { return o.Rule == h.Rule }) {
 				t.Errorf("%q meets rule %s twice", wildPath, h.Rule.Name())

@@ -13,17 +13,18 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/rules"
 )
 
 func TestEveryField(t *testing.T) {
 	c, err := rules.ReadFile("testdata/full.yaml")
-	must(t, err)
+	expect.NoError(t, err)
 	var got []string
 	for _, r := range c.Rules {
 		got = append(got, r.Limit.String())
 	}
-	equal(t, "limits", strings.Join(got, "\n"), `TokenBucket 50000 per 1s, burst 100000
+	expect.Equal(t, "limits", strings.Join(got, "\n"), `TokenBucket 50000 per 1s, burst 100000
 SlidingWindow 5 per 15m0s
 TokenBucket 100 per 1m0s, burst 100
 Calendar 1000000 per month in Europe/Berlin
@@ -34,11 +35,11 @@ Concurrency 2
 Cooldown 1m0s
 LeakyBucket 10 per 1s, queue 10
 FixedWindow 10 per 1h0m0s`)
-	equal(t, "options", len(c.Rules[0].Options), 2)
-	equal(t, "ban", fmt.Sprint(*c.Rules[1].Ban), "{10 1m0s [1m0s 1h0m0s 24h0m0s] 168h0m0s}")
-	equal(t, "override", c.Rules[2].Overrides[0].Limit, allot.TokenBucket(1000, time.Minute).WithBurst(50))
-	equal(t, "costs", fmt.Sprint(c.Rules[2].Cost, c.Rules[3].CostFrom), "2tokens")
-	equal(t, "lists", fmt.Sprint(c.IPv6Prefix, c.Allow, c.Deny), "56 [map[ip:[10.0.0.0/8 ::1]] map[path:[/healthz]]] [map[header:user-agent:[BadBot]]]")
+	expect.Equal(t, "options", len(c.Rules[0].Options), 2)
+	expect.Equal(t, "ban", fmt.Sprint(*c.Rules[1].Ban), "{10 1m0s [1m0s 1h0m0s 24h0m0s] 168h0m0s}")
+	expect.Equal(t, "override", c.Rules[2].Overrides[0].Limit, allot.TokenBucket(1000, time.Minute).WithBurst(50))
+	expect.Equal(t, "costs", fmt.Sprint(c.Rules[2].Cost, c.Rules[3].CostFrom), "2tokens")
+	expect.Equal(t, "lists", fmt.Sprint(c.IPv6Prefix, c.Allow, c.Deny), "56 [map[ip:[10.0.0.0/8 ::1]] map[path:[/healthz]]] [map[header:user-agent:[BadBot]]]")
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {
@@ -55,10 +56,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"merge": "rules:\n  - <<: &base {kind: fixed-window, by: [ip], limit: 9/s}\n    name: a\n    limit: 2/h\n",
 	} {
 		r := parse(t, text).Rules[0]
-		equal(t, name, fmt.Sprint(r.Name, r.By, r.Limit), "a[ip] FixedWindow 2 per 1h0m0s")
+		expect.Equal(t, name, fmt.Sprint(r.Name, r.By, r.Limit), "a[ip] FixedWindow 2 per 1h0m0s")
 	}
 	for _, until := range []string{"2099-01-02 03:00", "2099/1/2 3:00:00", "2099-01-02T03:00:00Z", "2099-01-02 04:00 +01:00", "2099-01-02 03:00 UTC"} {
-		equal(t, until, parse(t, "rules: [{name: a, kind: quota, limit: 1, until: '"+until+"'}]").Rules[0].Limit.String(), "Quota 1 until 2099-01-02T03:00:00Z")
+		expect.Equal(t, until, parse(t, "rules: [{name: a, kind: quota, limit: 1, until: '"+until+"'}]").Rules[0].Limit.String(), "Quota 1 until 2099-01-02T03:00:00Z")
 	}
 }
 
@@ -115,50 +116,50 @@ func TestErrorsNameTheFileLineAndRule(t *testing.T) {
 
 func TestSchema(t *testing.T) {
 	schema, err := jsonschema.NewCompiler().Compile("schema.json")
-	must(t, err)
+	expect.NoError(t, err)
 	valid := func(text []byte) error {
 		var document any
-		must(t, yaml.Unmarshal(text, &document))
+		expect.NoError(t, yaml.Unmarshal(text, &document))
 		asJSON, err := json.Marshal(document)
-		must(t, err)
+		expect.NoError(t, err)
 		document, err = jsonschema.UnmarshalJSON(strings.NewReader(string(asJSON)))
-		must(t, err)
+		expect.NoError(t, err)
 		return schema.Validate(document)
 	}
 	full, err := os.ReadFile("testdata/full.yaml")
-	must(t, err)
-	must(t, valid(full))
+	expect.NoError(t, err)
+	expect.NoError(t, valid(full))
 	for _, bad := range []string{"rules: [{name: a, limit: 1/s, brust: 5}]", "rules: [{name: a}]", "rules: [{name: a, limit: 1/s, kind: x}]"} {
-		equal(t, bad+" is refused", valid([]byte(bad)) != nil, true)
+		expect.Equal(t, bad+" is refused", valid([]byte(bad)) != nil, true)
 	}
 
 	// The parser lists the fields that it knows.
 	_, err = rules.Parse("", []byte("rules: [{name: a, limit: 1/s, x: 1}]"))
 	_, known, _ := strings.Cut(err.Error(), "one of ")
 	inSchema := schema.Properties["rules"].Items.(*jsonschema.Schema).Ref.Properties
-	equal(t, "fields in the schema", len(inSchema), strings.Count(known, ",")+1)
+	expect.Equal(t, "fields in the schema", len(inSchema), strings.Count(known, ",")+1)
 	for field := range strings.SplitSeq(known, ", ") {
-		equal(t, field+" is in the schema", inSchema[field] != nil, true)
+		expect.Equal(t, field+" is in the schema", inSchema[field] != nil, true)
 	}
 }
 
 func FuzzParse(f *testing.F) {
 	full, err := os.ReadFile("testdata/full.yaml")
-	must(f, err)
+	expect.NoError(f, err)
 	f.Add(full)
 	f.Add([]byte("rules: [&a {name: a, limit: 1/s}, {<<: *a, name: b}]"))
 	f.Fuzz(func(t *testing.T, text []byte) {
 		if c, err := rules.Parse("f", text); err == nil {
 			_, err = rules.New(localLimiter(t), c)
-			must(t, err)
+			expect.NoError(t, err)
 		}
 	})
 }
 
 func TestAProgramCanRefuseAttributes(t *testing.T) {
 	c, err := rules.ReadFile("testdata/full.yaml")
-	must(t, err)
-	equal(t, "attributes", strings.Join(c.Attributes(), " "), "header:user-agent host ip method path plan product query:Phone tokens user")
+	expect.NoError(t, err)
+	expect.Equal(t, "attributes", strings.Join(c.Attributes(), " "), "header:user-agent host ip method path plan product query:Phone tokens user")
 
 	errUnknown := errors.New("unknown")
 	onlyUser := rules.WithAttributeCheck(func(name string) error {
@@ -171,7 +172,7 @@ func TestAProgramCanRefuseAttributes(t *testing.T) {
 		return &rules.Config{Rules: []rules.Rule{{Name: "r", By: []string{name}, Limit: allot.Unlimited()}}}
 	}
 	s, err := rules.New(localLimiter(t), by("User"), onlyUser)
-	must(t, err)
-	equal(t, "refused", errors.Is(s.Load(by("usr")), errUnknown), true)
-	equal(t, "the rules afterwards", meets(s, "user=ann"), "r:ann")
+	expect.NoError(t, err)
+	expect.Equal(t, "refused", errors.Is(s.Load(by("usr")), errUnknown), true)
+	expect.Equal(t, "the rules afterwards", meets(s, "user=ann"), "r:ann")
 }

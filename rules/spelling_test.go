@@ -6,15 +6,16 @@ import (
 	"testing"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/rules"
 )
 
 func TestEverySpellingOfAPathSharesItsLimit(t *testing.T) {
 	for _, pattern := range []string{"/a/signin", "/A/SignIn", "/{x}/SIGNIN", "/a/Sign*"} {
 		s := load(t, localLimiter(t), fmt.Sprintf("rules: [{name: r, match: {path: %q}, limit: 2/h}]", pattern))
-		equal(t, "passed under "+pattern, passes(t, s, 5, "path=/a/signIN;v=1"), 2)
+		expect.Equal(t, "passed under "+pattern, passes(t, s, 5, "path=/a/signIN;v=1"), 2)
 		for path := range strings.FieldsSeq(`/a/signin /a/SignIn /A/%53ignin /a/signin;v=1 /a;x/signin; /a/signin/;x /b/..;/a/signin /;x/a/signin /a\signin /a%5csignin`) {
-			equal(t, pattern+" for "+path, passes(t, s, 1, "path="+path), 0)
+			expect.Equal(t, pattern+" for "+path, passes(t, s, 1, "path="+path), 0)
 		}
 	}
 }
@@ -37,13 +38,13 @@ rules:
 		"path=/Admin/x": "denied", "path=/admin;x": "denied",
 		"ip=64:ff9b::203.0.113.9": "denied", "ip=2002:a00:1::": "r:",
 	} {
-		equal(t, text, meets(s, text), want)
+		expect.Equal(t, text, meets(s, text), want)
 	}
 	for text, want := range map[string]int{
 		"path=/export": 2, "path=/Export": 2, "path=/export;x": 2, "path=/open": 20, "path=/Open": 4, "path=/bulk": 8, "path=/BULK": 4,
 		"path=/tight ip=64:ff9b::192.0.2.1": 1,
 	} {
-		equal(t, "passed for "+text, passes(t, s, 20, text), want)
+		expect.Equal(t, "passed for "+text, passes(t, s, 20, text), want)
 	}
 }
 
@@ -66,8 +67,8 @@ func TestWildcardsInText(t *testing.T) {
 		for want, values := range map[rules.Listing][]string{rules.DenyListed: tc.yes, rules.Unlisted: tc.no} {
 			for _, value := range values {
 				_, listing, err := s.Explain(rules.Attributes{tc.name: value})
-				must(t, err)
-				equal(t, tc.pattern+" for "+value, listing, want)
+				expect.NoError(t, err)
+				expect.Equal(t, tc.pattern+" for "+value, listing, want)
 			}
 		}
 	}
@@ -121,8 +122,8 @@ func TestOddValuesThatMatchStillLoad(t *testing.T) {
 		"header:User-Agent: A (B, like C)":      {"header:user-agent": "A (B, like C)"},
 	} {
 		_, listing, err := load(t, localLimiter(t), "rules: []\ndeny:\n  - "+match).Explain(req)
-		must(t, err)
-		equal(t, match, listing, rules.DenyListed)
+		expect.NoError(t, err)
+		expect.Equal(t, match, listing, rules.DenyListed)
 	}
 }
 
@@ -139,33 +140,33 @@ func TestFold(t *testing.T) {
   - {name: names, kind: distinct, of: "query:email", fold: true, limit: 9/h}`)
 	explain := func(email string) []rules.Hit {
 		hits, _, err := s.Explain(rules.Attributes{"query:email": email, "query:action": " RESET", "path": "/Reset;x"})
-		must(t, err)
+		expect.NoError(t, err)
 		return hits
 	}
 	for _, email := range []string{"kim s@example.com", "Kim S@example.com", " kim s@example.com", "KIM \t ſ@EXAMPLE.COM\u00a0\n"} {
 		hits := explain(email)
-		equal(t, "the exact key", hits[0].Key, email)
-		equal(t, "the folded key", hits[1].Key, "kim s@example.com|/reset")
-		equal(t, "the folded value", hits[2].Value, "kim s@example.com")
+		expect.Equal(t, "the exact key", hits[0].Key, email)
+		expect.Equal(t, "the folded key", hits[1].Key, "kim s@example.com|/reset")
+		expect.Equal(t, "the folded value", hits[2].Value, "kim s@example.com")
 	}
-	equal(t, "the override", explain("a@SPAM.example ")[1].Rule.Limit().Burst(), 1)
-	equal(t, "rules for a blank value", len(explain("  ")), 2)
+	expect.Equal(t, "the override", explain("a@SPAM.example ")[1].Rule.Limit().Burst(), 1)
+	expect.Equal(t, "rules for a blank value", len(explain("  ")), 2)
 }
 
 func TestAnIPv4ClientInsideIPv6IsKeyedByItsIPv4Address(t *testing.T) {
 	s, err := rules.New(localLimiter(t), &rules.Config{Rules: []rules.Rule{{Name: "r", By: []string{"ip"}, Limit: allot.Unlimited()}}})
-	must(t, err)
+	expect.NoError(t, err)
 	for _, ip := range []string{
 		"64:ff9b::192.0.2.33", "[64:FF9B::c000:221]:443", "64:ff9b:1:abc::192.0.2.33",
 		"64:ff9b:1:c000:2:2100::", "64:ff9b:1:3c0:0:221::", "64:ff9b:1:344:c0:2:2100:0",
 		"2002:c000:221:7::1", "2001:0:4136:e378:8000:63bf:3fff:fdde", "::192.0.2.33", "::ffff:0:192.0.2.33",
 	} {
-		equal(t, ip, meets(s, "ip="+ip), "r:192.0.2.33")
+		expect.Equal(t, ip, meets(s, "ip="+ip), "r:192.0.2.33")
 	}
 	for ip, key := range map[string]string{
 		"::1": "::/64", "2001:db8::192.0.2.33": "2001:db8::/64", "2001:db8::5efe:192.0.2.33": "2001:db8::/64",
 		"2001:db8:a::5:50001": "2001:db8:a::/64", "2001:db8:a:0:0:0:0:5:443": "2001:db8:a::/64",
 	} {
-		equal(t, ip, meets(s, "ip="+ip), "r:"+key)
+		expect.Equal(t, ip, meets(s, "ip="+ip), "r:"+key)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 	"github.com/allot/allot/rules"
 )
@@ -17,8 +18,8 @@ func named(name string) string { return "rules:\n  - name: " + name + "\n    lim
 
 func write(t *testing.T, path, text string) {
 	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(text), 0o600))
+	expect.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	expect.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
 // settled is longer than a change takes to be loaded.
@@ -30,7 +31,7 @@ func TestWatch(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "rules.yaml")
 		write(t, path, named("first")+"    by: user\n")
 		s, err := rules.Watch(b.Node().Limiter, path, rules.WithLogger(log.Logger()))
-		must(t, err)
+		expect.NoError(t, err)
 		defer s.Close()
 
 		for _, bad := range []struct{ text, cause string }{
@@ -38,10 +39,10 @@ func TestWatch(t *testing.T) {
 			{"", "empty"}, {named("first") + "    by: us", "half written"}, {"gone", "rules.yaml"},
 		} {
 			if write(t, path, bad.text); bad.text == "gone" {
-				must(t, os.Remove(path))
+				expect.NoError(t, os.Remove(path))
 			}
 			time.Sleep(5 * settled)
-			equal(t, "rules after "+bad.text, meets(s, "user=ann"), "first:ann")
+			expect.Equal(t, "rules after "+bad.text, meets(s, "user=ann"), "first:ann")
 			if text := log.Drain(); strings.Count(text, "\n") != 1 || !strings.Contains(text, bad.cause) {
 				t.Errorf("got the log %q, want one line with %q", text, bad.cause)
 			}
@@ -50,12 +51,12 @@ func TestWatch(t *testing.T) {
 		for i := range 5 { // a slow writer, whose every part is valid
 			write(t, path, named(fmt.Sprint("part", i)))
 			time.Sleep(400 * time.Millisecond)
-			equal(t, "rules while it changes", meets(s, ""), "first:")
+			expect.Equal(t, "rules while it changes", meets(s, ""), "first:")
 		}
 		for i := range 100 {
 			write(t, path, named(fmt.Sprint(i)))
 			time.Sleep(settled)
-			equal(t, "rules", meets(s, ""), fmt.Sprint(i, ":"))
+			expect.Equal(t, "rules", meets(s, ""), fmt.Sprint(i, ":"))
 		}
 	})
 }
@@ -66,17 +67,17 @@ func TestWatchAConfigMap(t *testing.T) {
 		dir := t.TempDir()
 		publish := func(version string) {
 			write(t, filepath.Join(dir, version, "rules.yaml"), named(version))
-			must(t, os.Symlink(version, filepath.Join(dir, "..data_tmp")))
-			must(t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
+			expect.NoError(t, os.Symlink(version, filepath.Join(dir, "..data_tmp")))
+			expect.NoError(t, os.Rename(filepath.Join(dir, "..data_tmp"), filepath.Join(dir, "..data")))
 		}
 		publish("v1")
-		must(t, os.Symlink("..data/rules.yaml", filepath.Join(dir, "rules.yaml")))
+		expect.NoError(t, os.Symlink("..data/rules.yaml", filepath.Join(dir, "rules.yaml")))
 		s, err := rules.Watch(b.Node().Limiter, filepath.Join(dir, "rules.yaml"), rules.WithLogger(slog.New(slog.DiscardHandler)))
-		must(t, err)
+		expect.NoError(t, err)
 		defer s.Close()
 		publish("v2")
 		time.Sleep(settled)
-		equal(t, "rules", meets(s, ""), "v2:")
+		expect.Equal(t, "rules", meets(s, ""), "v2:")
 	})
 }
 
@@ -89,17 +90,17 @@ func TestFollow(t *testing.T) {
 			return s
 		}
 		early := follower()
-		equal(t, "rules before a push", meets(early, ""), "own:")
+		expect.Equal(t, "rules before a push", meets(early, ""), "own:")
 		write(t, path, named("pushed"))
-		must(t, rules.Push(ctx, rdb, "allot", path))
-		equal(t, "rules of a new node", meets(follower(), ""), "pushed:")
+		expect.NoError(t, rules.Push(ctx, rdb, "allot", path))
+		expect.Equal(t, "rules of a new node", meets(follower(), ""), "pushed:")
 		time.Sleep(settled)
-		equal(t, "rules of a running one", meets(early, ""), "pushed:")
+		expect.Equal(t, "rules of a running one", meets(early, ""), "pushed:")
 
-		must(t, rdb.HSet(ctx, "allot:1:_:rules", "text", "rules: [", "sum", "other").Err())
+		expect.NoError(t, rdb.HSet(ctx, "allot:1:_:rules", "text", "rules: [", "sum", "other").Err())
 		time.Sleep(settled)
-		must(t, rdb.FlushAll(ctx).Err())
+		expect.NoError(t, rdb.FlushAll(ctx).Err())
 		time.Sleep(settled)
-		equal(t, "rules after bad ones, and none", meets(early, ""), "pushed:")
+		expect.Equal(t, "rules after bad ones, and none", meets(early, ""), "pushed:")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/rules"
 )
 
@@ -23,7 +24,7 @@ func TestZonesThatOnlySomeMachinesHaveAreRefused(t *testing.T) {
 		refused(t, fmt.Sprintf(format, zone), "such as Europe/Berlin")
 	}
 	for _, zone := range []string{"UTC", "Etc/GMT+5", "America/Port-au-Prince", "America/Argentina/Buenos_Aires", "EST5EDT"} {
-		equal(t, zone, parse(t, fmt.Sprintf(format, zone)).Rules[0].Limit.String(), "Calendar 1 per day in "+zone)
+		expect.Equal(t, zone, parse(t, fmt.Sprintf(format, zone)).Rules[0].Limit.String(), "Calendar 1 per day in "+zone)
 	}
 }
 
@@ -37,12 +38,12 @@ func TestTagsAreRefused(t *testing.T) {
 	}
 	refused(t, "rules:\n  - name: a\n    limit: !env LIMIT", "rules.yaml:3: rule \"a\": YAML reads !env as a tag")
 	c := parse(t, "rules: []\nallow: !!seq [{user: !!str 007}, {user: '!guest'}, {user: 'a ! b'}, {user: hi ! there}] # ! so")
-	equal(t, "the list", fmt.Sprint(c.Allow), "[map[user:[007]] map[user:[!guest]] map[user:[a ! b]] map[user:[hi ! there]]]")
+	expect.Equal(t, "the list", fmt.Sprint(c.Allow), "[map[user:[007]] map[user:[!guest]] map[user:[a ! b]] map[user:[hi ! there]]]")
 }
 
 func TestAnAliasCanBeAKey(t *testing.T) {
 	c := parse(t, "rules:\n  - {name: a, by: &who user, &l limit: 1/s}\n  - {name: b, *l : 2/s, match: {*who : ann}}")
-	equal(t, "the rule", fmt.Sprint(c.Rules[1].Match, c.Rules[1].Limit), "map[user:[ann]] TokenBucket 2 per 1s, burst 2")
+	expect.Equal(t, "the rule", fmt.Sprint(c.Rules[1].Match, c.Rules[1].Limit), "map[user:[ann]] TokenBucket 2 per 1s, burst 2")
 	refused(t, "rules: [{name: a, by: &who user, limit: 1/s, match: {*who : ann, user: bob}}]", "given twice")
 	refused(t, "rules: [{name: a, by: &who [user], limit: 1/s, match: {*who : ann}}]", "a key must be a single name")
 }
@@ -55,11 +56,11 @@ func TestAMappingsOwnFieldBeatsAMergedOneInAnySpelling(t *testing.T) {
 		"Warm Up" + wanted + ", <<: {warm-up" + other + "}",
 		"<<: [{warm-up" + wanted + "}, {warm_up" + other + "}]",
 	} {
-		equal(t, fields, parse(t, fmt.Sprintf(format, fields)).Rules[0].Adapt.WarmUp.From, 0.1)
+		expect.Equal(t, fields, parse(t, fmt.Sprintf(format, fields)).Rules[0].Adapt.WarmUp.From, 0.1)
 	}
 	refused(t, fmt.Sprintf(format, "warm-up"+wanted+", warm_up"+other), "given twice")
-	equal(t, "the prefix", parse(t, "{rules: [], ipv6-prefix: 48, <<: {ipv6_prefix: 56}}").IPv6Prefix, 48)
-	equal(t, "attributes that differ by - and _", len(parse(t, "{rules: [], deny: {a-b: x, <<: {a_b: y}}}").Deny[0]), 2)
+	expect.Equal(t, "the prefix", parse(t, "{rules: [], ipv6-prefix: 48, <<: {ipv6_prefix: 56}}").IPv6Prefix, 48)
+	expect.Equal(t, "attributes that differ by - and _", len(parse(t, "{rules: [], deny: {a-b: x, <<: {a_b: y}}}").Deny[0]), 2)
 }
 
 // fill repeats an item until the file has nearly 4 MiB.

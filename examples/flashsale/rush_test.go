@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -49,25 +50,18 @@ func startInstance(t *testing.T, redis string) *instance {
 	cmd := exec.Command(os.Args[0], "serve", "-redis", redis, "-listen", "127.0.0.1:0", "-journal", journal, "-stock", fmt.Sprint(units))
 	cmd.Env, cmd.Stderr = append(os.Environ(), asInstance+"=1", "GORACE=halt_on_error=1"), t.Output()
 	_, err := cmd.StdinPipe()
-	must(t, err)
+	expect.NoError(t, err)
 	out, err := cmd.StdoutPipe()
-	must(t, err)
-	must(t, cmd.Start())
+	expect.NoError(t, err)
+	expect.NoError(t, cmd.Start())
 	in := &instance{journal: journal, kill: sync.OnceFunc(func() {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})}
 	t.Cleanup(in.kill)
 	_, err = fmt.Fscanln(out, &in.addr)
-	must(t, err)
+	expect.NoError(t, err)
 	return in
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // books counts the orders in the instances' journals by their last state, and the
@@ -77,7 +71,7 @@ func books(t *testing.T, instances ...*instance) (orders, bought map[string]int6
 	last, orders, bought := map[string]string{}, map[string]int64{}, map[string]int64{}
 	for _, in := range instances {
 		text, err := os.ReadFile(in.journal)
-		must(t, err)
+		expect.NoError(t, err)
 		for line := range strings.Lines(string(text)) {
 			if f := strings.Fields(line); strings.HasSuffix(line, "\n") {
 				if last[f[0]] = f[1]; f[1] == sold {
@@ -179,7 +173,7 @@ func TestRush(t *testing.T) {
 
 	for i := range int64(stuck) {
 		conn, err := net.Dial("tcp", doomed.addr)
-		must(t, err)
+		expect.NoError(t, err)
 		defer conn.Close()
 		var sent time.Time
 		await("a payment to hang", func() bool {
@@ -230,17 +224,17 @@ func TestRush(t *testing.T) {
 	// A unit that is neither sold nor left is stranded. Every order that stopped at
 	// "paying" has one, an order at "asking" or "declined" may, and no other does.
 	lim, err := allot.New(redis.Client(t), allot.WithPrefix(prefix), allot.Transient(), allot.WithTimeout(time.Minute))
-	must(t, err)
+	expect.NoError(t, err)
 	defer lim.Close()
 	office, err := newShop(lim, units, io.Discard)
-	must(t, err)
+	expect.NoError(t, err)
 	orders, _ := books(t, all...)
 	doubtful := orders[asking] + orders[declined]
 	var left, stranded int64
 	changed := time.Now()
 	await("every unit to be accounted for", func() bool { // returns that the freeze held up may be on their way
 		d, err := office.stock.Peek(ctx, item)
-		must(t, err)
+		expect.NoError(t, err)
 		if d.Remaining != left || d.Source != allot.FromRedis {
 			changed = time.Now()
 		}
@@ -257,11 +251,11 @@ func TestRush(t *testing.T) {
 	}
 
 	// Put back on sale, the stranded units make up the stock exactly.
-	must(t, office.stock.Refund(ctx, item, stranded))
+	expect.NoError(t, office.stock.Refund(ctx, item, stranded))
 	rest := told(http.StatusCreated) + left + stranded
-	must(t, c.shop(ctx, all[0], func() bool { return told(http.StatusCreated) < rest }))
+	expect.NoError(t, c.shop(ctx, all[0], func() bool { return told(http.StatusCreated) < rest }))
 	gone := told(http.StatusGone)
-	must(t, c.shop(ctx, all[1], func() bool { return told(http.StatusGone) < gone+100 }))
+	expect.NoError(t, c.shop(ctx, all[1], func() bool { return told(http.StatusGone) < gone+100 }))
 
 	orders, bought := books(t, all...)
 	if orders[sold] != units {

@@ -38,7 +38,7 @@ func newGuard(lim *allot.Limiter) (*guard, error) {
 // login calls verify if the limits allow an attempt, and reports its answer.
 // The account must be in its canonical form, or each spelling gets its own count.
 func (g *guard) login(ctx context.Context, address, account string, verify func() bool) (ok bool, d allot.Decision, err error) {
-	d, err = g.lim.AllowAll(ctx, // a denial by one rule charges none
+	attempt, d, err := g.lim.Reserve(ctx, // a denial by one rule charges none
 		allot.Check{Rule: g.perAccount, Key: account},
 		allot.Check{Rule: g.perAddress, Key: address},
 		allot.Check{Rule: g.accounts, Key: address, Value: account},
@@ -59,9 +59,10 @@ func (g *guard) login(ctx context.Context, address, account string, verify func(
 	}
 
 	// The address gets back only this attempt. Were it reset, a guesser could wipe
-	// its record by logging in to an account of its own.
-	if err := errors.Join(g.perAccount.Reset(ctx, account), g.perAddress.Refund(ctx, address, 1)); err != nil {
-		slog.WarnContext(ctx, "login still counted as a failure", "cause", err)
+	// its record by logging in to an account of its own. Settle works through an outage.
+	err = errors.Join(attempt.Settle(ctx, g.perAddress, 0), attempt.Settle(ctx, g.perAccount, 0), g.perAccount.Reset(ctx, account))
+	if err != nil {
+		slog.WarnContext(ctx, "earlier failures still count", "cause", err)
 	}
 	return true, d, nil
 }

@@ -119,3 +119,23 @@ func TestLoginWorksInAnOutage(t *testing.T) {
 		}
 	})
 }
+
+func TestCorrectLoginsPassThroughABlip(t *testing.T) {
+	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(3)[0]
+		g := mustGuard(t, node)
+		for i := range 12 {
+			verify := func() bool {
+				if i == 2 { // between the charge and its refund
+					node.Refuse()
+					time.AfterFunc(time.Second, node.Heal)
+				}
+				return true
+			}
+			if ok, d, err := g.login(t.Context(), "192.0.2.1", "ann", verify); !ok {
+				t.Errorf("login %d: %+v, %v", i, d, err)
+			}
+			time.Sleep(250 * time.Millisecond)
+		}
+	})
+}

@@ -143,7 +143,7 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 // A node in an image without a zone database must read a file as "allot rules check" does.
 func TestRulesCarryTheTimeZones(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", root+"/rules").Output()
-	must(t, err)
+	expect.NoError(t, err)
 	if !strings.Contains(string(out), "\ntime/tzdata\n") {
 		t.Error("allot/rules does not link time/tzdata")
 	}

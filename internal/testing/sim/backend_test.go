@@ -96,7 +96,7 @@ func (w *simWire) Exec(_ context.Context, commands []*remote.Command) (answered 
 			return
 		}
 		for i, s := range scripts {
-			if got, _ := w.redis.exec(s); heard {
+			if got := w.redis.exec(s); heard {
 				replies[i] = got
 			}
 		}

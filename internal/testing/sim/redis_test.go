@@ -84,8 +84,7 @@ func (r *simRedis) targetsOf(rule string) (found []local.Target) {
 // apply runs one request, as a node with a perfect wire might.
 func (r *simRedis) apply(target local.Target, q local.Request) local.Reply {
 	q.Limit = target.Limit
-	replies, _ := r.exec(script{[]string{target.Name}, []local.Request{q}, remote.Receipt{}})
-	return replies[0]
+	return r.exec(script{names: []string{target.Name}, requests: []local.Request{q}})[0]
 }
 
 // script is what a command puts on the wire.
@@ -95,13 +94,13 @@ type script struct {
 	receipt  remote.Receipt
 }
 
-// exec is the twin of remote/lua/main.lua. It reports false if the sender has given up on s.
-func (r *simRedis) exec(s script) ([]local.Reply, bool) {
+// exec is the twin of remote/lua/main.lua. It returns nil if the sender has given up on s.
+func (r *simRedis) exec(s script) []local.Reply {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	lane := receiptLane{s.receipt.Key, s.receipt.Lane}
 	if lane.key != "" && r.receipts[lane].seq >= s.receipt.Seq {
-		return nil, false
+		return nil
 	}
 	replies := make([]local.Reply, len(s.requests))
 	var tied []*local.Record
@@ -122,7 +121,7 @@ func (r *simRedis) exec(s script) ([]local.Reply, bool) {
 	if lane.key != "" {
 		r.receipts[lane] = receipt{s.receipt.Seq, replies}
 	}
-	return replies, true
+	return replies
 }
 
 // lookup is the twin of remote/lua/receipt.lua.

@@ -14,8 +14,8 @@ import (
 
 // These tests are promise 2: a refusal is true, and so are RetryAfter and the stored usage.
 
-// aFewSeconds is the longest wait that may be a guess: about tokens that are leased out, say.
-const aFewSeconds = 3 * time.Second
+// longestGuess is the longest wait that may be a guess: about tokens that are leased out, say.
+const longestGuess = 3 * time.Second
 
 // everydaySizes draws limits that refill during a run. Those with no burst get periods in
 // which the network's delays do not count.
@@ -39,7 +39,7 @@ func TestHalfTheLimitIsNeverRefused(t *testing.T) {
 				tr.setLimit(tr.size * simPick[int64](d, 1, 2, 50))
 			case d.chance(0.01):
 				tr.cut()
-			case d.chance(0.01):
+			case d.chance(0.015):
 				err := simPick(d, tr.nodes...).rules[0].Reset(ctx, simKey)
 				expect.Equal(tr.t, "Reset works, or Redis is away", err == nil || errors.Is(err, allot.ErrUnavailable), true)
 			}
@@ -178,7 +178,7 @@ func (tr *trial) overload(corrections, cuts float64) {
 func (tr *trial) followRetryAfter(n *simNode, check allot.Check, refusal allot.Decision) bool {
 	for began := time.Now(); !refusal.Allowed; {
 		wait := refusal.RetryAfter
-		if wait > aFewSeconds {
+		if wait > longestGuess {
 			tenth := min(wait/10, time.Minute)
 			time.Sleep(tenth)
 			if tr.ask(n, check).Allowed {
@@ -190,7 +190,7 @@ func (tr *trial) followRetryAfter(n *simNode, check allot.Check, refusal allot.D
 			return false
 		}
 		time.Sleep(wait)
-		next, mayBeAGuess := tr.ask(n, check), !tr.isLocal() && time.Since(began) < aFewSeconds
+		next, mayBeAGuess := tr.ask(n, check), !tr.isLocal() && time.Since(began) < longestGuess
 		if !next.Allowed && !mayBeAGuess {
 			tr.failf("%v still refuses after the wait of %+v: %+v", check.Rule.Limit(), refusal, next)
 		}

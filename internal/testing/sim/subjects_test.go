@@ -119,14 +119,15 @@ func (tr *trial) check(r *allot.Rule, cost, values int64) allot.Check {
 	return c
 }
 
-// ask makes a request by the most direct call that there is for it.
+// ask makes a request, by one of the calls that suit it.
 func (tr *trial) ask(n *simNode, c allot.Check) (d allot.Decision) {
 	var err error
-	if c.Value != "" {
+	switch {
+	case c.Value != "":
 		d, err = c.Rule.AllowValue(ctx, c.Key, c.Value)
-	} else if c.N%2 == 1 {
+	case c.N%2 == 1:
 		d, err = c.Rule.AllowN(ctx, c.Key, c.N)
-	} else {
+	default:
 		d, err = n.AllowAll(ctx, c)
 	}
 	expect.Equal(tr.t, "error", err, nil)

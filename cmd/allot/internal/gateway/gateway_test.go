@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/rules"
 )
@@ -24,23 +25,16 @@ rules:
   - {name: slots, match: {path: /slots}, kind: concurrency, limit: 1}
 `
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func newGateway(t *testing.T, log io.Writer, metrics http.HandlerFunc, proxies ...string) *Gateway {
 	lim, err := allot.NewLocal()
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { lim.Close() })
 	config, err := rules.Parse("rules", []byte(testRules))
-	must(t, err)
+	expect.NoError(t, err)
 	set, err := rules.New(lim, config)
-	must(t, err)
+	expect.NoError(t, err)
 	networks, err := ParseProxies(proxies)
-	must(t, err)
+	expect.NoError(t, err)
 	return New(set, networks, metrics, slog.New(slog.NewTextHandler(log, nil)))
 }
 
@@ -106,7 +100,7 @@ func TestWithoutProxiesCallersAreClients(t *testing.T) {
 // serve returns the gateway's address, and what stops it and waits for that.
 func serve(t *testing.T, g *Gateway, notice time.Duration) (addr string, stop func() error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- g.Serve(ctx, l, notice) }()
@@ -131,11 +125,11 @@ func TestLargeAndSlowRequestsAreCutOff(t *testing.T) {
 	var slow []net.Conn
 	for _, start := range []string{"", "GET /check HTTP/1.1\r\n", "POST /check HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\n"} {
 		conn, err := net.Dial("tcp", addr)
-		must(t, err)
+		expect.NoError(t, err)
 		defer conn.Close()
-		must(t, conn.SetDeadline(time.Now().Add(3*readTimeout)))
+		expect.NoError(t, conn.SetDeadline(time.Now().Add(3*readTimeout)))
 		_, err = io.WriteString(conn, start)
-		must(t, err)
+		expect.NoError(t, err)
 		slow = append(slow, conn)
 	}
 	for i, conn := range slow {
@@ -143,7 +137,7 @@ func TestLargeAndSlowRequestsAreCutOff(t *testing.T) {
 			t.Errorf("slow client %d was not cut off: %v", i, err)
 		}
 	}
-	must(t, stop())
+	expect.NoError(t, stop())
 }
 
 func TestDrainingGivesNoticeAndFinishesRequests(t *testing.T) {
@@ -164,5 +158,5 @@ func TestDrainingGivesNoticeAndFinishesRequests(t *testing.T) {
 	if got := <-inProgress; got != 200 {
 		t.Errorf("the request in progress got %d", got)
 	}
-	must(t, <-stopped)
+	expect.NoError(t, <-stopped)
 }
