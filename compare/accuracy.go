@@ -31,7 +31,7 @@ type overload struct {
 
 func (w overload) sample(ctx context.Context, s session, c contender) (got figures, err error) {
 	length, key := 15*s.sampleTime, allKeys().at(0)
-	tune := func(o *redis.Options) {
+	tune := func(o *redis.UniversalOptions) {
 		if !c.keepsTime { // a script that is sent again may charge twice
 			o.ContextTimeoutEnabled, o.MaxRetries = true, -1
 		}

@@ -22,7 +22,7 @@ var (
 
 // allotContender has ready add rules to a new node.
 func allotContender(name string, metered bool, ready func(*allot.Limiter, limit) (limiter, error)) contender {
-	return contender{name: name, keepsTime: true, open: func(client *redis.Client, l limit) (limiter, error) {
+	return contender{name: name, keepsTime: true, open: func(client redis.UniversalClient, l limit) (limiter, error) {
 		var options []allot.Option
 		stopSDK := func() error { return nil }
 		if metered {
@@ -57,11 +57,14 @@ func oneRule(node *allot.Limiter, l limit) (limiter, error) {
 }
 
 // allotRuleFile has a file of count rules, and repeats one request that meets
-// three of them. Its limit must be per second.
+// up to three of them. Its limit must be per second.
 func allotRuleFile(count int) contender {
 	return allotContender(fmt.Sprint(count, " rules"), true, func(node *allot.Limiter, l limit) (limiter, error) {
 		var text strings.Builder
-		fmt.Fprintf(&text, "rules:\n- {name: all, limit: %d/s}\n- {name: user, by: user, limit: %[1]d/s}\n", l.n)
+		fmt.Fprintf(&text, "rules:\n- {name: user, by: user, limit: %d/s}\n", l.n)
+		if count > 1 {
+			fmt.Fprintf(&text, "- {name: all, limit: %d/s}\n", l.n)
+		}
 		for i := range count - 2 {
 			fmt.Fprintf(&text, "- {name: r%d, match: {method: GET, path: '/r%[1]d/{id}'}, by: ip, limit: %d/s}\n", i, l.n)
 		}

@@ -64,12 +64,12 @@ func testSession(t *testing.T) session {
 		t.Fatal(err)
 	}
 	t.Cleanup(redis.stop)
-	return session{redis: redis, rounds: 1, sampleTime: 4 * time.Millisecond, keys: 200}
+	return session{redis: redis, deployment: deployment{redis}, binary: binary, rounds: 1, sampleTime: 4 * time.Millisecond, keys: 200}
 }
 
 func TestContendersHoldTheSameLimit(t *testing.T) {
 	s := testSession(t)
-	for _, c := range append(append([]contender{floor}, memoryPeers...), onRedis...) {
+	for _, c := range append(append([]contender{floor, allotLocal, rueidisLimiter}, memoryPeers...), onRedis...) {
 		admitted := 0
 		err := s.withFleet(t.Context(), c, limit{5, time.Hour}, 1, nil, func(f fleet) error {
 			for range 10 {

@@ -24,7 +24,7 @@ type limit struct {
 type contender struct {
 	name string
 	// open makes one node for one sample. client is the node's own.
-	open func(client *redis.Client, l limit) (limiter, error)
+	open func(client redis.UniversalClient, l limit) (limiter, error)
 	// keepsTime says that it bounds its own wait for Redis, and needs no deadline.
 	keepsTime bool
 }

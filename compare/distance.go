@@ -92,8 +92,8 @@ func (t *waits) add(c call) {
 	}
 }
 
-func addDelay(options *redis.Options) {
-	dial := redis.NewDialer(options)
+func addDelay(options *redis.UniversalOptions) {
+	dial := redis.NewDialer(options.Simple())
 	options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := dial(ctx, network, addr)
 		if err != nil {

@@ -26,19 +26,19 @@ type fleet []limiter
 
 // withFleet runs use on new nodes and an empty Redis, so that nothing of one
 // contender's runs or lingers during another's turn. tune may be nil.
-func (s session) withFleet(ctx context.Context, c contender, l limit, nodes int, tune func(*redis.Options), use func(fleet) error) (err error) {
-	if err := s.redis.admin.FlushAll(ctx).Err(); err != nil {
+func (s session) withFleet(ctx context.Context, c contender, l limit, nodes int, tune func(*redis.UniversalOptions), use func(fleet) error) (err error) {
+	if err := s.deployment.flush(ctx); err != nil {
 		return err
 	}
 	runtime.GC()
 	f := make(fleet, nodes)
 	for i := range f {
 		// No caller should have to wait for a connection.
-		options := &redis.Options{Addr: s.redis.Addr, PoolSize: max(crowd, 10*runtime.GOMAXPROCS(0))}
+		options := &redis.UniversalOptions{Addrs: s.deployment.addrs(), PoolSize: max(crowd, 10*runtime.GOMAXPROCS(0))}
 		if tune != nil {
 			tune(options)
 		}
-		client := redis.NewClient(options)
+		client := redis.NewUniversalClient(options)
 		defer func() { _ = client.Close() }()
 		if f[i], err = c.open(client, l); err != nil {
 			return err

@@ -15,7 +15,7 @@ import (
 // map, one read of the monotonic clock, and one atomic add. It never refills.
 var floor = contender{
 	name: "floor",
-	open: func(_ *redis.Client, l limit) (limiter, error) {
+	open: func(_ redis.UniversalClient, l limit) (limiter, error) {
 		used, start := xsync.NewMap[string, *atomic.Int64](), time.Now()
 		return limiter{allow: func(_ context.Context, key string) (bool, allot.Source, error) {
 			n, ok := used.Load(key)
@@ -30,7 +30,7 @@ var floor = contender{
 // emptyLoop allows everything. Its time is the harness's part of every other figure.
 var emptyLoop = contender{
 	name: "empty loop",
-	open: func(*redis.Client, limit) (limiter, error) {
+	open: func(redis.UniversalClient, limit) (limiter, error) {
 		return limiter{allow: func(context.Context, string) (bool, allot.Source, error) {
 			return true, allot.FromMemory, nil
 		}}, nil

@@ -2,8 +2,8 @@
 // of its own, and prints each figure beside its target. Contenders take turns
 // within each round, so that a change in the machine's speed reaches them all.
 //
-// To add a peer, write a contender in a file of its own. rows.go says who is
-// compared on what, and holds the targets.
+// To add a peer, write a contender in a file of its own. rows.go, matrix.go and calls.go
+// say who is compared on what, and hold the targets.
 package main
 
 import (
@@ -30,7 +30,7 @@ func main() {
 	flag.IntVar(&s.keys, "keys", 100_000, "keys to weigh in Redis; a hundredth and a tenth as many are hot in scale-keys")
 	only := flag.String("only", "", "run just the rows whose name contains one of these comma-separated `words`")
 	list := flag.Bool("list", false, "list the rows, and run none")
-	binary := flag.String("redis-server", "redis-server", "the server `program` to start")
+	flag.StringVar(&s.binary, "redis-server", "redis-server", "the server `program` to start")
 	flag.Func("redis-cores", "keep Redis to these `cores`, such as 1; use taskset to keep this program off them", func(cores string) error {
 		s.redisArgs = []string{"--server_cpulist", cores}
 		return nil
@@ -41,13 +41,13 @@ func main() {
 	logging.Disable()
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 
-	if err := run(s, *only, *binary, *list); err != nil {
+	if err := run(s, *only, *list); err != nil {
 		fmt.Fprintln(os.Stderr, "compare:", err)
 		os.Exit(1)
 	}
 }
 
-func run(s session, only, binary string, list bool) error {
+func run(s session, only string, list bool) error {
 	switch {
 	case flag.NArg() > 0:
 		return errors.New("it takes only flags; see -help")
@@ -70,10 +70,11 @@ func run(s session, only, binary string, list bool) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if s.redis, err = startServer(binary, s.redisArgs...); err != nil {
+	if s.redis, err = startServer(s.binary, s.redisArgs...); err != nil {
 		return err
 	}
 	defer s.redis.stop()
+	s.deployment = deployment{s.redis}
 
 	fmt.Printf("%s %s/%s, %d cores, Redis %s on loopback; -rounds %d -time %v\n", runtime.Version(), runtime.GOOS, runtime.GOARCH,
 		runtime.GOMAXPROCS(0), s.redis.admin.InfoMap(ctx, "server").Item("Server", "redis_version"), s.rounds, s.sampleTime)

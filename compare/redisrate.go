@@ -12,7 +12,7 @@ import (
 // redisRate runs one script on Redis for every decision.
 var redisRate = contender{
 	name: "redis_rate",
-	open: func(client *redis.Client, l limit) (limiter, error) {
+	open: func(client redis.UniversalClient, l limit) (limiter, error) {
 		lim, bucket := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: int(l.n), Burst: int(l.n), Period: l.per}
 		return limiter{allow: func(ctx context.Context, key string) (bool, allot.Source, error) {
 			result, err := lim.Allow(ctx, key, bucket)
@@ -25,7 +25,7 @@ var redisRate = contender{
 // as allot does. go-redis cannot be interrupted, so another goroutine must make the call.
 var redisRateHandedOff = contender{
 	name: "redis_rate, handed off",
-	open: func(client *redis.Client, l limit) (limiter, error) {
+	open: func(client redis.UniversalClient, l limit) (limiter, error) {
 		direct, err := redisRate.open(client, l)
 		calls := make(chan func())
 		go func() {

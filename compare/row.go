@@ -9,6 +9,8 @@ import (
 // session is how samples are taken.
 type session struct {
 	redis      *server
+	deployment deployment // that server alone, or during some rows a cluster
+	binary     string
 	redisArgs  []string
 	rounds     int
 	sampleTime time.Duration // of the plain rows; others take a multiple of it
@@ -21,6 +23,7 @@ type row struct {
 	entries     []entry // the first is the subject, with which the others are compared
 	columns     []column
 	targets     []target
+	cluster     bool
 	maxRounds   int // for a row whose samples are long; zero if there is no bound
 }
 
@@ -68,6 +71,13 @@ func (r result) values(c column) (values []float64) {
 // measure runs the rounds of a row, each begun by another entry.
 func (s session) measure(ctx context.Context, r row) ([]result, error) {
 	rounds := s.rounds
+	if r.cluster {
+		var err error
+		if s.deployment, err = startCluster(ctx, s.binary, s.redisArgs...); err != nil {
+			return nil, err
+		}
+		defer s.deployment.stop()
+	}
 	if r.maxRounds > 0 {
 		rounds = min(rounds, r.maxRounds)
 	}

@@ -52,7 +52,3 @@ func (s *server) info(ctx context.Context, section string, fields ...string) (su
 	}
 	return sum, nil
 }
-
-func (s *server) cpuSeconds(ctx context.Context) (float64, error) {
-	return s.info(ctx, "CPU", "used_cpu_sys", "used_cpu_user")
-}

@@ -12,7 +12,7 @@ import (
 // goLimiter is sethvargo/go-limiter's fixed window in memory, with its sweeper off.
 var goLimiter = contender{
 	name: "go-limiter",
-	open: func(_ *redis.Client, l limit) (limiter, error) {
+	open: func(_ redis.UniversalClient, l limit) (limiter, error) {
 		store, err := memorystore.New(&memorystore.Config{Tokens: uint64(l.n), Interval: l.per, DisablePurge: true})
 		return limiter{
 			allow: func(ctx context.Context, key string) (bool, allot.Source, error) {

@@ -18,6 +18,7 @@ type flatOut struct {
 	keys    order
 	once    bool // a caller stops at the end of its keys, and repeats none
 	denied  bool // the answer that every timed call should get
+	touch   int  // keys to ask for once beforehand
 	heat    int  // keys to make hot beforehand
 	long    bool // many keys must settle, so warm up and sample for longer
 }
@@ -53,7 +54,7 @@ func (w flatOut) sample(ctx context.Context, s session, c contender) (got figure
 		for i := range callers {
 			callers[i].lim = f[i%len(f)]
 		}
-		if err := f[0].heat(ctx, w.heat); err != nil {
+		if err := errors.Join(f[0].touch(ctx, w.touch), f[0].heat(ctx, w.heat)); err != nil {
 			return err
 		}
 		var hotAtStart int
@@ -74,7 +75,7 @@ func (w flatOut) sample(ctx context.Context, s session, c contender) (got figure
 
 func (w flatOut) timed(ctx context.Context, s session, callers []caller, length time.Duration) (figures, error) {
 	var before, after runtime.MemStats
-	cpuBefore, err := s.redis.cpuSeconds(ctx)
+	cpuBefore, err := s.deployment.cpuSeconds(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +86,7 @@ func (w flatOut) timed(ctx context.Context, s session, callers []caller, length 
 	}
 	elapsed := time.Since(start)
 	runtime.ReadMemStats(&after)
-	cpuAfter, err := s.redis.cpuSeconds(ctx)
+	cpuAfter, err := s.deployment.cpuSeconds(ctx)
 
 	var calls, notMemory float64
 	got := figures{}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,10 +42,16 @@ func figureOf(name string, c column, b bound) target {
 
 // speedOver bounds the subject's throughput over that of whichever of the others
 // has the best median.
-func speedOver(b bound, others ...string) target {
+func speedOver(b bound, others ...string) target { return speedOf("", b, others...) }
+
+// speedOf is speedOver for the entry with a name, unless that is empty.
+func speedOf(subject string, b bound, others ...string) target {
 	what := "speed over " + others[0]
 	if len(others) > 1 {
 		what = "speed over the fastest peer"
+	}
+	if subject != "" {
+		what = subject + ": " + what
 	}
 	return target{what, func(results []result) []float64 {
 		fastest := named(results, others[0])
@@ -53,7 +60,7 @@ func speedOver(b bound, others ...string) target {
 				fastest = r
 			}
 		}
-		return timeRatios(fastest, results[0])
+		return timeRatios(fastest, named(results, cmp.Or(subject, results[0].name)))
 	}, b}
 }
 

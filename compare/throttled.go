@@ -18,7 +18,7 @@ import (
 // a node's callers take turns at a key, and may try more than the default 10 times.
 var throttledRedis = contender{
 	name: "throttled",
-	open: func(client *redis.Client, l limit) (limiter, error) {
+	open: func(client redis.UniversalClient, l limit) (limiter, error) {
 		store, err := goredisstore.NewCtx(client, peerPrefix+":")
 		if err != nil {
 			return limiter{}, err

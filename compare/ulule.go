@@ -16,18 +16,32 @@ import (
 var (
 	ululeMemory = contender{
 		name: "ulule, memory",
-		open: func(_ *redis.Client, l limit) (limiter, error) {
-			return ululeLimiter(ululememory.NewStoreWithOptions(ulule.StoreOptions{Prefix: peerPrefix}), l, allot.FromMemory), nil
+		open: func(_ redis.UniversalClient, l limit) (limiter, error) {
+			return ululeLimiter(newUluleMemory(), l, allot.FromMemory), nil
 		},
 	}
 	ululeRedis = contender{
 		name: "ulule, Redis",
-		open: func(client *redis.Client, l limit) (limiter, error) {
+		open: func(client redis.UniversalClient, l limit) (limiter, error) {
 			store, err := ululeredis.NewStoreWithOptions(client, ulule.StoreOptions{Prefix: peerPrefix})
 			return ululeLimiter(store, l, allot.FromRedis), err
 		},
 	}
+	ululePeek = contender{
+		name: "ulule Peek",
+		open: func(client redis.UniversalClient, l limit) (limiter, error) {
+			store, err := ululeredis.NewStoreWithOptions(client, ulule.StoreOptions{Prefix: peerPrefix})
+			return limiter{allow: func(ctx context.Context, key string) (bool, allot.Source, error) {
+				state, err := store.Peek(ctx, key, ulule.Rate{Limit: l.n, Period: l.per})
+				return !state.Reached, allot.FromRedis, err
+			}}, err
+		},
+	}
 )
+
+func newUluleMemory() ulule.Store {
+	return ululememory.NewStoreWithOptions(ulule.StoreOptions{Prefix: peerPrefix})
+}
 
 func ululeLimiter(store ulule.Store, l limit, from allot.Source) limiter {
 	window := ulule.Rate{Limit: l.n, Period: l.per}
