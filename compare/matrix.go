@@ -50,8 +50,8 @@ func matrixRows(keys int) (rows []row) {
 			overPeer    float64 // the target on one server
 		}{
 			{"hot", "one key", flatOut{limit: vast, keys: oneKey}, 2},
-			{"returning", "keys that Redis has already", flatOut{limit: lasting, keys: dealt(keys), touch: keys}, 2},
-			{"new", "a new key for every call", flatOut{limit: lasting, keys: dealt(keyCount), once: true}, 2.5},
+			{"returning", "keys that Redis has already", flatOut{limit: hourly, keys: dealt(keys), touch: keys}, 2},
+			{"new", "a new key for every call", flatOut{limit: hourly, keys: dealt(keyCount), once: true}, 2.5},
 		} {
 			r := row{
 				name: "server-" + traffic.name, about: traffic.about + ", 64 callers", cluster: cluster, maxRounds: 5,

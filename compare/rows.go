@@ -14,6 +14,7 @@ var (
 	vast    = limit{10_000_000_000, 24 * time.Hour}
 	spent   = limit{1, time.Hour} // by the warm-up
 	modest  = limit{100, time.Minute}
+	hourly  = limit{100, time.Hour}
 	lasting = limit{100, 24 * time.Hour} // so that no key expires before it is weighed
 	roomy   = limit{1_000_000, time.Second}
 	deep    = limit{60_000_000, time.Minute} // as roomy, with a minute's burst

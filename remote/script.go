@@ -3,6 +3,9 @@ package remote
 import (
 	"context"
 	"embed"
+	"fmt"
+	"io/fs"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,12 +15,11 @@ import (
 	"github.com/allot/allot/local"
 )
 
-//go:embed lua/*.lua
+//go:embed lua
 var files embed.FS
 
 var (
-	recordScript = newScript("common", "lows", "bucket", "counter", "log", "set", "sketch",
-		"waitlist", "usage", "escrow", "split", "change", "extras", "record", "main")
+	recordScript  = newScript("common", "record", "main")
 	receiptScript = newScript("receipt")
 	beatScript    = newScript("beat")
 	probeScript   = newScript("probe")
@@ -60,21 +62,38 @@ var capitals = regexp.MustCompile(`\b[A-Z][A-Z_]+\b`)
 
 type script struct{ source, hash string }
 
-// newScript joins Lua files, and fills in their constants. Their comments are not sent to
-// Redis, but the lines stay where they are.
-func newScript(names ...string) *script {
-	var joined strings.Builder
-	for _, name := range names {
-		text, err := files.ReadFile("lua/" + name + ".lua")
-		if err != nil {
-			panic(err) // the names are constants
-		}
-		for line := range strings.Lines(string(text)) {
-			code, _, _ := strings.Cut(line, "--")
-			joined.WriteString(strings.TrimSpace(code) + "\n")
-		}
+// readLua returns a file's code, without the comments.
+func readLua(file string) string {
+	text, err := files.ReadFile(file)
+	if err != nil {
+		panic(err) // the names are constants
 	}
-	source := capitals.ReplaceAllStringFunc(joined.String(), func(name string) string {
+	var code strings.Builder
+	for line := range strings.Lines(string(text)) {
+		line, _, _ = strings.Cut(line, "--")
+		code.WriteString(strings.TrimSpace(line) + "\n")
+	}
+	return code.String()
+}
+
+// bundleModules returns the Lua that loads the module called name: see use in lua/common.lua.
+func bundleModules() string {
+	var branches []string
+	modules, _ := fs.Glob(files, "lua/modules/*.lua") // the pattern is sound
+	for _, file := range modules {
+		name := strings.TrimSuffix(path.Base(file), ".lua")
+		branches = append(branches, fmt.Sprintf("if name == '%s' then loaded[name] = (function()\n%send)()\n", name, readLua(file)))
+	}
+	return strings.Join(branches, "else") + "end"
+}
+
+// newScript joins Lua files, and fills in their modules and constants.
+func newScript(names ...string) *script {
+	var joined string
+	for _, name := range names {
+		joined += strings.Replace(readLua("lua/"+name+".lua"), "MODULES", bundleModules(), 1)
+	}
+	source := capitals.ReplaceAllStringFunc(joined, func(name string) string {
 		if value, known := constants[name]; known {
 			return strconv.FormatInt(value, 10)
 		}

@@ -205,7 +205,7 @@ type twins struct {
 	inGo       local.Record
 	inLua      *scripted
 	limit      *local.Limit // of the latest write
-	remembers  bool         // whether it may hold a split, or a lease that ran out
+	remembers  bool         // whether it may hold a split, a lease that ran out, or a tentative take
 	transcript []string
 }
 
@@ -215,7 +215,7 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		// Redis may keep a key a millisecond longer, which must make no difference,
 		// except under a new limit, to a quota, whose usage never fades, or to a
 		// calendar, whose debts are reckoned in periods of the usual length, or to a record
-		// that remembers a split or a lease that ran out.
+		// that remembers more than usage.
 		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar || w.remembers {
 			w.inLua.forget()
 		}
@@ -225,7 +225,7 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		}
 	}
 	if q.Op != local.Peek {
-		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew
+		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative
 	}
 	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
 	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v %+v %+v %+v\n\tunder %+v\n\t-> %+v", now, *q, q.Lease, q.Waiters, q.Split, *q.Limit, want))

@@ -1,0 +1,101 @@
+-- All that is not a plain take from a plain record: the twin of extras and of the ops in
+-- local/record.go. Each field lapses by itself, and is deleted by the next write.
+--
+-- Stored   field b:     the end of a block
+--          fields e, s: see escrow.lua and split.lua
+--          field x:     "reset;pending;lows;waiters", of which any may be empty:
+--                       reset is "at until", while tokens that it cleared could be refunded;
+--                       pending is "tokens until", of tentative takes that may yet be undone;
+--                       for the others, see lows.lua and waitlist.lua
+
+-- read_until returns a number and the time after it, unless that has passed.
+local function read_until(text, now)
+  if text == '' then return end
+  local number, ends = assert(match(text, '^(%d+) (%d+)$'))
+  if ends + 0.0 > now then return number + 0.0, ends + 0.0 end
+end
+
+local function has_moved(r, q)
+  local s = r.split
+  if q.epoch then return not (s and s.live and s.epoch == q.epoch) end
+  return s and s.live
+end
+
+-- say_status adds to the reply whether the record is open, and if not, for how long.
+local function say_status(r, q)
+  local status, now, blocked = OPEN, r.now, r.blocked or 0
+  local retry = max(blocked - now, 0)
+  if q.kind == QUOTA and now >= q.finish then
+    status, retry = ENDED, CENTURY
+  elseif has_moved(r, q) then
+    status = MOVED
+  elseif now < blocked then
+    status = BLOCKED
+  elseif r.restoring and now < r.restoring then
+    status, retry = RESTORING, r.restoring - now
+  else
+    return OPEN
+  end
+  say(SAY_STATUS, status)
+  say(SAY_RETRY, retry)
+  return status
+end
+
+return {
+  -- load takes the record's fields u, r, b, e, s and x, and the latest time that it has seen.
+  -- It returns the time that the engine has reached, once the leases that ran out are charged.
+  load = function(r, stored, at)
+    local now = r.now
+    if stored[3] then r.blocked = assert(match(stored[3], '^%d+$')) + 0.0 end
+    if stored[5] then r.split = use('split').read(stored[5], now) end
+    if stored[6] then
+      local reset, pending, lows, waiters = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*)$'))
+      r.reset_at, r.reset_until = read_until(reset, now)
+      r.pending, r.pending_until = read_until(pending, now)
+      if lows ~= '' then r.lows = use('lows').read(lows) end
+      if waiters ~= '' then r.waiters = use('waitlist').read(waiters, now) end
+      if r.reset_at and r.reset_at > now then r.stamp = r.reset_at end
+    end
+    return stored[4] and use('escrow').load(r, stored[4], at) or at
+  end,
+
+  -- dispatch carries out q as op. It returns the sender's own tokens in escrow.
+  dispatch = function(r, q, op, take)
+    if op == RENEW then return use('escrow').renew(r, q, say_status(r, q)) end
+    if op ~= TAKE and op ~= PEEK then
+      local status = use('change').apply(r, q, has_moved(r, q))
+      if status then say(SAY_STATUS, status) else say_status(r, q) end
+      return 0
+    end
+    if q.lease and op == PEEK then use('escrow').report(r, q, false) end
+    if say_status(r, q) == OPEN then
+      take(r, q, op)
+    elseif q.waiter then
+      use('waitlist').dequeue(r, q)
+    end
+    return 0
+  end,
+
+  -- save notes the fields that differ from those stored. It returns until when the record
+  -- must exist, given the time at which its usage ends.
+  save = function(r, stored, ends)
+    local blocked, pending, lows = r.blocked or 0, r.pending or 0, r.used > 0 and r.lows
+    local waiters, waiters_end = false, 0
+    if r.waiters then waiters, waiters_end = use('waitlist').dump(r.waiters) end
+    local block = blocked > r.now and format('%d', blocked)
+    local leases = r.escrow and use('escrow').dump(r) or false
+    local others = (r.reset_at or pending > 0 or lows or waiters) and format('%s;%s;%s;%s',
+      r.reset_at and format('%d %d', r.reset_at, r.reset_until) or '', pending > 0 and format('%d %d', pending, r.pending_until) or '',
+      lows and use('lows').dump(lows) or '', waiters or '')
+
+    if block ~= stored[3] then put(r, 'b', block) end
+    if leases ~= stored[4] then put(r, 'e', leases) end
+    if stored[5] and not r.split then put(r, 's', false) end
+    if others ~= stored[6] then put(r, 'x', others) end
+    say(SAY_PENDING, pending)
+
+    if leases then ends = ends + LEASE_LIFE end
+    if r.split then ends = max(ends, use('split').describe(r, ends)) end
+    return max(ends, blocked, r.reset_until or 0, waiters_end)
+  end,
+}

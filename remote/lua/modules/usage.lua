@@ -1,0 +1,47 @@
+-- What takes, leases and changes share, whatever the engine: the twin of parts of
+-- local/record.go, take.go and change.go.
+--
+-- Stored   field r: "n per", the limit that the usage was incurred under, if that may matter
+
+-- refill_by changes the limit that tokens come back by. pace is its "n per".
+local function refill_by(r, n, per, pace)
+  if r.part and per ~= r.per then r.part = mul_div(r.part, per, r.per, CENTURY) end
+  r.n, r.per, r.pace = n, per, pace
+end
+
+-- expect_refunds has a bucket keep its low points.
+local function expect_refunds(r)
+  if r.engine.is_bucket and not r.lows then r.lows = {{at = r.now, level = 0}} end
+end
+
+-- lapsed tells whether the period of the tokens with a stamp is over.
+local function lapsed(r, stamp) return stamp > 0 and r.engine.lapsed and r.engine.lapsed(r, stamp) end
+
+return {
+  refill_by = refill_by, expect_refunds = expect_refunds, lapsed = lapsed,
+
+  -- load_pace has the usage come back at its stored pace, if that is the faster.
+  load_pace = function(r, pace)
+    local n, per = assert(match(pace, '^(%d+) ([1-9]%d*)$'))
+    if n / per * 1e6 > r.n / r.per * 1e6 then refill_by(r, n + 0.0, per + 0.0, pace) end
+  end,
+
+  -- prepare_grant comes before the charge of a take.
+  prepare_grant = function(r, q, tokens)
+    refill_by(r, q.n, q.per, q.pace)
+    if q.refundable then expect_refunds(r) end
+    if q.tentative then r.pending, r.pending_until = min((r.pending or 0) + tokens, MAX_USAGE), r.now + PENDING_LIFE end
+  end,
+
+  -- was_reset tells whether a reset has cleared the tokens with a stamp.
+  was_reset = function(r, stamp) return stamp > 0 and stamp < (r.reset_at or 0) end,
+
+  refund = function(r, tokens, stamp, taken)
+    if r.q.kind == CONCURRENCY then
+      stamp = 0
+    elseif stamp == r.reset_at then
+      stamp = stamp - 1
+    end
+    if not lapsed(r, stamp) then r.engine.credit(r, tokens, stamp, taken) end
+  end,
+}
