@@ -1,6 +1,7 @@
 package allot_test
 
 import (
+	"fmt"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -80,6 +82,30 @@ func BenchmarkNewKeysOneCaller(b *testing.B) {
 	for i := 0; b.Loop(); i++ {
 		if d, err := r.Allow(ctx, strconv.Itoa(i)); d.Source != allot.FromRedis {
 			b.Fatal(d, err)
+		}
+	}
+}
+
+func BenchmarkLocal(b *testing.B) {
+	for _, keys := range []int{1, 50_000} {
+		for name, limit := range tokenKinds(1e12) {
+			b.Run(fmt.Sprint(keys, "/", name), func(b *testing.B) {
+				lim, err := allot.NewLocal()
+				expect.NoError(b, err)
+				defer lim.Close()
+				r, err := lim.Rule("bench", limit)
+				expect.NoError(b, err)
+				names := make([]string, keys)
+				for i := range names {
+					names[i] = strconv.Itoa(i)
+				}
+				b.ReportAllocs()
+				for i := 0; b.Loop(); i++ {
+					if d, err := r.Allow(ctx, names[i%keys]); !d.Allowed {
+						b.Fatal(d, err)
+					}
+				}
+			})
 		}
 	}
 }

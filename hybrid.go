@@ -26,12 +26,31 @@ func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) erro
 			hot.Lease.Collided()
 		}
 	}
+	if uint64(n-1) < p.tableCost && r.allowFromTable(ctx, p, key, fingerprint, n, d) {
+		return nil
+	}
 	if p.spec.Kind.IsSet() {
 		d.Rule = r
 		return r.wrongKind(p, "Allow")
 	}
 	items := [1]item{{request: request{rule: r, policy: p, key: key, fingerprint: fingerprint, cost: n}}}
 	return r.lim.decideOne(ctx, taking, &items, d)
+}
+
+// allowFromTable is the same short way in a limiter without Redis. It reports whether it answered.
+func (r *Rule) allowFromTable(ctx context.Context, p *policy, key string, fingerprint hotkey.Fingerprint, n int64, d *Decision) bool {
+	l := r.lim
+	if l.usable(ctx) != nil {
+		return false
+	}
+	id, now := r.tableKey(p, fingerprint), l.clock.Now()
+	v, ok := l.table.Take(id, l.clock.Instant(now), &p.spec, n)
+	l.sweeper.Schedule()
+	if ok {
+		d.set(r, p, v, FromMemory)
+		r.countOne(id, key, now, FromMemory, d.Reason, n)
+	}
+	return ok
 }
 
 // item is one request of a call, and what has become of it.

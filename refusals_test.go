@@ -329,3 +329,28 @@ func TestASlotIsFreedByAResetOrWithItsReservation(t *testing.T) {
 		runtime.KeepAlive([]*allot.Reservation{kept, reset})
 	})
 }
+
+// Concurrent takes of one key share a step in Redis. Each must get the answer that it would alone.
+func TestACrowdAtOneExactKeyIsAnsweredOneByOne(t *testing.T) {
+	eachKind(t, testbed.Shared, 300, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Node()
+		r := node.MustRule("r", limit, allot.NoLease())
+		node.Delay(5 * ms)
+		decisions := make([]allot.Decision, 200)
+		var crowd sync.WaitGroup
+		for i := range decisions {
+			crowd.Go(func() { decisions[i] = take(t, r, "k", 2) })
+		}
+		crowd.Wait()
+		remainders := map[int64]bool{}
+		for _, d := range decisions {
+			expect.Equal(t, "it has a wait", d.RetryAfter > 0, !d.Allowed)
+			if d.Allowed {
+				remainders[d.Remaining] = true
+			}
+		}
+		expect.Equal(t, "different remainders", len(remainders), 150)
+		expect.Equal(t, "left", left(t, r, "k"), 0)
+		expect.Between(t, "requests to Redis", node.Calls(), 1, 100)
+	})
+}

@@ -30,6 +30,17 @@ type Check struct {
 // hot, none does. A denial that is known in memory spares the others their round
 // trip, and so may not be the longest wait. With no checks, the request is allowed.
 func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (d Decision, err error) {
+	if len(checks) == 1 {
+		if c := &checks[0]; c.Rule != nil && c.Rule.lim == l && !c.Rule.policy.Load().spec.Kind.IsSet() {
+			err = c.Rule.allow(ctx, c.Key, cmp.Or(c.N, 1), &d)
+			return d, err
+		}
+	}
+	return l.allowSeveral(ctx, checks)
+}
+
+// allowSeveral stands apart so that a single check does not pay for clearing its items.
+func (l *Limiter) allowSeveral(ctx context.Context, checks []Check) (d Decision, err error) {
 	var few [3]item
 	_, err = l.decideChecks(ctx, taking, checks, few[:], &d)
 	return d, err

@@ -32,9 +32,14 @@ type ruleState struct {
 	name          string
 	kind          local.Kind
 	index         int32
-	secret, check hotkey.Secret // for two independent hashes of a key
+	secret, check hotkey.Secret                  // for two independent hashes of a key
+	recent        atomic.Pointer[recentPolicies] // nil until With is called
 	ruleCounters
 }
+
+// recentPolicies spares With from working out the same few plans for each request. A policy's
+// place follows from its limit.
+type recentPolicies [128]atomic.Pointer[policy]
 
 // policy is a limit and a rule's options, with all that follows from them. It never changes.
 type policy struct {
@@ -47,6 +52,7 @@ type policy struct {
 	capacity     int64 // the most that can be left
 	maxCost      int64
 	hotCost      uint64 // the largest cost that a hot key can answer
+	tableCost    uint64 // the same for [local.Table.Take]
 	splittable   bool
 	namer        remote.Namer // in a limiter with Redis
 	recordSalt   uint64       // in one without, tells apart a key's records under different kinds and windows
@@ -62,7 +68,7 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 		return nil, errors.New("allot: a rule needs a name")
 	}
 	state := &ruleState{lim: l, name: name, kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
-	r := state.under(limit, ruleConfig{}, opts)
+	r := state.under(state.newPolicy(limit, ruleConfig{}, opts))
 	if err := r.policy.Load().err; err != nil {
 		return nil, err
 	}
@@ -80,10 +86,26 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	return r, nil
 }
 
-func (s *ruleState) under(limit Limit, config ruleConfig, opts []RuleOption) *Rule {
+func (s *ruleState) under(p *policy) *Rule {
 	r := &Rule{ruleState: s}
-	r.policy.Store(s.newPolicy(limit, config, opts))
+	r.policy.Store(p)
 	return r
+}
+
+// recentPolicy is newPolicy without options, but may return one that it has made before.
+func (s *ruleState) recentPolicy(limit *Limit, config *ruleConfig) *policy {
+	if s.recent.Load() == nil {
+		s.recent.CompareAndSwap(nil, new(recentPolicies))
+	}
+	recent, spec := s.recent.Load(), &limit.spec
+	const spread = 0x9e3779b97f4a7c15
+	place := &recent[((uint64(spec.N)*spread+uint64(spec.Per+spec.Until))*spread+uint64(spec.Burst))*spread>>32%uint64(len(recent))]
+	p := place.Load()
+	if p == nil || p.Limit != *limit || p.ruleConfig != *config {
+		p = s.newPolicy(*limit, *config, nil)
+		place.Store(p)
+	}
+	return p
 }
 
 func (s *ruleState) newPolicy(limit Limit, config ruleConfig, opts []RuleOption) *policy {
@@ -115,6 +137,9 @@ func (s *ruleState) newPolicy(limit Limit, config ruleConfig, opts []RuleOption)
 	}
 	if l.link == nil {
 		p.recordSalt = maphash.Comparable(saltSeed, [2]int64{int64(kind), int64(p.spec.Span())})
+		if !kind.IsSet() && kind != local.Unlimited {
+			p.tableCost = uint64(p.capacity)
+		}
 		return p
 	}
 	p.namer, p.splittable = l.link.Space.Namer(s.name, &p.spec), kind == local.TokenBucket || kind == local.FixedWindow
@@ -158,13 +183,17 @@ func (r *Rule) AllowValue(ctx context.Context, key, value string) (d Decision, e
 // With returns a rule with the same name and counters under another limit: a
 // tenant's plan, or a restock. Usage carries over, so 900 used of 1,000 leaves
 // 4,100 of 5,000, unless the length of a window differs. It is cheap enough to
-// call for each request, and nothing is kept for the result.
+// call for each request, and any number of limits take no more memory than a hundred.
 //
 // The limit must be of the rule's kind, unless one of them is [Unlimited]. If it
 // is not, or is out of range, the calls of the result return the error. The result
 // has the rule's options, and then any that are given here.
 func (r *Rule) With(limit Limit, opts ...RuleOption) *Rule {
-	return r.under(limit, r.policy.Load().ruleConfig, opts)
+	config := &r.policy.Load().ruleConfig
+	if len(opts) > 0 {
+		return r.under(r.newPolicy(limit, *config, opts))
+	}
+	return r.under(r.recentPolicy(&limit, config))
 }
 
 // SetLimit changes the limit of r on this node, on the terms of [Rule.With]. While
@@ -214,8 +243,10 @@ func (req *request) target() local.Target {
 	if r.lim.link != nil {
 		return local.NewTarget(p.namer.Key(req.key), &p.spec)
 	}
-	return local.Target{Limit: &p.spec, Key: local.Key{
-		Group: r.index<<4 | int32(p.spec.Kind),
-		Hash:  r.secret.Hash(req.fingerprint) ^ p.recordSalt, Check: r.check.Hash(req.fingerprint) ^ p.recordSalt,
-	}}
+	return local.Target{Limit: &p.spec, Key: r.tableKey(p, req.fingerprint)}
+}
+
+// tableKey names a key's record in a limiter without Redis.
+func (s *ruleState) tableKey(p *policy, key hotkey.Fingerprint) local.Key {
+	return local.Key{Group: s.index<<4 | int32(p.spec.Kind), Hash: s.secret.Hash(key) ^ p.recordSalt, Check: s.check.Hash(key) ^ p.recordSalt}
 }

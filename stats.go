@@ -64,11 +64,17 @@ func (req *request) count(res *result, now time.Duration) {
 	r := req.rule
 	if req.policy.spec.Kind == local.Unlimited { // it has no keys to tell apart
 		r.outcomes[res.source][0].Add(1)
-	} else {
-		r.count(res.home, req.key, now, res.source, res.reason(), 1)
-	}
-	if res.verdict.Allowed && req.cost > 1 {
 		r.surcharge.Add(req.cost - 1)
+		return
+	}
+	r.countOne(res.home, req.key, now, res.source, res.reason(), req.cost)
+}
+
+// countOne counts a decision about a cost.
+func (s *ruleState) countOne(id local.Key, key string, now time.Duration, source Source, reason Reason, cost int64) {
+	s.count(id, key, now, source, reason, 1)
+	if reason == 0 && cost > 1 {
+		s.surcharge.Add(cost - 1)
 	}
 }
 

@@ -114,8 +114,7 @@ type waitGrant struct {
 
 func (g *waitGrant) Served(cost int64) {
 	s := g.source
-	s.rule.count(s.home, s.key, s.rule.lim.clock.Now(), g.from, 0, 1)
-	s.rule.surcharge.Add(cost - 1)
+	s.rule.countOne(s.home, s.key, s.rule.lim.clock.Now(), g.from, 0, cost)
 }
 
 func (g *waitGrant) Refund(n int64) {

@@ -2,6 +2,7 @@ package hotkey
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,18 +24,27 @@ const (
 // Space-Saving sketch, in sets: a new key takes over the least count of its set, and
 // only what it then adds is reported. It is safe for concurrent use.
 type Top[G any] struct {
-	sets [topSets]struct {
-		mu    sync.Mutex
-		faded time.Duration
-		ways  [topWays]tally[G]
-	}
+	sets [topSets]topSet[G]
 }
 
-type tally[G any] struct {
-	hash  uint64
-	rank  float64 // with what it inherited
-	named bool
-	Entry[G]
+// topSet keeps each field of its keys together, so that a search reads little memory.
+type topSet[G any] struct {
+	mu     sync.Mutex
+	faded  time.Duration
+	hashes [topWays]uint64
+	counts [topWays]topCounts
+	names  [topWays]topName[G]
+}
+
+type topCounts struct {
+	rank            float64 // offered, with what it inherited
+	offered, denied float64
+	named           bool
+}
+
+type topName[G any] struct {
+	group G
+	key   string
 }
 
 // Entry is a key of a group, and its requests per second.
@@ -49,31 +59,41 @@ type Entry[G any] struct {
 func (t *Top[G]) Add(hash uint64, group G, key string, now time.Duration, offered, denied int64) {
 	set := &t.sets[hash%topSets]
 	set.mu.Lock()
-	defer set.mu.Unlock()
 	if now-set.faded >= fadeEvery {
-		fade := fading(now - set.faded)
-		for i := range set.ways {
-			w := &set.ways[i]
-			w.rank, w.Offered, w.Denied = w.rank*fade, w.Offered*fade, w.Denied*fade
+		set.fade(now)
+	}
+	way := slices.Index(set.hashes[:], hash)
+	if way < 0 {
+		way = set.takeOver(hash)
+	}
+	c := &set.counts[way]
+	c.rank += float64(offered)
+	c.offered += float64(offered)
+	c.denied += float64(denied)
+	if !c.named && c.offered > 1 {
+		c.named, set.names[way] = true, topName[G]{group, Shorten(key)}
+	}
+	set.mu.Unlock()
+}
+
+func (s *topSet[G]) fade(now time.Duration) {
+	fade := fading(now - s.faded)
+	for i := range s.counts {
+		c := &s.counts[i]
+		c.rank, c.offered, c.denied = c.rank*fade, c.offered*fade, c.denied*fade
+	}
+	s.faded = now
+}
+
+// takeOver gives a key the way with the least rank, and returns it.
+func (s *topSet[G]) takeOver(hash uint64) (way int) {
+	for i := range s.counts {
+		if s.counts[i].rank < s.counts[way].rank {
+			way = i
 		}
-		set.faded = now
 	}
-	w := &set.ways[0]
-	for i := range set.ways {
-		if other := &set.ways[i]; other.hash == hash {
-			w = other
-			break
-		} else if other.rank < w.rank {
-			w = other
-		}
-	}
-	if w.hash != hash {
-		*w = tally[G]{hash: hash, rank: w.rank}
-	}
-	if !w.named && w.Offered+float64(offered) > 1 {
-		w.named, w.Group, w.Key = true, group, Shorten(key)
-	}
-	w.rank, w.Offered, w.Denied = w.rank+float64(offered), w.Offered+float64(offered), w.Denied+float64(denied)
+	s.hashes[way], s.counts[way] = hash, topCounts{rank: s.counts[way].rank}
+	return way
 }
 
 // Shorten returns a copy of key, or of its start and an ellipsis if it is long.
@@ -94,9 +114,9 @@ func (t *Top[G]) Entries(now time.Duration) (entries []Entry[G]) {
 		set := &t.sets[i]
 		set.mu.Lock()
 		fade := fading(max(now-set.faded, 0))
-		for _, w := range set.ways {
-			if w.named && w.Offered*fade >= 1 {
-				entries = append(entries, Entry[G]{w.Group, w.Key, w.Offered * fade / seconds, w.Denied * fade / seconds})
+		for way, c := range set.counts {
+			if name := &set.names[way]; c.named && c.offered*fade >= 1 {
+				entries = append(entries, Entry[G]{name.group, name.key, c.offered * fade / seconds, c.denied * fade / seconds})
 			}
 		}
 		set.mu.Unlock()

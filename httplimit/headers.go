@@ -34,12 +34,12 @@ func (c *config) writeHeaders(h http.Header, v *gate.Verdict) {
 	if !c.noIETF {
 		var buffer [128]byte
 		name := strconv.AppendQuote(buffer[:0], policyName(v.Rule)) // on printable ASCII, Go quotes as RFC 9651 does
-		h.Add("Ratelimit-Policy", string(appendPolicy(name, limit)))
+		h["Ratelimit-Policy"] = append(h["Ratelimit-Policy"], string(appendPolicy(name, limit)))
 		item := appendParameter(name, ";r=", v.Remaining)
 		if reset > 0 && reset != allot.Never {
 			item = appendParameter(item, ";t=", seconds(reset))
 		}
-		h.Add("Ratelimit", string(item))
+		h["Ratelimit"] = append(h["Ratelimit"], string(item))
 	}
 	if c.xRateLimit {
 		writeXRateLimit(h, &v.Decision, reset)

@@ -64,8 +64,10 @@ func mulDiv(a, b, c, most int64) (quotient, remainder int64) {
 
 // times multiplies token counts, stopping at MaxUsage.
 func times(a, b int64) int64 {
-	product, _ := mulDiv(a, b, 1, MaxUsage)
-	return product
+	if hi, lo := bits.Mul64(uint64(a), uint64(b)); hi == 0 && lo < MaxUsage {
+		return int64(lo)
+	}
+	return MaxUsage
 }
 
 func ceilDiv(a, b int64) int64 { return (a + b - 1) / b }

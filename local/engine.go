@@ -30,8 +30,13 @@ type tokens struct {
 	carry  bool   // what exceeds the limit is owed by later periods
 }
 
-func newEngine(k Kind) engine {
-	switch {
+// blankEngine returns one with no usage. It may reuse old, as a bucket's record expires whenever
+// the bucket is full.
+func blankEngine(k Kind, old engine) engine {
+	switch b, wasBucket := old.(*bucket); {
+	case k.IsBucket() && wasBucket:
+		b.clear()
+		return b
 	case k.IsBucket():
 		return new(bucket)
 	case k.IsCounter():

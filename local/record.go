@@ -108,7 +108,7 @@ func (r *Record) apply(now Micros, q *Request, fleet int64, reply *Reply) {
 // time, and the limit that tokens come back by.
 func (r *Record) advance(l *Limit, now Micros) (Micros, *Limit) {
 	if r.engine == nil || now >= r.expires {
-		*r = Record{engine: newEngine(l.Kind), at: now}
+		*r = Record{engine: blankEngine(l.Kind, r.engine), at: now}
 	}
 	now = max(now, r.at)
 	refill := r.refillLimit(l)
@@ -191,26 +191,8 @@ func (s *step) describe() {
 	reply.Left = s.left()
 	reply.Reset = s.wait(s.limit.Burst - reply.Left)
 	reply.Out += out
-
-	life := reply.Reset
-	if s.pace != nil {
-		s.pace = s.refill
-	}
-	switch e := s.engine.(type) {
-	case *bucket:
-		if e.level+out > 1 { // one token is no longer a wait than any limit has
-			s.pace = s.refill
-		}
-	case *counter:
-		if e.owed > 0 {
-			s.pace = s.refill
-		}
-		if s.limit.Kind == Quota {
-			reply.Watermarks = e.Watermarks
-		}
-		life = e.life(s.refill, s.now, out)
-	case *sketch:
-		life = e.life(s.refill, s.now, out)
+	if c, ok := s.engine.(*counter); ok && s.limit.Kind == Quota {
+		reply.Watermarks = c.Watermarks
 	}
 	if x := s.extras; x != nil {
 		reply.Pending = x.pending
@@ -218,7 +200,25 @@ func (s *step) describe() {
 			reply.Layout = Layout{Epoch: x.split.epoch, Tags: x.split.tags, Wanted: max(x.split.until-s.now, 0)}
 		}
 	}
-	s.keep(s.now, life)
+	s.conclude(s.refill, s.now, reply.Reset)
+}
+
+// conclude ends a request. It notes the limit that tokens come back by, if that may matter later,
+// and sets the expiry, given the time until they all have.
+func (r *Record) conclude(refill *Limit, now, reset Micros) {
+	life, paceMatters := reset, r.pace != nil
+	switch e := r.engine.(type) {
+	case *bucket:
+		paceMatters = paceMatters || e.level+r.leases().total() > 1 // one token is no longer a wait than any limit has
+	case *counter:
+		life, paceMatters = e.life(refill, now, 0), paceMatters || e.owed > 0
+	case *sketch:
+		life = e.life(refill, now, 0)
+	}
+	if paceMatters && r.pace != refill {
+		r.pace = refill
+	}
+	r.keep(now, life)
 }
 
 // keep sets the expiry, given the time for which usage must be remembered. The record

@@ -114,6 +114,16 @@ func (t *Table) Apply(key Key, now Instant, q *Request, reply *Reply) {
 	s.mu.Unlock()
 }
 
+// Take is Apply for one cost, under a limit on tokens whose burst holds it. It is quicker, and
+// reports false if the key needs Apply.
+func (t *Table) Take(key Key, now Instant, l *Limit, cost int64) (Verdict, bool) {
+	s := t.lock(key)
+	v, ok := s.entry(key, now, l).takePlain(l, now.For(l), cost)
+	s.trim(now)
+	s.mu.Unlock()
+	return v, ok
+}
+
 // TakeAll grants a Take for each key, or none, in one step, and reports which.
 func (t *Table) TakeAll(keys []Key, now Instant, takes []Request, replies []Reply) (granted bool) {
 	var involved [maxShards]bool

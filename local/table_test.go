@@ -108,3 +108,42 @@ func TestEvictionKeeps(t *testing.T) {
 		}
 	}
 }
+
+func TestTakeAnswersAsApplyDoes(t *testing.T) {
+	for _, kind := range []local.Kind{local.TokenBucket, local.FixedWindow, local.SlidingWindow, local.Calendar, local.Quota} {
+		eachSeed(t, 20, func(t *testing.T, d dice) {
+			quick, general := local.NewTable(4), local.NewTable(4)
+			limits := []*local.Limit{limit(kind, 20, second), limit(kind, 200, second)}
+			for _, l := range limits {
+				l.Until = date(20 * second)
+			}
+			var now time.Duration
+			var taken int
+			for range 500 {
+				now += d.upTo(pick(d, ms, 100*ms, 100*ms, 100*ms, second))
+				q, k := take(pick(d, limits[0], limits[0], limits[0], limits[1]), 1+d.Int64N(9)), key(d.IntN(3))
+				if d.chance(0.02) {
+					q.Op, q.BlockFor = pick(d, local.Block, local.Reset, local.Overdraw, local.Refund), local.Second
+				}
+				var want, got local.Reply
+				general.Apply(k, clock(now), q, &want)
+				v, ok := local.Verdict{}, false
+				if q.Op == local.Take {
+					v, ok = quick.Take(k, clock(now), q.Limit, q.Cost)
+				}
+				if ok {
+					taken++
+				} else {
+					quick.Apply(k, clock(now), q, &got)
+					v = got.Verdict(q)
+				}
+				if v != want.Verdict(q) {
+					t.Fatalf("at %v, %+v: got %+v, want %+v", now, q, v, want.Verdict(q))
+				}
+			}
+			if taken == 0 {
+				t.Error("Take answered nothing")
+			}
+		})
+	}
+}

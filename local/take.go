@@ -57,6 +57,28 @@ func (s *step) take() {
 	}
 }
 
+// takePlain is Apply for the commonest request, without its request and reply: a Take of a cost
+// that fits the burst. It reports false, having taken nothing, unless the record holds only
+// usage under that limit.
+func (r *Record) takePlain(l *Limit, now Micros, cost int64) (v Verdict, ok bool) {
+	now, refill := r.advance(l, now)
+	if r.extras != nil || now < r.blocked || refill != l || l.Kind == Quota && now >= l.Until {
+		return v, false
+	}
+	used := r.engine.used()
+	v.Allowed = used+cost <= l.Burst
+	if v.Allowed {
+		r.engine.charge(l, now, tokens{n: cost})
+		used += cost
+	} else {
+		v.Retry = r.engine.wait(l, now, used+cost-l.Burst).Duration()
+	}
+	reset := r.engine.wait(l, now, used)
+	v.Left, v.Reset = max(l.Burst-used, 0), reset.Duration()
+	r.conclude(l, now, reset)
+	return v, true
+}
+
 // room is what must be free for a cost to pass. A price above the burst, in a leaky bucket
 // or a small share, passes when the bucket is full and leaves it in debt. The other engines
 // need room for the true cost, and carry the rest of the price into later periods.

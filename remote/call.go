@@ -19,7 +19,8 @@ type Step struct {
 	// Withheld means that a Take would have been granted, but was tied to one that was not.
 	Withheld bool
 
-	finished bool // whether it has its outcome, and is not to be sent again
+	finished bool    // whether it has its outcome, and is not to be sent again
+	merged   []*Step // those that it stands for, if it is the link's own: see merge.go
 }
 
 // Ran reports whether Redis is known to have run the step. If Err is [ErrReplyLost], only

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,13 +11,8 @@ import (
 	"github.com/allot/allot/local"
 )
 
-const (
-	// A call that cannot run yet is put off for 1 ms, then 2 ms and so on: 5 s in all.
-	maxRetries = 100
-
-	// A node has one key of receipts on a server, but on a cluster one in each slot that it uses.
-	receiptLife, slotReceiptLife = 15 * time.Minute, time.Minute
-)
+// A call that cannot run yet is put off for 1 ms, then 2 ms and so on: 5 s in all.
+const maxRetries = 100
 
 // session is a stretch in which a server answers. Each has a pipe of its own,
 // because the lanes of the last one may be stuck on dead connections.
@@ -32,6 +26,7 @@ type session struct {
 	receipts string // the purpose in the names of its receipts
 	seq      atomic.Int64
 	inFlight [maxLanes]atomic.Pointer[[]*Command]
+	takes    [maxLanes]map[string]stepPlace // by record, while a lane plans a batch
 
 	silentSince atomic.Int64 // when the first batch since the last reply left; zero if none has
 	watched     atomic.Bool
@@ -118,60 +113,6 @@ func (n *session) exec(lane int, calls []*Call) {
 	}
 }
 
-// plan divides calls among as few commands as Redis allows.
-func (n *session) plan(lane int, calls []*Call, now time.Duration) []*Command {
-	k := n.link
-	date, seq := k.Clock.Instant(now).Date, n.seq.Add(1)
-	commands, tags := make([]*Command, 0, 1), make([]int, 0, 8)
-	for _, call := range calls {
-		tag, reach := k.Backend.Reach(call.Steps[0].Name)
-		if call.alone || reach == OwnKey {
-			tag, reach = -1, OwnKey
-		}
-		i := slices.Index(tags, tag)
-		if i < 0 || reach == OwnKey {
-			i = len(commands)
-			commands, tags = append(commands, &Command{sent: now}), append(tags, tag)
-			if reach == SameServer {
-				commands[i].Steps, commands[i].calls = make([]*Step, 0, len(calls)), make([]*Call, 0, len(calls))
-			}
-		}
-		c := commands[i]
-		c.calls = append(c.calls, call)
-		for j := range call.Steps {
-			step := &call.Steps[j]
-			if step.finished {
-				continue
-			}
-			if step.Date == 0 {
-				step.Date = date
-			}
-			k.BeforeSend(step)
-			c.Steps = append(c.Steps, step)
-			if c.Receipt.Key == "" && needsReceipt(&step.Request, reach) {
-				c.Receipt = Receipt{k.Space.own(n.receipts, tag), lane, seq, receiptLife}
-				if reach == SameSlot || k.Transient {
-					c.Receipt.Life = slotReceiptLife
-				}
-			}
-		}
-	}
-	return commands
-}
-
-// needsReceipt reports whether it is worth knowing what became of q, should its reply be
-// lost. A renewal is made good by the next. On a cluster a receipt is a second key for nearly
-// every request, so a take has one only if its tokens would not be back within an hour.
-func needsReceipt(q *local.Request, reach Reach) bool {
-	switch l := q.Limit; {
-	case reach == OwnKey:
-		return false
-	case q.Op == local.Take && reach == SameSlot:
-		return l.Kind == local.Quota || l.Per > local.Day/24
-	}
-	return q.Op == local.Take || q.Op == local.Unbook || q.Op.MovesTokens()
-}
-
 // absorb deals with a command that Exec did not answer, and reports whether its steps have
 // their outcome now. If it may have run and has a receipt, that comes later.
 func (n *session) absorb(c *Command) bool {
@@ -232,6 +173,9 @@ func (n *session) watch() {
 // finish ends the calls of a command whose steps have their outcome, or sends them again.
 func (k *Link) finish(c *Command) {
 	withhold(c.Steps)
+	for _, step := range c.Steps {
+		step.shareOutcome()
+	}
 	for _, call := range c.calls {
 		if k.settle(call) {
 			call.Done(call)

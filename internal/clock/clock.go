@@ -5,11 +5,15 @@ package clock
 import (
 	"math/rand/v2"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/local"
 )
+
+// wallClockEvery is how often the wall clock is read, which takes as long as the rest of a decision.
+const wallClockEvery = 10 * time.Millisecond
 
 // Clock is a node's time. Leases and timeouts go by the monotonic clock alone. It is safe for
 // concurrent use.
@@ -17,8 +21,9 @@ type Clock struct {
 	start  time.Time
 	origin local.Micros // the steady clock at start
 
-	dated  atomic.Bool  // whether Redis has given its time
-	offset atomic.Int64 // of that from the steady clock
+	offset  atomic.Int64 // of the date from the steady clock
+	recheck atomic.Int64 // when the wall clock is next read for that; never, once Redis has given its time
+	mu      sync.Mutex   // held while they change
 
 	seed uint64 // zero outside a simulation
 }
@@ -49,11 +54,23 @@ func (c *Clock) Steady(now time.Duration) local.Micros {
 // Instant adds the date: Redis's, once that is known, so that a wrong wall clock
 // does not move a window.
 func (c *Clock) Instant(now time.Duration) local.Instant {
-	steady := c.Steady(now)
-	if c.dated.Load() {
-		return local.Instant{Steady: steady, Date: steady + local.Micros(c.offset.Load())}
+	if int64(now) >= c.recheck.Load() {
+		c.readWallClock()
 	}
-	return local.Instant{Steady: steady, Date: local.Micros(time.Now().UnixMicro())}
+	steady := c.Steady(now)
+	return local.Instant{Steady: steady, Date: steady + local.Micros(c.offset.Load())}
+}
+
+func (c *Clock) readWallClock() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.recheck.Load() == int64(local.Never) {
+		return
+	}
+	wall := time.Now()
+	now := wall.Sub(c.start)
+	c.offset.Store(wall.UnixMicro() - int64(c.Steady(now)))
+	c.recheck.Store(int64(now + wallClockEvery))
 }
 
 // Read is the Instant of Now.
@@ -67,8 +84,10 @@ func (c *Clock) Exchange(sent time.Duration) local.Exchange {
 
 // SetDate takes in a time that Redis read no later than now.
 func (c *Clock) SetDate(date local.Micros, now time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.offset.Store(int64(date - c.Steady(now)))
-	c.dated.Store(true)
+	c.recheck.Store(int64(local.Never))
 }
 
 // Random returns a random number.

@@ -35,30 +35,34 @@ local function parse(text)
   return q
 end
 
--- run answers q, the request with an index, and writes its record. It returns the record.
---
--- A plain request gets the same answer from every record that does not exist. Such records come
--- in streaks, in which it is quicker to create each than to look first.
-local function run(q, key, index)
-  local new = q.when_new
-  local created = new and new.in_streak and q.op == TAKE and call('HSETNX', key, 'u', new.usage) == 1
+-- answer is apply for the request with an index. A plain request gets the same answer from every
+-- record that does not exist, so that is worked out once. created says that the record is one.
+local function answer(q, op, key, index, created)
   local stored = not created and call('HMGET', key, 'u', 'r', 'b', 'e', 's', 'x')
-  if new then new.in_streak = created or not stored[1] end
-  if new and new.in_streak then
+  local is_new, known = created or not stored[1], op == q.op and q.when_new
+  if known then known.in_streak = is_new end
+  if known and is_new then
     size = size + 1
-    replies[size] = new.index - index
-    if created and not new.record.changed then
-      call('PEXPIRE', key, new.ttl)
-    elseif q.op == TAKE then
-      write(key, new.record, new.usage, new.ttl)
-    end
-    return new.record
+    replies[size] = known.index - index
+    return known.record, known.usage, known.ttl
   end
-
-  local r, usage, ttl = apply(q, q.op, key, stored)
-  if usage and q.op ~= PEEK then write(key, r, usage, ttl) end
-  if usage and not stored[1] and q.plain and not q.engine.is_set and index < #ARGV - 1 then
+  local r, usage, ttl = apply(q, op, key, stored)
+  if is_new and usage and op == q.op and q.plain and not q.engine.is_set and index < #ARGV - 1 then
     q.when_new = {record = r, usage = usage, ttl = ttl, index = index, in_streak = true}
+  end
+  return r, usage, ttl
+end
+
+-- run answers q and writes its record, which it returns. New records come in streaks, in which it
+-- is quicker to create each than to look first.
+local function run(q, key, index)
+  local known = q.op == TAKE and q.when_new
+  local created = known and known.in_streak and call('HSETNX', key, 'u', known.usage) == 1
+  local r, usage, ttl = answer(q, q.op, key, index, created)
+  if created and not r.changed then
+    call('PEXPIRE', key, ttl)
+  elseif usage and q.op ~= PEEK then
+    write(key, r, usage, ttl)
   end
   return r
 end
@@ -88,13 +92,13 @@ for index = 1, #ARGV - 1 do
   next_key = next_key + (q.engine.is_set and 2 or 1)
   if group or q.tied then
     group = group or {}
-    group[#group + 1] = {q = q, key = key, index = index}
+    group[#group + 1] = {q = q, key = key, index = index, r = false, usage = false, ttl = false}
     if not q.tied then
-      use('together')(group, apply, write, conclude)
+      use('together')(group, answer, write, conclude)
       group = nil
     end
   else
-    if q.op == RESET then use('change').repair(q, key, apply) end
+    if q.op == RESET then use('change').repair(q, key, answer) end
     conclude(q, index, pcall(run, q, key, index))
   end
 end

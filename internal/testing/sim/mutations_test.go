@@ -59,7 +59,7 @@ var overMutations = map[string][]edit{
 		{"hot.go", "leaseID = l.newID()", "leaseID = l.node"},
 	},
 	"a_key_outlives_its_leases": {
-		{"local/record.go", "life := reply.Reset", "life := s.wait(s.engine.used())"},
+		{"local/record.go", "s.conclude(s.refill, s.now, reply.Reset)", "s.conclude(s.refill, s.now, s.wait(s.engine.used()))"},
 		{"local/record.go", "life += LeaseLife", ""},
 	},
 	"a_lease_counts_from_the_request": {

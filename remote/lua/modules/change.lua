@@ -64,11 +64,9 @@ end
 
 -- repair deletes a record that cannot be read, so that a reset is a way to be rid of it. It leaves
 -- the replies as they are.
-local function repair(q, key, apply_to_record)
+local function repair(q, key, answer)
   local start = size
-  local readable = pcall(function()
-    use('escrow').read_all((apply_to_record(q, PEEK, key, call('HMGET', key, 'u', 'r', 'b', 'e', 's', 'x'))))
-  end)
+  local readable = pcall(function() use('escrow').read_all((answer(q, PEEK, key))) end)
   take_back(start)
   if not readable then pcall(call, 'DEL', key, q.engine.is_set and key .. '+' or key) end
 end

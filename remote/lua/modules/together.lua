@@ -4,14 +4,12 @@
 -- A set's members are written as they are added. So if there is a set among them, they are all
 -- tried first, and their replies taken back if they pass.
 
-return function(group, apply, write, conclude)
-  local function answer(t, op) return apply(t.q, op, t.key, call('HMGET', t.key, 'u', 'r', 'b', 'e', 's', 'x')) end
-
+return function(group, answer, write, conclude)
   local start, has_set, set_op = size, false, TAKE
-  for _, t in ipairs(group) do has_set = has_set or t.q.engine.is_set end
+  for i = 1, #group do has_set = has_set or group[i].q.engine.is_set end
   if has_set then
     for _, t in ipairs(group) do
-      local ok, r = pcall(answer, t, PEEK)
+      local ok, r = pcall(answer, t.q, PEEK, t.key, t.index)
       if not ok or r.granted == 0 then set_op = PEEK end
     end
     take_back(start)
@@ -20,7 +18,7 @@ return function(group, apply, write, conclude)
   local granted = set_op == TAKE
   for _, t in ipairs(group) do
     local ok
-    ok, t.r, t.usage, t.ttl = pcall(answer, t, t.q.engine.is_set and set_op or TAKE)
+    ok, t.r, t.usage, t.ttl = pcall(answer, t.q, t.q.engine.is_set and set_op or TAKE, t.key, t.index)
     conclude(t.q, t.index, ok, t.r)
     granted = granted and ok and t.r.granted > 0
   end
