@@ -13,9 +13,6 @@ const (
 	// starvedAfter is how late a goroutine must run to know that it was starved of CPU.
 	starvedAfter  = 5 * time.Millisecond
 	maxExtensions = 10
-
-	// tieBreak puts timeouts that start together in a fixed order, so that a simulation repeats.
-	tieBreak = time.Nanosecond
 )
 
 // Budget is the time for which one caller may wait on Redis, however many replies it waits

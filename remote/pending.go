@@ -73,7 +73,7 @@ func (k *Link) Ask(targets []local.Target, request func(i int) local.Request) (r
 		calls[i].Add(target.Name, &q)
 		k.Send(calls[i], now)
 	}
-	budget := k.Budget(context.Background(), now+tieBreak)
+	budget := k.Budget(context.Background(), now+k.Clock.TieBreak())
 	replies = make([]local.Reply, len(targets))
 	for i, call := range calls {
 		failure := k.Wait(&budget, call)

@@ -161,7 +161,7 @@ func (n *session) watch() {
 			}
 			continue
 		}
-		budget := n.link.Budget(context.Background(), time.Duration(since)-tieBreak) // just before that of the first caller
+		budget := n.link.Budget(context.Background(), time.Duration(since)-n.link.Clock.TieBreak())
 		err := budget.await(nil, n)
 		if n.ctx.Err() != nil || n.silentSince.Load() == since {
 			n.server.fail(n, err)

@@ -2,6 +2,9 @@ package remote
 
 import (
 	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -78,4 +81,43 @@ func slotOf(key string) int {
 		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
 	}
 	return int(crc % slots)
+}
+
+func primaryOf(ctx context.Context, cluster *redis.ClusterClient, tag int) (*redis.Client, error) {
+	return cluster.MasterForKey(ctx, fmt.Sprintf("{%d}", tag))
+}
+
+// askPrimaries asks a few of a cluster's primaries for its slots, since any one may be dead or
+// frozen, and returns the first answer.
+func askPrimaries(ctx context.Context, cluster *redis.ClusterClient) (ranges []redis.ClusterSlot, err error) {
+	const most = 3
+	answers, first, asked := make(chan *redis.ClusterSlotsCmd, most), rand.IntN(slots), 0
+	for i := range most {
+		var primary *redis.Client
+		primary, err = primaryOf(ctx, cluster, int(slotTags()[(first+i*slots/most)%slots]))
+		if err == nil {
+			asked++
+			go func() { answers <- primary.ClusterSlots(ctx) }() //nolint:staticcheck // its successor needs Redis 7
+		}
+	}
+	for range asked {
+		ranges, err = (<-answers).Result()
+		if err == nil {
+			break
+		}
+	}
+	return ranges, err
+}
+
+// lagsBehind reports whether a client still sends some primary's keys where they were before.
+// Until it has caught up, their failures would be laid to the wrong server.
+func lagsBehind(ctx context.Context, cluster *redis.ClusterClient, before, now *slotMap) bool {
+	return slices.ContainsFunc(now.servers, func(s Server) bool {
+		old := before.servers[before.owners[slotOf(strconv.Itoa(s.Tag))]].Addr
+		if old == s.Addr {
+			return false
+		}
+		primary, err := primaryOf(ctx, cluster, s.Tag)
+		return err != nil || primary.Options().Addr == old
+	})
 }

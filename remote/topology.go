@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
-	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -126,33 +124,17 @@ func (s *Store) mapSlots(ctx context.Context, urgent bool) error {
 		return nil
 	case err != nil:
 		return s.explain(err)
-	case isCluster && urgent: // its own map may be a minute old
-		cluster.ReloadState(ctx)
 	}
-	if latest := s.cluster.Load(); latest == nil || latest.asked.Before(asked) {
-		s.cluster.CompareAndSwap(latest, newSlotMap(ranges, latest, asked))
+	last = s.cluster.Load()
+	fresh := newSlotMap(ranges, last, asked)
+	switch {
+	case last != nil && !last.asked.Before(asked):
+	case last != nil && isCluster && lagsBehind(ctx, cluster, last, fresh): // its own map may be a minute old
+		cluster.ReloadState(ctx)
+	default:
+		s.cluster.CompareAndSwap(last, fresh)
 	}
 	return nil
-}
-
-// askPrimaries asks a few of a cluster's primaries for its slots, since any one may be frozen, and
-// returns the first answer.
-func askPrimaries(ctx context.Context, cluster *redis.ClusterClient) ([]redis.ClusterSlot, error) {
-	const asked = 3
-	answers, first := make(chan *redis.ClusterSlotsCmd, asked), mathrand.IntN(slots)
-	for i := range asked {
-		tag := slotTags()[(first+i*slots/asked)%slots]
-		primary, err := cluster.MasterForKey(ctx, fmt.Sprintf("{%d}", tag))
-		if err != nil {
-			return nil, err
-		}
-		go func() { answers <- primary.ClusterSlots(ctx) }() //nolint:staticcheck // its successor needs Redis 7
-	}
-	answer := <-answers
-	for i := 1; i < asked && answer.Err() != nil; i++ {
-		answer = <-answers
-	}
-	return answer.Result()
 }
 
 func (s *Store) ringServers(ring *redis.Ring) (servers []Server) {

@@ -103,6 +103,10 @@ func (c *Clock) Jitter(d time.Duration) time.Duration {
 	return d/2 + time.Duration(c.Random()%uint64(d+1))
 }
 
+// TieBreak is zero, or in a simulation a nanosecond. It orders timeouts that start together,
+// which would otherwise end in random order.
+func (c *Clock) TieBreak() time.Duration { return time.Duration(min(c.seed, 1)) }
+
 // Yield lets other goroutines run.
 func (c *Clock) Yield() {
 	if c.seed == 0 {
