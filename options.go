@@ -93,9 +93,9 @@ func WithFleetSize(nodes int) Option {
 }
 
 // WithMaxKeys sets how many keys are remembered in memory; the default is 100,000.
-// When more than that have usage which only this process knows of, as in an
-// outage or under [NewLocal], the rest share slots and keep the stricter state:
-// they may be denied early, and never get more. A quarter as many keys can be hot,
+// Where only this process knows the usage, as in an outage or under [NewLocal], ten
+// times as many again are kept as summaries. The rest share slots and keep the stricter
+// state: they may be denied early, and never get more. A quarter as many keys can be hot,
 // and as many again can have an [Overdraft].
 func WithMaxKeys(keys int) Option {
 	return func(c *config) error {

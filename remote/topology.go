@@ -156,6 +156,10 @@ func (s *Store) probe(ctx context.Context) error {
 		keys[i] = s.space.own(purpose, i)
 		finds[i] = probeScript.callWith(ctx, keys[i:i+1], "find")
 	}
+	// A server that wants a password hangs up on a long command, and says so only to a short one.
+	if err := s.run(ctx, probeScript, keys[:1], "find").Err(); err != nil {
+		return err
+	}
 	refusal := s.run(ctx, probeScript, keys, "mark").Err()
 	if refusal != nil && !isReply(refusal) {
 		return refusal

@@ -33,6 +33,7 @@ func TestAPlainClientOnAClusterIsNamed(t *testing.T) {
 		for range 90 {
 			ask(t, 1, freshKey(), api)
 		}
+		await(t, "the log", func() bool { return n.log.count(awayLine) > 0 })
 		if calls := n.Stats().RedisCalls; calls > 90 || n.log.count("cluster client") != 1 {
 			t.Errorf("90 requests made %d calls, and the log is:\n%s", calls, &n.log)
 		}
