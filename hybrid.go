@@ -371,6 +371,9 @@ func (c *call) tryOverdraft(res *result) bool {
 // Stage 3: have Redis answer the rest, all at once. Those that it cannot are left unreachable.
 func (c *call) askRedis(items []item) error {
 	l := c.lim
+	if err := l.usable(c.ctx); err != nil { // the caller may have left during an earlier wait
+		return err
+	}
 	direct, elsewhere := make([]int, 0, 4), 0
 	for i := range items {
 		switch res := &items[i].result; {
