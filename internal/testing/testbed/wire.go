@@ -85,7 +85,7 @@ func (w *Wire) connect() (net.Conn, error) {
 		return nil, err
 	}
 	c := &conn{Conn: inner, wire: w, out: make(chan []byte, 1024), closed: make(chan struct{})}
-	w.conns = append(w.conns, c)
+	w.conns = append(slices.DeleteFunc(w.conns, (*conn).isClosed), c)
 	go w.carry(c)
 	return c, nil
 }
@@ -129,6 +129,15 @@ func (c *conn) SetWriteDeadline(time.Time) error { return nil }
 func (c *conn) Close() error {
 	c.once.Do(func() { close(c.closed) })
 	return c.Conn.Close()
+}
+
+func (c *conn) isClosed() bool {
+	select {
+	case <-c.closed:
+		return true
+	default:
+		return false
+	}
 }
 
 func (w *Wire) carry(c *conn) {
