@@ -13,15 +13,17 @@ import (
 // [Concurrency] rule, it tells whether there is room for one more. It asks Redis,
 // and counts the tokens that other nodes have leased as used.
 func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
-	return r.peek(ctx, r.policy.Load(), key)
-}
-
-// peek looks at the key's record or, if the key is split, at all of its shards.
-func (r *Rule) peek(ctx context.Context, p *policy, key string) (Decision, error) {
-	l, req := r.lim, r.requestUnder(p, key, 1)
+	req := r.request(key, 1)
 	if err := req.validate(ctx); err != nil {
 		return Decision{Rule: r}, err
 	}
+	c := r.lim.newCall(ctx, peeking)
+	return c.peek(req)
+}
+
+// peek looks at the key's record or, if the key is split, at all of its shards.
+func (c *call) peek(req request) (Decision, error) {
+	l, p := c.lim, req.policy
 	for detours := 0; ; detours++ {
 		items := []item{{request: req}}
 		var home shard.Key
@@ -34,17 +36,14 @@ func (r *Rule) peek(ctx context.Context, p *policy, key string) (Decision, error
 				}
 			}
 		}
-		if err := l.decide(ctx, peeking, items); err != nil {
-			return Decision{Rule: r}, err
+		if err := c.decide(items); err != nil {
+			return Decision{Rule: req.rule}, err
 		}
 		d, moved := addUp(items)
 		if !moved || detours == shard.MaxDetours {
 			return d, nil
 		}
-		budget := l.link.Budget(ctx, l.clock.Now())
-		if l.shards.Refresh(&budget, shard.Key{Target: req.target(), Shards: p.shards}) != nil {
-			return d, ctx.Err()
-		}
+		_ = l.shards.Refresh(&c.budget, shard.Key{Target: req.target(), Shards: p.shards}) // out of time, the next look falls back
 	}
 }
 

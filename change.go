@@ -14,8 +14,9 @@ import (
 	leasesync "github.com/allot/allot/sync"
 )
 
-// This file is the way of every change to a key: refunds, charges, blocks, resets and
-// repayments. It alone knows what must reach Redis before a change, where a change goes when
+// This file is the way of every change to a key: refunds, charges, blocks and resets go out
+// through send. They come back through delivered, as do the repayments that sync/ sends by
+// itself. Only this file knows what must reach Redis before a change, where a change goes when
 // its key is split, and what the node must forget once it has been made.
 
 // delivery is what becomes of a change whose server is away.
@@ -74,7 +75,8 @@ func (l *Limiter) enqueue(period int64, change *leasesync.Change) {
 			}
 		}
 	}
-	if change.Err = l.background.Outbox.Enqueue(append(changes, change)...); change.Err != nil {
+	if err := l.background.Outbox.Enqueue(append(changes, change)...); err != nil {
+		change.Err = err
 		change.Finish()
 	}
 }
@@ -97,15 +99,19 @@ func (l *Limiter) awaitChange(b *remote.Budget, sent *sentChange) error {
 	return late
 }
 
-// settleAll waits for durable changes, under one timeout, even if ctx has ended.
-func (l *Limiter) settleAll(ctx context.Context, changes ...*sentChange) (err error) {
+// awaitAll waits for durable changes, under one timeout, or until ctx ends. A ctx that has
+// ended already is a deferred cleanup's, whose caller's next request should find them made.
+func (l *Limiter) awaitAll(ctx context.Context, changes ...*sentChange) (err error) {
+	if ctx.Err() != nil {
+		ctx = context.Background()
+	}
 	var budget remote.Budget
 	for _, sent := range changes {
 		if sent == nil {
 			continue
 		}
 		if budget.Context() == nil {
-			budget = l.link.Budget(context.WithoutCancel(ctx), l.clock.Now())
+			budget = l.link.Budget(ctx, l.clock.Now())
 		}
 		err = cmp.Or(err, l.awaitChange(&budget, sent))
 	}

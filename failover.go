@@ -16,18 +16,38 @@ func (c *call) failover(items []item) {
 		req, res := &items[i].request, &items[i].result
 		switch {
 		case res.progress != unreachable:
-		case res.trail.Denied() && res.source == FromRedis && res.verdict.Status == local.Open && c.lim.link.Up(res.Name):
-			res.progress = answered // one shard's denial stands if the next is merely slow
+		case res.deniedByAnotherShard() && c.lim.link.Up(res.Name):
+			res.progress = answered // that denial stands, since this shard is merely slow
 		default:
 			q := c.message(req, res, len(items) > 1)
 			reply, from := res.withoutRedis(&q, c.now)
-			res.take(&q, &reply, FromFallback, from)
-			res.stamp, res.shareTime = c.lim.clock.Instant(c.now).Date, reply.Stamp
+			res.readReply(&q, &reply, FromFallback, from)
+			// A refund may go to the share, which has its own clock, and to Redis once the debt is paid.
+			res.shareTime, res.stamp = reply.Stamp, c.lim.clock.Instant(c.now).Date
 			if c.mode != peeking {
 				res.deferPeeked(&q)
 			}
 		}
 	}
+}
+
+// deniedByAnotherShard reports whether the request still holds the verdict of a shard that Redis
+// found exhausted, on an earlier pass through the stages.
+func (res *result) deniedByAnotherShard() bool {
+	return res.trail.Denied() && res.source == FromRedis && res.verdict.Status == local.Open
+}
+
+// outagePolicy is the rule's policy, unless that is a share which is no judge of q.
+func (res *result) outagePolicy(q *local.Request, now time.Duration) OutagePolicy {
+	switch policy := res.policy.onOutage; {
+	case policy != LocalShare:
+		return policy
+	case res.trail.Place == shard.TooLarge: // the node's share is in shards that cannot hold the cost
+		return FailClosed
+	case res.Limit.Kind == local.Distinct && res.rule.lim.cache.HasValue(res.Key, q.Member, now): // it keeps its place
+		return FailOpen
+	}
+	return LocalShare
 }
 
 // withoutRedis answers a Take or a Peek by the rule's policy, and says where its tokens are from.
@@ -38,14 +58,8 @@ func (res *result) withoutRedis(q *local.Request, now time.Duration) (local.Repl
 		return local.Reply{Status: local.Ended, Retry: local.Century}, nowhere
 	}
 
-	policy := res.policy.onOutage
-	switch {
-	case policy != LocalShare:
-	case res.trail.Place == shard.TooLarge: // the node's share is in shards that cannot hold the cost
-		policy = FailClosed
-	case limit.Kind == local.Distinct && l.cache.HasValue(res.Key, q.Member, now): // it keeps its place
-		policy = FailOpen
-	default:
+	policy := res.outagePolicy(q, now)
+	if policy == LocalShare {
 		return res.applyShare(q, instant, res.lastSnapshot()), fromShare
 	}
 
@@ -59,7 +73,7 @@ func (res *result) withoutRedis(q *local.Request, now time.Duration) (local.Repl
 		}
 	}
 	if policy == FailClosed {
-		return local.Reply{Status: local.Restoring, Retry: local.OutageRetry}, nowhere
+		return local.Reply{Status: local.Unavailable, Retry: local.OutageRetry}, nowhere
 	}
 	return local.Reply{Granted: q.Count(), Left: left, QueueRoom: local.MaxTokens}, nowhere
 }
@@ -87,19 +101,4 @@ func (g *grant) lastSnapshot() *local.Snapshot {
 		}
 	}
 	return last
-}
-
-// saveShards keeps what the shards of a key last said as the usage of the whole key, because
-// the node is about to forget that it is split.
-func (l *Limiter) saveShards(home local.Target, shards []local.Target) {
-	now := l.clock.Now()
-	sum := local.Snapshot{Limit: home.Limit, Sent: now}
-	for _, shard := range shards {
-		if last := l.cache.Get(shard.Key); last != nil {
-			u := &sum.Usage
-			u.Used, u.Until, u.Blocked = u.Used+last.Usage.Used, max(u.Until, last.Usage.Until), max(u.Blocked, last.Usage.Blocked)
-		}
-	}
-	l.cache.SaveUsage(home.Key, &sum, l.clock.Instant(now))
-	l.sweeper.Schedule()
 }

@@ -141,10 +141,10 @@ func (g *grant) cancelWait(q local.Request, fallback bool) *sentChange {
 	return nil
 }
 
-// settleCall sees to what no caller will, once a call for tokens has its outcome. A debt that
+// afterCall sees to what no caller will, once a call for tokens has its outcome. A debt that
 // did not reach its record is sent again. Tokens that were granted after their caller had left,
 // or in a reply that was lost, go back.
-func (l *Limiter) settleCall(c *remote.Call, callerLeft bool) {
+func (l *Limiter) afterCall(c *remote.Call, callerLeft bool) {
 	for i := range c.Steps {
 		step := &c.Steps[i]
 		q, granted := &step.Request, step.Ran() && step.Reply.Granted > 0

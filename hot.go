@@ -91,6 +91,21 @@ func (l *Limiter) remember(target local.Target, hot *hotKey, q *local.Request, r
 	}
 }
 
+// saveShards keeps what the shards of a key last said as the usage of the whole key, because
+// the node is about to forget that it is split.
+func (l *Limiter) saveShards(home local.Target, shards []local.Target) {
+	now := l.clock.Now()
+	sum := local.Snapshot{Limit: home.Limit, Sent: now}
+	for _, shard := range shards {
+		if last := l.cache.Get(shard.Key); last != nil {
+			u := &sum.Usage
+			u.Used, u.Until, u.Blocked = u.Used+last.Usage.Used, max(u.Until, last.Usage.Until), max(u.Blocked, last.Usage.Blocked)
+		}
+	}
+	l.cache.SaveUsage(home.Key, &sum, l.clock.Instant(now))
+	l.sweeper.Schedule()
+}
+
 func (h *hotKey) Outdated() bool { return !h.rule.policy.Load().same(h.policy) }
 
 func (h *hotKey) Retired() {

@@ -12,7 +12,8 @@ import (
 )
 
 // This file is a request's way, from top to bottom. Nearly every request for a hot key ends
-// in allow. All others, from every call of the API, go through decide.
+// in allow. All others go through decide: from AllowAll, Reserve and Acquire in reservation.go,
+// from Peek in admin.go, and from the waiters in wait.go.
 
 // allow answers from a hot key's lease if it can, with no lock and no allocation.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
@@ -95,9 +96,9 @@ type result struct {
 	home  local.Key // of its key as a whole
 
 	// While it is asking Redis, it has a step in a call or waits for a lease's renewal.
-	call   *remote.Pending
-	step   int
-	waiter *leasesync.Waiter
+	pending *remote.Pending
+	step    int
+	waiter  *leasesync.Waiter
 	// peeked means that an approximate Distinct was found to have room. It cannot forget a
 	// value, so it is told of one only when all other requests have passed.
 	peeked bool
@@ -132,7 +133,8 @@ func (l *Limiter) decideOne(ctx context.Context, m mode, items *[1]item, d *Deci
 	req := &items[0].request
 	err := req.validate(ctx)
 	if err == nil {
-		err = l.decide(ctx, m, items[:])
+		c := l.newCall(ctx, m)
+		err = c.decide(items[:])
 	}
 	if err != nil {
 		*d = Decision{Rule: req.rule}
@@ -142,8 +144,8 @@ func (l *Limiter) decideOne(ctx context.Context, m mode, items *[1]item, d *Deci
 	return nil
 }
 
-// call is what the stages of one call share. Its items are passed beside it: were they in it,
-// they would have to be on the heap.
+// call is what the stages of one call of the API share. Its items are passed beside it: were
+// they in it, they would have to be on the heap.
 type call struct {
 	lim    *Limiter
 	ctx    context.Context
@@ -152,33 +154,39 @@ type call struct {
 	budget remote.Budget // all waits for Redis share one timeout
 }
 
-// decide answers valid requests: all of them pass, or none is charged. Its only errors are
-// ErrClosed and those of ctx. An outage is not an error.
-func (l *Limiter) decide(ctx context.Context, m mode, items []item) (err error) {
+func (l *Limiter) newCall(ctx context.Context, m mode) call {
 	c := call{lim: l, ctx: ctx, mode: m, now: l.clock.Now()}
-	for i := range items {
-		if req := &items[i].request; req.cost > req.policy.maxCost {
-			return c.refuseTooLarge(req, &items[i].result)
-		}
-	}
 	if l.link != nil {
 		c.budget = l.link.Budget(ctx, c.now)
 	}
+	return c
+}
 
+// decide answers valid requests: all of them pass, or none is charged. Its only errors are
+// ErrClosed and those of ctx. An outage is not an error.
+func (c *call) decide(items []item) (err error) {
+	for i := range items {
+		if isTooLarge(&items[i].request, items[:i]) {
+			return c.refuseTooLarge(&items[i].request, &items[i].result)
+		}
+	}
+
+	// One denial decides the call. Later stages would only take tokens in order to return
+	// them, so they are skipped, and the other requests may be left without an answer.
 	for again := true; again; {
 		c.route(items)
 		open := c.tryMemory(items)
-		if open > 0 && m != trying && !anyDenied(items) {
+		if open > 0 && c.mode != trying && !anyDenied(items) {
 			err = c.askRedis(items)
-			if err == nil && (m == peeking || !anyDenied(items)) {
+			if err == nil && (c.mode == peeking || !anyDenied(items)) {
 				c.failover(items)
 			}
 		}
-		again = err == nil && m != trying && c.reopen(items)
+		again = err == nil && c.mode != trying && c.reopen(items)
 	}
 
 	switch {
-	case m == peeking:
+	case c.mode == peeking:
 		return err
 	case err == nil && !anyDenied(items):
 		c.commit(items)
@@ -200,6 +208,18 @@ func anyDenied(items []item) bool {
 	return false
 }
 
+// isTooLarge reports whether a request could not pass even on an untouched key, after the
+// earlier ones of its call.
+func isTooLarge(req *request, earlier []item) bool {
+	total := req.cost
+	for i := range earlier {
+		if other := &earlier[i]; other.result.trail.Place != shard.Pinned && req.sharesTokens(&other.request) {
+			total += other.request.cost
+		}
+	}
+	return req.cost > req.policy.maxCost || total > max(req.cost, req.policy.capacity)
+}
+
 // refuseTooLarge denies a call with a cost that its limit could never hold, and finds out what
 // is left of that key.
 func (c *call) refuseTooLarge(req *request, res *result) error {
@@ -210,7 +230,9 @@ func (c *call) refuseTooLarge(req *request, res *result) error {
 	}
 	source := FromMemory
 	if !known {
-		d, err := req.rule.peek(c.ctx, req.policy, req.key)
+		look, one := *c, *req
+		look.mode, one.cost, one.member, one.waiters = peeking, 1, "", nil
+		d, err := look.peek(one)
 		if err != nil {
 			return err
 		}
@@ -268,27 +290,33 @@ func (c *call) route(items []item) {
 
 // Stage 2: answer what memory can, without waiting. It returns how many requests are left.
 func (c *call) tryMemory(items []item) (open int) {
-	l := c.lim
-	if l.link == nil && len(items) > 0 {
+	if c.lim.link == nil && len(items) > 0 {
 		c.askTable(items)
 		return 0
 	}
 	for i := range items {
 		req, res := &items[i].request, &items[i].result
-		switch {
-		case res.progress == unreachable:
-			open++
-		case res.progress != routed:
-		case c.mode == peeking || c.mode == queueing: // they need Redis's own answer
-			open++
-		case res.hot != nil && c.tryLease(res, len(items) > 1):
-		case res.hot == nil && c.tryKnownDenial(req, res), req.policy.overdraft >= req.cost && c.tryOverdraft(res):
-			l.yielder.answered()
-		default:
+		if res.progress == routed && c.mode != peeking && c.mode != queueing { // those need Redis's own answer
+			c.askMemory(req, res, len(items) > 1)
+		}
+		if !res.hasAnswer() {
 			open++
 		}
 	}
 	return open
+}
+
+// askMemory answers a request if it can. undoable means that another request of the call may
+// yet be denied, and this one's tokens returned.
+func (c *call) askMemory(req *request, res *result, undoable bool) {
+	if res.hot != nil {
+		c.tryLease(res, undoable)
+	} else {
+		c.tryKnownDenial(req, res)
+	}
+	if !res.hasAnswer() && req.policy.overdraft >= req.cost {
+		c.tryOverdraft(res)
+	}
 }
 
 // askTable answers the requests of a limiter without Redis, all in one step.
@@ -299,7 +327,7 @@ func (c *call) askTable(items []item) {
 		var reply local.Reply
 		q := c.message(req, res, false)
 		l.table.Apply(res.Key, now, &q, &reply)
-		res.take(&q, &reply, FromMemory, fromTable)
+		res.readReply(&q, &reply, FromMemory, fromTable)
 		return
 	}
 
@@ -315,12 +343,12 @@ func (c *call) askTable(items []item) {
 		from = fromTable
 	}
 	for n, i := range asked {
-		items[i].result.take(&takes[n], &replies[n], FromMemory, from)
+		items[i].result.readReply(&takes[n], &replies[n], FromMemory, from)
 	}
 }
 
 // tryLease answers from a hot key: with its tokens, or with what Redis last said of it.
-func (c *call) tryLease(res *result, undoable bool) bool {
+func (c *call) tryLease(res *result, undoable bool) {
 	hot := res.hot
 	if c.mode == reserving || undoable {
 		res.receipt = hot.Lease.Receipt()
@@ -332,30 +360,27 @@ func (c *call) tryLease(res *result, undoable bool) bool {
 	if signal&local.Yield != 0 {
 		c.lim.yielder.yield()
 	}
-	if signal&local.Answered == 0 {
-		return false
+	if signal&local.Answered != 0 {
+		res.counted, res.stamp = res.trail.Place == shard.AtHome, res.receipt.Stamp
+		res.answer(v, FromMemory, fromLease)
 	}
-	res.counted, res.stamp = res.trail.Place == shard.AtHome, res.receipt.Stamp
-	res.answer(v, FromMemory, fromLease)
-	return true
 }
 
 // tryKnownDenial denies a request for a cold key if it is known not to pass yet. Enough such
 // requests make the key hot.
-func (c *call) tryKnownDenial(req *request, res *result) bool {
+func (c *call) tryKnownDenial(req *request, res *result) {
 	c.lim.observe(req, res.Target, c.now)
-	v, denied := c.lim.cache.Deny(res.Target, req.cost, req.member, c.now)
-	if denied {
+	if v, denied := c.lim.cache.Deny(res.Target, req.cost, req.member, c.now); denied {
 		res.answer(v, FromMemory, nowhere)
+		c.lim.yielder.answered()
 	}
-	return denied
 }
 
 // tryOverdraft answers ahead of Redis, unless Redis is away or has too much to catch up on.
-func (c *call) tryOverdraft(res *result) bool {
+func (c *call) tryOverdraft(res *result) {
 	l := c.lim
 	if res.trail.Place != shard.AtHome || !l.link.Up(res.Name) || l.background.Overdrafts.Behind() {
-		return false
+		return
 	}
 	now := l.clock.Instant(c.now)
 	v, due := l.overdrafts.Take(res.Target, now, res.cost, res.policy.overdraft)
@@ -365,7 +390,7 @@ func (c *call) tryOverdraft(res *result) bool {
 	l.sweeper.Schedule()
 	res.stamp = now.Date
 	res.answer(v, FromMemory, fromOverdraft)
-	return true
+	l.yielder.answered()
 }
 
 // Stage 3: have Redis answer the rest, all at once. Those that it cannot are left unreachable.
@@ -374,26 +399,26 @@ func (c *call) askRedis(items []item) error {
 	if err := l.usable(c.ctx); err != nil { // the caller may have left during an earlier wait
 		return err
 	}
-	direct, elsewhere := make([]int, 0, 4), 0
+	direct, othersOpen := make([]int, 0, 4), false
 	for i := range items {
-		switch res := &items[i].result; {
-		case res.progress == unreachable:
-			elsewhere++
-		case res.progress != routed:
-		case !l.link.Serves(res.Target, c.now):
+		res := &items[i].result
+		if res.progress == routed && !l.link.Serves(res.Target, c.now) {
 			res.progress = unreachable
-			elsewhere++
-		case c.joinRenewal(res):
-			elsewhere++
-		default:
+		}
+		if res.progress == routed {
+			c.joinRenewal(res)
+		}
+		if res.progress == routed {
 			direct = append(direct, i)
+		} else if !res.hasAnswer() {
+			othersOpen = true
 		}
 	}
 
-	// Takes that one call can carry are granted together or not at all. If there are several
-	// calls, each take is tentative, and is undone should another be denied.
+	// Takes that one script call can carry are granted together or not at all. If anything else
+	// is still open, each take is tentative: Redis tells other callers that it may be undone.
 	if c.fitOneCall(items, direct) {
-		c.submit(items, direct, elsewhere > 0)
+		c.submit(items, direct, othersOpen)
 	} else {
 		for n := range direct {
 			c.submit(items, direct[n:n+1], true)
@@ -419,16 +444,14 @@ func (c *call) askRedis(items []item) error {
 }
 
 // joinRenewal has a request for a leased key wait for the lease's next renewal, if it has one.
-func (c *call) joinRenewal(res *result) bool {
+func (c *call) joinRenewal(res *result) {
 	if res.hot == nil || c.mode == peeking || c.mode == queueing {
-		return false
+		return
 	}
 	waiter := &leasesync.Waiter{Cost: res.cost}
-	if !res.hot.Join(waiter) {
-		return false
+	if res.hot.Join(waiter) {
+		res.progress, res.waiter = asking, waiter
 	}
-	res.progress, res.waiter = asking, waiter
-	return true
 }
 
 // fitOneCall reports whether the requests with the given indexes are for different records on
@@ -448,7 +471,7 @@ func (c *call) fitOneCall(items []item, indexes []int) bool {
 }
 
 // submit sends the requests with the given indexes in one call. What the node admitted of
-// their keys in an outage goes first.
+// their keys in an outage goes first; afterCall sends it again if it does not arrive.
 func (c *call) submit(items []item, indexes []int, tentative bool) {
 	if len(indexes) == 0 {
 		return
@@ -468,10 +491,10 @@ func (c *call) submit(items []item, indexes []int, tentative bool) {
 			q.Lease = res.hot.Standing()
 		}
 		q.WithNext = n < len(indexes)-1
-		res.progress, res.call, res.step, res.waiter = asking, pending, len(pending.Steps), nil
+		res.progress, res.pending, res.step, res.waiter = asking, pending, len(pending.Steps), nil
 		pending.Add(res.Name, &q)
 	}
-	pending.Finally = l.finally
+	pending.Finally = l.onOutcome
 	l.link.Send(pending, c.now)
 }
 
@@ -506,18 +529,18 @@ func (c *call) await(res *result) error {
 		return w.Err
 	}
 
-	if err := l.link.Wait(&c.budget, res.call); err != nil {
+	if err := l.link.Wait(&c.budget, res.pending); err != nil {
 		return err
 	}
-	step := &res.call.Steps[res.step]
+	step := &res.pending.Steps[res.step]
 	if step.Err != nil {
 		return step.Err
 	}
-	res.take(&step.Request, &step.Reply, FromRedis, fromRedis)
+	res.readReply(&step.Request, &step.Reply, FromRedis, fromRedis)
 	if step.Withheld {
 		res.progress, res.origin = provisional, nowhere
 	} else {
-		l.remember(res.Target, res.hot, &step.Request, &step.Reply, res.call.Sent)
+		l.remember(res.Target, res.hot, &step.Request, &step.Reply, res.pending.Sent)
 	}
 	if c.mode != peeking {
 		res.deferPeeked(&step.Request)
@@ -525,8 +548,8 @@ func (c *call) await(res *result) error {
 	return nil
 }
 
-// take answers a request with a record's reply to q.
-func (res *result) take(q *local.Request, reply *local.Reply, source Source, from origin) {
+// readReply answers a request with a record's reply to q.
+func (res *result) readReply(q *local.Request, reply *local.Reply, source Source, from origin) {
 	if q.Op == local.Peek {
 		from = nowhere
 	}
@@ -546,9 +569,9 @@ func (res *result) deferPeeked(q *local.Request) {
 
 // Stage 4 is in failover.go: decide what is unreachable by its rule's outage policy.
 
-// reopen reports whether the call should go through the stages again, and readies those of its
-// requests that must. It should if each denial may be overturned, at another shard or because
-// its key has been split or merged, and otherwise if any pass is only provisional.
+// reopen comes after stage 4, and reports whether the call goes back to stage 1. A denial is
+// final unless the request may pass at another shard, or where its key has moved. If none is
+// final, the requests that were denied or are provisional start again.
 func (c *call) reopen(items []item) (again bool) {
 	for i := range items {
 		if res := &items[i].result; res.denied() && !c.mayPassElsewhere(res) {

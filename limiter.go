@@ -63,7 +63,7 @@ type fleet struct {
 	shares     local.Shares
 	overdrafts local.Overdrafts
 	yielder    yielder
-	finally    func(*remote.Call, bool) // settleCall, as a value that need not be allocated for each call
+	onOutcome  func(*remote.Call, bool) // afterCall, as a value that need not be allocated for each call
 }
 
 // simulator is a client that stands in for Redis, time and chance, in the library's own tests.
@@ -140,7 +140,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	}
 	l.hot, l.detector = hotkey.NewSet[hotKey](maxHot), new(hotkey.Detector)
 	l.shares, l.overdrafts = local.NewShares(l.maxKeys), local.NewOverdrafts(maxHot)
-	l.yielder.clock, l.finally = l.clock, l.settleCall
+	l.yielder.clock, l.onOutcome = l.clock, l.afterCall
 
 	l.link = remote.NewLink(remote.Config{
 		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: l.log,

@@ -1,6 +1,7 @@
 package allot_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -189,4 +190,87 @@ func TestGivingBackInAnOutageCancelsTheDebt(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestABlockHoldsInAnOutageOnTheNodeThatSetIt(t *testing.T) {
+	for _, n := range []int64{10, 1000} {
+		for name, limit := range periodicKinds(n, time.Second) {
+			for _, gap := range []time.Duration{50 * ms, 4 * time.Second} {
+				testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+					node := b.Fleet(1)[0]
+					r := node.MustRule("r", limit)
+					passes(t, 60, "k", r)
+					time.Sleep(ms)
+					expect.NoError(t, r.Block(ctx, "k", time.Hour))
+					time.Sleep(gap)
+					node.Refuse()
+					for range 3 {
+						time.Sleep(1500 * ms)
+						expect.Equal(t, fmt.Sprint(name, " of ", n, " after ", gap), take(t, r, "k", 1).Reason, allot.Blocked)
+					}
+				})
+			}
+		}
+	}
+}
+
+func TestAnOutageBringsBackNothingThatRedisHasCleared(t *testing.T) {
+	for name, limit := range periodicKinds(900, long) {
+		for _, earlierOutage := range []bool{false, true} {
+			t.Run(fmt.Sprint(name, earlierOutage), func(t *testing.T) {
+				testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+					nodes := b.Fleet(2)
+					rules := testbed.Rules(nodes, "r", limit)
+					take(t, rules[0], "spent", 900)
+					expect.NoError(t, rules[0].Block(ctx, "blocked", time.Hour))
+					time.Sleep(ms)
+					if earlierOutage {
+						nodes[0].Refuse()
+						expect.Equal(t, "passed", passes(t, 1, "spent", rules[0])+passes(t, 1, "blocked", rules[0]), 0)
+						nodes[0].Heal()
+					}
+					for _, key := range []string{"spent", "blocked"} {
+						expect.NoError(t, rules[1].Reset(ctx, key))
+						time.Sleep(3 * time.Second)
+						expect.Equal(t, key+" passes once it is reset", passes(t, 1, key, rules[0]), 1)
+					}
+					time.Sleep(ms)
+					nodes[0].Refuse()
+					for _, key := range []string{"spent", "blocked"} {
+						expect.Equal(t, key+" passes in an outage", passes(t, 10, key, rules[0]), 10)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestALookAtASplitKeyKeepsToTheTimeout(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(3, allot.WithTimeout(100*ms))
+		rules := testbed.Rules(nodes, "r", allot.TokenBucket(10_000, time.Minute), allot.Shards(4))
+		take(t, rules[0], "k", 1)
+		for i, look := range []func(*allot.Rule){func(r *allot.Rule) { left(t, r, "k") }, func(r *allot.Rule) { take(t, r, "k", 20_000) }} {
+			nodes[i+1].Delay(45 * ms)
+			began := time.Now()
+			look(rules[i+1])
+			expect.Between(t, "time", time.Since(began), 0, 101*ms)
+		}
+	})
+}
+
+func TestACorrectionGoesOnWhenItsCallerLeaves(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1, allot.WithTimeout(2*time.Second))[0]
+		r := node.MustRule("r", allot.Quota(10, future))
+		reservation := reserve(t, node, allot.Check{Rule: r, Key: "k", N: 4})
+		node.Delay(300 * ms)
+		soon, cancel := context.WithTimeout(ctx, 20*ms)
+		defer cancel()
+		began := time.Now()
+		expect.NoError(t, reservation.Cancel(soon))
+		expect.Equal(t, "time", time.Since(began), 20*ms)
+		time.Sleep(time.Second)
+		expect.Equal(t, "left", left(t, r, "k"), 10)
+	})
 }

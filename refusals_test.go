@@ -99,6 +99,59 @@ func TestALoweredLimitLocksNobodyOut(t *testing.T) {
 	}
 }
 
+func TestWhatIsLeftOverFromALooserLimitRefillsNothing(t *testing.T) {
+	loose, tight := allot.TokenBucket(5000, time.Second), allot.TokenBucket(500, time.Hour)
+	for name, c := range map[string]struct {
+		calls    int
+		setLimit bool
+	}{"a lease, With": {100, false}, "a lease, SetLimit": {100, true}, "a reservation": {0, true}} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+				node := b.Node()
+				r := node.MustRule("r", loose)
+				reservation := reserve(t, node, allot.Check{Rule: r, Key: "k", N: 2})
+				for range c.calls {
+					take(t, r, "k", 1)
+					time.Sleep(5 * ms)
+				}
+				lowered := r.With(tight)
+				if c.setLimit {
+					expect.NoError(t, r.SetLimit(tight))
+				}
+				passed := 0
+				for second := range 8 {
+					passed += passes(t, 800, "k", lowered)
+					time.Sleep(time.Second)
+					if second == 4 {
+						expect.NoError(t, reservation.Settle(ctx, r, 3))
+					}
+				}
+				expect.Between(t, "passed", passed, 400, 502)
+			})
+		})
+	}
+}
+
+func TestADebtIsPaidUnderTheLimitThatAdmittedIt(t *testing.T) {
+	for name, opts := range map[string][]allot.RuleOption{"outage": nil, "overdraft": {allot.Overdraft(5000)}} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+				node := b.Fleet(1)[0]
+				r := node.MustRule("r", allot.TokenBucket(10_000, time.Minute), opts...)
+				if opts == nil {
+					node.Refuse()
+				}
+				expect.Equal(t, "allowed", take(t, r, "k", 4000).Allowed, true)
+				expect.NoError(t, r.SetLimit(allot.TokenBucket(10, time.Minute)))
+				take(t, r, "k", 1)
+				node.Heal()
+				time.Sleep(3 * time.Second)
+				expect.Between(t, "wait", take(t, r, "k", 1).RetryAfter, 15*time.Second, 30*time.Second)
+			})
+		})
+	}
+}
+
 func TestALateSettleIsCharged(t *testing.T) {
 	for name, limit := range periodicKinds(1000, time.Second) {
 		t.Run(name, func(t *testing.T) {
@@ -214,17 +267,20 @@ func TestCancelledWaitersLeaveTheKeyFree(t *testing.T) {
 
 func TestALargeWaiterIsServedUnderOverload(t *testing.T) {
 	for name, limit := range periodicKinds(100, time.Second) {
-		for _, cost := range []int64{10, 100} {
-			t.Run(fmt.Sprint(name, cost), func(t *testing.T) {
+		for _, c := range []struct {
+			cost int64
+			opts []allot.RuleOption
+		}{{10, nil}, {100, nil}, {50, []allot.RuleOption{allot.Overdraft(2)}}} {
+			t.Run(fmt.Sprint(name, c.cost), func(t *testing.T) {
 				testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
-					rules := testbed.Rules(b.Fleet(2), "r", limit)
+					rules := testbed.Rules(b.Fleet(2), "r", limit, c.opts...)
 					var tr testbed.Traffic
 					var load sync.WaitGroup
 					load.Go(func() { tr.OfferAll(t, rules, 200/float64(len(rules)), 8*time.Second) })
 					time.Sleep(3700 * ms)
 					soon, cancel := context.WithTimeout(ctx, 3*time.Second)
 					defer cancel()
-					expect.Equal(t, "error", rules[0].WaitN(soon, "k", cost), nil)
+					expect.Equal(t, "error", rules[0].WaitN(soon, "k", c.cost), nil)
 					load.Wait()
 				})
 			})
@@ -283,6 +339,19 @@ func TestACostAboveTheBurstTellsWhatIsLeft(t *testing.T) {
 				expect.Between(t, "reset", d.ResetAfter, want.ResetAfter/2, want.ResetAfter)
 			}
 		}
+	})
+}
+
+func TestCostsOnOneKeyThatAddUpToMoreThanTheBurstAreTooLarge(t *testing.T) {
+	eachKind(t, testbed.Virtual, 10, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Node()
+		r := node.MustRule("r", limit)
+		d := allowAll(t, node, allot.Check{Rule: r, Key: "k", N: 6}, allot.Check{Rule: r, Key: "other", N: 6}, allot.Check{Rule: r, Key: "k", N: 5})
+		expect.Equal(t, "reason", d.Reason, allot.TooLarge)
+		expect.Equal(t, "wait", d.RetryAfter, allot.Never)
+		expect.Equal(t, "remaining", d.Remaining, 10)
+		d = allowAll(t, node, allot.Check{Rule: r, Key: "k", N: 6}, allot.Check{Rule: r, Key: "other", N: 6}, allot.Check{Rule: r, Key: "k", N: 4})
+		expect.Equal(t, "costs that fit are allowed", d.Allowed, true)
 	})
 }
 

@@ -64,7 +64,8 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 	if err := l.usable(ctx); err != nil {
 		return nil, err
 	}
-	if err := l.decide(ctx, m, items); err != nil {
+	c := l.newCall(ctx, m)
+	if err := c.decide(items); err != nil {
 		return nil, err
 	}
 	d.combine(items)
@@ -99,8 +100,11 @@ func (l *Limiter) readCheck(check *Check, m mode, req *request) error {
 
 // Reservation is a request that has been charged, and may yet be corrected. One that is
 // left alone stays charged. It keeps its [Concurrency] slots until it is settled or cancelled,
-// or the garbage collector finds it unreachable. Its methods go ahead even if their context has
-// ended, and do nothing on a nil Reservation. It is safe for concurrent use.
+// or the garbage collector finds it unreachable. Its methods do nothing on a nil Reservation. It
+// is safe for concurrent use.
+//
+// A correction is made whatever becomes of its context. The call waits for it no longer than the
+// timeout, and returns early if the context ends meanwhile.
 //
 // If Redis is away, a correction is made when it returns. [ErrUnavailable] means that one may
 // have been lost, as when 10,000 others are waiting.
@@ -200,7 +204,7 @@ func (v *Reservation) settle(ctx context.Context, rule *Rule, actual int64) erro
 	case sent == nil:
 		return nil
 	}
-	return v.grants[0].rule.lim.settleAll(ctx, sent...)
+	return v.grants[0].rule.lim.awaitAll(ctx, sent...)
 }
 
 // Acquire takes one of key's slots under a [Concurrency] limit, if one is free. The
@@ -218,5 +222,5 @@ func (r *Rule) Acquire(ctx context.Context, key string) (release func(), d Decis
 		return func() {}, d, err
 	}
 	held := items[0].result.grant
-	return sync.OnceFunc(func() { _ = l.settleAll(ctx, held.settle(0)) }), d, nil // failing that, the slot expires
+	return sync.OnceFunc(func() { _ = l.awaitAll(context.Background(), held.settle(0)) }), d, nil // failing that, the slot expires
 }

@@ -219,11 +219,7 @@ func (r *Rule) wrongKind(p *policy, call string) error {
 }
 
 func (r *Rule) request(key string, cost int64) request {
-	return r.requestUnder(r.policy.Load(), key, cost)
-}
-
-func (r *Rule) requestUnder(p *policy, key string, cost int64) request {
-	return request{rule: r, policy: p, key: key, fingerprint: hotkey.NewFingerprint(key), cost: cost}
+	return request{rule: r, policy: r.policy.Load(), key: key, fingerprint: hotkey.NewFingerprint(key), cost: cost}
 }
 
 // validate returns why a request cannot be decided, or nil.
@@ -235,6 +231,16 @@ func (req *request) validate(ctx context.Context) error {
 		return fmt.Errorf("%w, not %d", ErrCost, req.cost)
 	}
 	return req.rule.lim.usable(ctx)
+}
+
+// sharesTokens reports whether two requests draw on the same tokens or slots.
+func (req *request) sharesTokens(other *request) bool {
+	if req.rule.ruleState != other.rule.ruleState || req.fingerprint != other.fingerprint {
+		return false
+	}
+	a, b := &req.policy.spec, &other.policy.spec
+	countsValues := a.Kind == local.Distinct || a.Kind == local.ApproxDistinct // and a value may repeat
+	return a.Kind == b.Kind && a.Span() == b.Span() && a.Kind != local.Unlimited && !countsValues
 }
 
 // target is the record of the request's key as a whole.

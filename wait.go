@@ -126,7 +126,7 @@ func (g *waitGrant) Refund(n int64) {
 func (g *waitGrant) Unbook(n int64, due local.Micros, last bool) {
 	sent := g.cancelWait(local.Request{Op: local.Unbook, Cost: n, Stamp: due}, g.from == FromFallback)
 	if last {
-		_ = g.rule.lim.settleAll(context.Background(), sent) // at worst the bookings drain unused
+		_ = g.rule.lim.awaitAll(context.Background(), sent) // at worst the bookings drain unused
 	}
 }
 

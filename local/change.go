@@ -27,7 +27,8 @@ func (s *step) change() {
 
 func (s *step) run(named tokens) {
 	lapsed := s.engine.lapsed(s.limit, s.now, named.stamp)
-	if s.q.Op.MovesTokens() && named.n > 0 && s.left() >= 0 {
+	fitsPace := s.isHeldBack() && named.n <= s.refill.Burst // so that it is no long wait at that pace
+	if s.q.Op.MovesTokens() && named.n > 0 && s.left() >= 0 && !fitsPace {
 		s.refillBy(s.limit)
 	}
 	switch s.q.Op {
@@ -37,6 +38,7 @@ func (s *step) run(named tokens) {
 	case Overdraw:
 		named.stamp, named.carry = 0, true
 		s.engine.charge(s.limit, s.now, named)
+		s.reply.Claimed = s.claimed()
 	case Repay:
 		if !lapsed {
 			s.engine.charge(s.limit, s.now, named)

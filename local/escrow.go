@@ -20,7 +20,7 @@ const (
 )
 
 // escrow is the record's side of its leases, and the twin of
-// remote/lua/escrow.lua. Leased tokens have left the limit but do not drain or
+// remote/lua/modules/escrow.lua. Leased tokens have left the limit but do not drain or
 // age until they are reported spent. If they did, the limit would refill
 // behind the leases, and the fleet could spend both at once.
 type escrow struct {
@@ -134,6 +134,9 @@ func (s *step) chargeSpent(h *holder) {
 	n := min(max(s.q.Lease.Spent-h.spent, 0), h.tokens)
 	s.expectRefunds()
 	s.engine.charge(s.limit, s.now, tokens{n: n})
+	if n > 0 && s.isHeldBack() && s.engine.used() > s.refill.Burst { // the lease's own limit is in use
+		s.refillBy(s.limit)
+	}
 	h.tokens -= n
 	h.spent = max(h.spent, s.q.Lease.Spent)
 }
@@ -202,7 +205,7 @@ func (s *step) renew() {
 	if reply.Status == Open && ask.Demand > 0 {
 		e.grant(s.limit, ask, kept, max(free, 0), reply)
 	}
-	if reply.Granted > 0 {
+	if reply.Granted > 0 && !s.isHeldBack() {
 		s.refillBy(s.limit)
 	}
 	h.seq, h.tokens, h.demand, h.expires = ask.Seq, kept+reply.Granted, ask.Demand, s.now+LeaseLife

@@ -30,7 +30,7 @@ func (t Overdrafts) Take(target Target, now Instant, cost, ahead int64) (v Verdi
 	case v.Allowed && q.Op == Peek:
 		v.Allowed, v.Retry = false, time.Millisecond // a report is on its way
 	case v.Allowed:
-		e.owed += cost
+		e.owed, e.limit = e.owed+cost, l
 	case now.Steady-Micros(e.heard) < viewLife(l):
 		return v, false
 	}
@@ -123,9 +123,12 @@ func (t Overdrafts) Observe(target Target, now Instant, reply *Reply) {
 func (e *entry) view(now Instant, l *Limit, reply *Reply) {
 	at := now.For(l)
 	u := reply.Usage(l, at)
+	if reply.Claimed > 0 { // what is kept for waiters is not to be had
+		u.Used, u.Until = u.Used+reply.Claimed, max(u.Until, at+viewLife(l))
+	}
 	e.Record, e.heard = Record{}, int64(now.Steady)
-	if l.Kind.IsBucket() && u.Used > l.Burst { // it may be refilling at the rate of an earlier limit
-		e.Record = Record{engine: new(bucket), pace: &Limit{N: u.Used - 1, Per: reply.Reset}, at: at, expires: at + 1}
+	if used := l.Burst - reply.Left; l.Kind.IsBucket() && used > l.Burst { // it may be refilling at the rate of an earlier limit
+		e.Record = Record{engine: new(bucket), pace: &Limit{N: used - 1, Per: reply.Reset, Burst: used}, at: at, expires: at + 1}
 	}
 	e.restore(l, at, u)
 	e.Apply(at, &Request{Op: Charge, Limit: l, Cost: e.owed + e.reported})

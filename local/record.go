@@ -81,7 +81,11 @@ func (r *Record) apply(now Micros, q *Request, fleet int64, reply *Reply) {
 		r = r.clone()
 	}
 	s := step{Record: r, q: *q, limit: q.Limit, fleet: max(fleet, 1), isShare: fleet != wholeLimit}
-	s.now, s.refill = r.advance(q.Limit, now)
+	if q.isAside() && now < r.expires {
+		s.now, s.refill = r.advance(r.atPace(q.Limit), now)
+	} else {
+		s.now, s.refill = r.advance(q.Limit, now)
+	}
 	s.reply.Now, s.reply.Stamp = s.now, max(s.now, r.peekExtras().resetAt)
 	if c, ok := r.engine.(*counter); ok && s.limit.Kind == Quota {
 		c.merge(s.now, q.Watermarks)
@@ -143,10 +147,21 @@ func (r *Record) refillLimit(l *Limit) *Limit {
 	if r.pace == nil || r.pace == l || r.pace.rate() <= l.rate() {
 		return l
 	}
-	faster := *l
-	faster.N, faster.Per = r.pace.N, r.pace.Per
-	return &faster
+	return r.atPace(l)
 }
+
+// atPace returns l, at the rate of the limit that the usage was incurred under.
+func (r *Record) atPace(l *Limit) *Limit {
+	if r.pace == nil || r.pace == l || r.pace.rate() == l.rate() {
+		return l
+	}
+	paced := *l
+	paced.N, paced.Per, paced.Burst = r.pace.N, r.pace.Per, r.pace.Burst
+	return &paced
+}
+
+// isHeldBack reports whether tokens come back more slowly than the request's limit has it.
+func (s *step) isHeldBack() bool { return s.refill != s.limit && s.refill.rate() < s.limit.rate() }
 
 // refillBy changes the limit that tokens come back by.
 func (s *step) refillBy(l *Limit) {
@@ -175,7 +190,7 @@ func (s *step) setStatus() {
 	case s.now < s.blocked:
 		reply.Status, reply.Retry = Blocked, s.blocked-s.now
 	case c != nil && s.now < c.restoring:
-		reply.Status, reply.Retry = Restoring, c.restoring-s.now
+		reply.Status, reply.Retry = Unavailable, c.restoring-s.now
 	}
 }
 

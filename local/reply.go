@@ -7,14 +7,14 @@ type Status uint8
 
 // The statuses.
 const (
-	Open      Status = iota
-	Blocked          // by a Block
-	Ended            // a quota whose time is up
-	Restoring        // a quota that lost data and is hearing from the nodes
-	Stale            // a renewal that a later one has overtaken, or a slot that was reset; it did nothing
-	OffDate          // a calendar window that does not hold Now; it did nothing
-	Moved            // a home that is split, or a shard that is not open; Retry is the span of any block
-	Expired          // a renewal that holds tokens of a lease that has run out; it did nothing
+	Open        Status = iota
+	Blocked            // by a Block
+	Ended              // a quota whose time is up
+	Unavailable        // a quota that lost data and is hearing from the nodes, or a rule that fails closed
+	Stale              // a renewal that a later one has overtaken, or a slot that was reset; it did nothing
+	OffDate            // a calendar window that does not hold Now; it did nothing
+	Moved              // a home that is split, or a shard that is not open; Retry is the span of any block
+	Expired            // a renewal that holds tokens of a lease that has run out; it did nothing
 )
 
 // Reply is a record's answer.

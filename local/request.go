@@ -49,6 +49,20 @@ const (
 // whose key has moved refuses these, and the sender must follow the key.
 func (op Op) MovesTokens() bool { return op == Charge || op == Overdraw || op == Repay || op == Refund }
 
+// isAside reports whether no caller is asking for tokens through q. Its limit may then be one
+// that is no longer in force, as with a late Settle or an idle lease. Were the record to refill
+// by that, a limit that has been lowered would admit a new burst each time.
+func (q *Request) isAside() bool {
+	switch q.Op {
+	case Take, Peek, Overdraw, Divide, OpenShard, CloseShard, Merge:
+		return false
+	case Renew:
+		return q.Lease.Need == 0
+	default:
+		return true
+	}
+}
+
 // Request is one message to a record. Limits travel with it, because records
 // store only usage.
 type Request struct {

@@ -27,16 +27,16 @@ func (t Shares) Apply(target Target, now Instant, q *Request, fleet int64, last 
 	e, at := s.entry(target.Key, now, l), now.For(l)
 	e.fleet = int32(fleet)
 	if last != nil && int64(last.Sent) > e.heard {
-		e.hear(last, at)
+		e.applySnapshot(last, l, at)
 	}
-	e.forgive(at)
+	e.trimDebt(at)
 
 	e.apply(at, q, fleet, &reply)
 	if q.Op != Peek && q.Op != Refund && reply.Granted > 0 && !l.Kind.IsSet() {
 		if e.owed == 0 {
 			e.firstAt = reply.Stamp
 		}
-		e.owed, e.lastAt = min(e.owed+q.Tokens(reply.Granted), MaxUsage), now.Date
+		e.owed, e.lastAt, e.limit = min(e.owed+q.Tokens(reply.Granted), MaxUsage), now.Date, l
 		s.owe(e, target.Name)
 	}
 	if reply.Status == Open && reply.Retry > OutageRetry && reply.Retry < Century {
@@ -49,26 +49,39 @@ func (t Shares) Apply(target Target, now Instant, q *Request, fleet int64, last 
 	return reply
 }
 
-// hear makes a share at least as strict as a snapshot. Of slots, the node knows its own, and
-// others' end at any time: all that counts is whether none was free.
-func (e *entry) hear(last *Snapshot, now Micros) {
-	e.heard, e.blocked = int64(last.Sent), 0
+// applySnapshot makes a share at least as strict as a snapshot. Of slots, the node knows its
+// own, and others' end at any time: all that counts is whether none was free.
+func (e *entry) applySnapshot(last *Snapshot, l *Limit, now Micros) {
 	u := last.Usage
-	if e.limit.Kind == Concurrency {
+	if e.heard != 0 && !l.Kind.IsSet() {
+		e.dropCleared(u, l, now)
+	}
+	e.heard, e.blocked = int64(last.Sent), 0
+	if l.Kind == Concurrency {
 		if slots, ok := e.engine.(*set); ok {
 			slots.unnamed = 0
 		}
 		u.Until = now + FullSlotsLife
-		if u.Used < e.limit.Burst {
+		if u.Used < l.Burst {
 			u.Used = 0
 		}
 	}
-	e.restore(e.limit, now, u)
+	e.restore(l, now, u)
 }
 
-// forgive cuts a debt to what the share has not yet regained. The rest belongs
+// dropCleared takes off usage from an earlier snapshot that has since been refunded or reset:
+// all that neither the latest one nor the share's own admissions account for.
+func (e *entry) dropCleared(latest Usage, l *Limit, now Micros) {
+	now, refill := e.advance(l, now)
+	own := times(e.owed+e.reported+1, int64(e.fleet)) - 1 // trimDebt rounds down
+	if cleared := e.engine.used() - own - max(latest.Used, 0); cleared > 0 {
+		e.engine.credit(refill, now, tokens{n: cleared})
+	}
+}
+
+// trimDebt cuts a debt to what the share has not yet regained. The rest belongs
 // to the past, and charging it would starve the key after the outage.
-func (e *entry) forgive(now Micros) {
+func (e *entry) trimDebt(now Micros) {
 	if e.owed+e.reported == 0 {
 		return
 	}
@@ -85,18 +98,18 @@ func (e *entry) forgive(now Micros) {
 }
 
 // GiveBack applies a Refund or Unbook of tokens that a share granted. It returns how many of
-// them Redis has been told of.
-func (t Shares) GiveBack(key Key, now Instant, q *Request) (rest int64) {
+// them Redis has been told of, and so must take off too.
+func (t Shares) GiveBack(key Key, now Instant, q *Request) (reported int64) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
 	e := s.find(key)
 	if e == nil {
 		return 0
 	}
-	e.forgive(now.For(e.limit))
-	rest = min(q.Cost-e.giveBack(now.For(e.limit), q), e.reported)
-	e.reported -= rest
-	return rest
+	e.trimDebt(now.For(e.limit))
+	reported = min(q.Cost-e.giveBack(now.For(e.limit), q), e.reported)
+	e.reported -= reported
+	return reported
 }
 
 func (e *entry) giveBack(now Micros, q *Request) (cancelled int64) {
@@ -132,7 +145,7 @@ func (t Shares) Cancel(key Key, now Instant, n int64) bool {
 		return false
 	}
 	at := now.For(e.limit)
-	e.forgive(at)
+	e.trimDebt(at)
 	if n == AllOwed {
 		n = e.owed
 	}
@@ -154,7 +167,7 @@ func (t Shares) TakeDebts(now Instant, most int, payable func(name string) bool)
 
 func repayment(now Instant) func(*shard, *entry) (Debt, bool) {
 	return func(s *shard, e *entry) (Debt, bool) {
-		e.forgive(now.For(e.limit))
+		e.trimDebt(now.For(e.limit))
 		d := Debt{e.target(), Request{Op: Repay, Cost: e.owed, Stamp: e.lastAt}}
 		e.owed, e.reported, e.name = 0, e.reported+e.owed, ""
 		s.unlist(e)

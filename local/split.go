@@ -29,7 +29,7 @@ type Layout struct {
 	Wanted Micros // for how much longer some node wants it so
 }
 
-// split is a record's part in one, and the twin of remote/lua/split.lua. It is zero in a
+// split is a record's part in one, and the twin of remote/lua/modules/split.lua. It is zero in a
 // record that has none.
 type split struct {
 	live  bool // home is split, or the shard is open
@@ -90,7 +90,7 @@ func (s *step) takeOver(from *Split) {
 	s.engine.clear()
 	s.pace = nil
 	if from.DrainsIn > 0 {
-		s.pace = &Limit{N: from.Used + from.Leased, Per: from.DrainsIn}
+		s.pace = &Limit{N: from.Used + from.Leased, Per: from.DrainsIn, Burst: from.Used + from.Leased}
 	}
 	s.refillBy(s.refillLimit(s.limit))
 	if !s.engine.lapsed(s.limit, s.now, from.AsOf) {

@@ -159,7 +159,9 @@ func (s *shard) entry(key Key, now Instant, l *Limit) *entry {
 			e.restore(l, now.For(l), u)
 		}
 	}
-	e.limit = l
+	if e.owed == 0 { // a debt is paid under the limit that admitted it
+		e.limit = l
+	}
 	return e
 }
 

@@ -12,8 +12,8 @@ const (
 )
 
 // waitList is the nodes that have callers waiting for a record's tokens, first come first,
-// and the twin of remote/lua/waitlist.lua. What each node's first caller needs is kept from
-// all who come later. Otherwise small requests would take each token as it came free, and
+// and the twin of remote/lua/modules/waitlist.lua. What each node's first caller needs is kept
+// from all who come later. Otherwise small requests would take each token as it came free, and
 // a large one would never pass.
 type waitList []place
 

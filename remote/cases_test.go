@@ -263,7 +263,7 @@ func TestOperations(t *testing.T) {
 		}},
 		{"a quota that lost data waits for the nodes' watermarks", limit(local.Quota, 100, hour), func(s story) {
 			r := s.do(0, local.Request{Op: local.Take, Cost: 1, Watermarks: local.Watermarks{Sold: 70, Returned: 5}})
-			s.want("status", int64(r.Status), int64(local.Restoring))
+			s.want("status", int64(r.Status), int64(local.Unavailable))
 			s.allows(local.RestoreTime, 1, 34)
 			s.denies(hour, 1, local.Century)
 		}},

@@ -36,7 +36,7 @@ var constants = map[string]int64{
 	"UNBOOK": int64(local.Unbook), "BLOCK": int64(local.Block), "RESET": int64(local.Reset), "DIVIDE": int64(local.Divide),
 	"OPEN_SHARD": int64(local.OpenShard), "CLOSE_SHARD": int64(local.CloseShard), "MERGE": int64(local.Merge),
 
-	"OPEN": int64(local.Open), "BLOCKED": int64(local.Blocked), "ENDED": int64(local.Ended), "RESTORING": int64(local.Restoring),
+	"OPEN": int64(local.Open), "BLOCKED": int64(local.Blocked), "ENDED": int64(local.Ended), "UNAVAILABLE": int64(local.Unavailable),
 	"MOVED": int64(local.Moved), "STALE": int64(local.Stale), "EXPIRED": int64(local.Expired), "OFF_DATE": int64(local.OffDate),
 
 	"LEAKY_BUCKET": int64(local.LeakyBucket), "FIXED_WINDOW": int64(local.FixedWindow), "CALENDAR": int64(local.Calendar),

@@ -65,7 +65,11 @@ func (c *Cache) get(key local.Key) *entry {
 	return nil
 }
 
+// put keeps e, unless Redis has said something later.
 func (c *Cache) put(key local.Key, e *entry, life time.Duration) {
+	if old := c.get(key); old != nil && old.Sent > e.Sent {
+		return
+	}
 	e.check = key.Check
 	c.mu.RLock()
 	defer c.mu.RUnlock()
@@ -97,8 +101,9 @@ func (c *Cache) Get(key local.Key) *local.Snapshot {
 func (c *Cache) Remember(key local.Key, q *local.Request, reply *local.Reply, at local.Exchange) bool {
 	l := q.Limit
 	hardlyUsed := q.Op == local.Take && reply.Granted > 0 && l.Burst-reply.Left <= l.Burst/32 && l.Kind != local.Concurrency
+	keep := !hardlyUsed || c.get(key) != nil // an entry that is there would be out of date
 	hasValue := l.Kind == local.Distinct && q.Op == local.Take
-	if hardlyUsed && !hasValue {
+	if !keep && !hasValue {
 		return false
 	}
 	life := max(reply.Reset, reply.Retry)
@@ -109,7 +114,7 @@ func (c *Cache) Remember(key local.Key, q *local.Request, reply *local.Reply, at
 		life = max(life, local.FullSlotsLife)
 	}
 	snapshot := local.NewSnapshot(q, reply, at)
-	if !hardlyUsed {
+	if keep {
 		c.put(key, &entry{Snapshot: snapshot}, life.Duration())
 	}
 	if hasValue {

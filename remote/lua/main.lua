@@ -20,7 +20,7 @@ if ARGV[1] ~= '' then
 end
 
 local function parse(text)
-  local op, kind, pace, n, per, burst, cost, more = match(text, '^(%d+) (%d+) ((%d+) (%d+)) (%d+) (%d+)(.*)$')
+  local op, kind, pace, n, per, burst, cost, more = match(text, '^(%d+) (%d+) ((%d+) (%d+) (%d+)) (%d+)(.*)$')
   op, kind = op + 0, kind + 0
   local engine = (kind == FIXED_WINDOW or kind == CALENDAR or kind == QUOTA) and 'counter' or kind == SLIDING_WINDOW and 'log'
     or (kind == DISTINCT or kind == CONCURRENCY) and 'set' or kind == APPROX_DISTINCT and 'sketch' or 'bucket'

@@ -24,12 +24,14 @@ end
 
 local function charge(r, q, stamp)
   local lapsed = usage.lapsed(r, stamp)
-  if q.op ~= KEEP_SLOT and q.cost > 0 and r.used + r.out <= q.burst then usage.refill_by(r, q.n, q.per, q.pace) end
+  local fits_pace = r.held_back_burst and q.cost <= r.held_back_burst
+  if q.op ~= KEEP_SLOT and q.cost > 0 and r.used + r.out <= q.burst and not fits_pace then usage.refill_by(r, q.n, q.per, q.pace) end
   if q.op ~= REPAY then
     r.engine.charge(r, r.now, q.cost, nil, lapsed or q.op == OVERDRAW)
   elseif not lapsed then
     r.engine.charge(r, r.now, q.cost, q.stamp)
   end
+  if q.op == OVERDRAW and r.waiters then say(SAY_CLAIMED, use('waitlist').claimed(r, q)) end
 end
 
 -- apply carries out q in a record whose key may have moved. It returns a status

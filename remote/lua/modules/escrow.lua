@@ -120,6 +120,7 @@ local function charge_spent(r, ask, h)
   local tokens = min(max(ask.spent - h.spent, 0), h.tokens)
   if r.q.refundable then use('usage').expect_refunds(r) end
   r.engine.charge(r, r.now, tokens)
+  if tokens > 0 and r.held_back_burst and r.used > r.held_back_burst then use('usage').refill_by(r, r.q.n, r.q.per, r.q.pace) end
   h.tokens, h.spent = h.tokens - tokens, max(h.spent, ask.spent)
 end
 
@@ -212,7 +213,7 @@ local function renew(r, q, status)
   local claimed = r.waiters and use('waitlist').claimed(r, q) or 0
   local free = q.burst - r.used - r.out - kept - claimed
   if status == OPEN and ask.demand > 0 then r.granted = grant(r, q, ask, kept, max(free, 0)) end
-  if r.granted > 0 and r.pace ~= q.pace then use('usage').refill_by(r, q.n, q.per, q.pace) end
+  if r.granted > 0 and r.pace ~= q.pace and not r.held_back_burst then use('usage').refill_by(r, q.n, q.per, q.pace) end
   h.seq, h.tokens, h.demand, h.expires = ask.seq, kept + r.granted, ask.demand, r.now + LEASE_LIFE
   add(r, field, h)
   say(SAY_CLAIMED, claimed)

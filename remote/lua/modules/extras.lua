@@ -32,7 +32,7 @@ local function say_status(r, q)
   elseif now < blocked then
     status = BLOCKED
   elseif r.restoring and now < r.restoring then
-    status, retry = RESTORING, r.restoring - now
+    status, retry = UNAVAILABLE, r.restoring - now
   else
     return OPEN
   end

@@ -46,7 +46,7 @@ local function take_over(r, q)
   use('usage').refill_by(r, q.n, q.per, q.pace)
   r.keeps_pace = q.drains ~= nil
   if q.drains and (used + leased) / q.drains * 1e6 > q.n / q.per * 1e6 then
-    use('usage').refill_by(r, used + leased, q.drains, format('%d %d', used + leased, q.drains))
+    use('usage').refill_by(r, used + leased, q.drains, format('%d %d %d', used + leased, q.drains, used + leased))
   end
   if not use('usage').lapsed(r, q.stamp or 0) then r.engine.charge(r, r.now, used) end
   if leased > 0 then use('escrow').hold(r, leased) end

@@ -2,7 +2,7 @@
 --
 -- Request  waiter (the id of their queue), runs ("cost:count," for each), total, ahead,
 --          patience, recheck, queue
--- Stored   field w: "id:first:total:expires," for each node, first come first
+-- Stored   in field x: "id:first:total:expires," for each node, first come first
 
 local function read(text, now)
   local list = {}
