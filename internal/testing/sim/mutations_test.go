@@ -47,10 +47,6 @@ var overMutations = map[string][]edit{
 	"expiry_is_never_shortened": {
 		{"local/escrow.go", "e.put(ask.ID, h)", "if reply.Granted == 0 { h.expires = s.now + LeaseLife/10 }; e.put(ask.ID, h)"},
 	},
-	// A renewal that was on its way when its lease ran out has the rest refunded.
-	"a_late_renewal_refunds_nothing": {
-		{"local/escrow.go", "case ask.Held > 0:", "case false:"},
-	},
 	// Tokens that are given up stay in the balance until the reply.
 	"spending_stops_before_the_report": {
 		{"local/renewal.go", "a.sentAt, a.sentHeld = max(now, 1), ask.Held", "a.sentAt, a.sentHeld = max(now, 1), ask.Held+givenUp; s.balance.deposit(givenUp); a.owned += givenUp"},
@@ -79,14 +75,11 @@ var overMutations = map[string][]edit{
 // refusalMutations each remove one rule that promise 2 rests on.
 var refusalMutations = map[string][]edit{
 	"only_an_exhausted_key_is_rationed": {
-		{"local/escrow.go", "if !overloaded {\n\t\te.flow = 0", "if overloaded && e.flow == 0 { e.flow = 1 }\n\tif !overloaded {\n\t\te.flow = 0"},
+		{"local/escrow.go", "if e.flow == 0 || float64(free) >= scarce {", "if overloaded { e.flow = max(e.flow, 1) }; if !overloaded {"},
 		{"local/escrow.go", " && float64(free) < max(scarce, float64(l.Burst)/2)", ""},
 	},
 	"a_large_cost_waits_longer": {
 		{"local/snapshot.go", "retry = max(retry, s.bulkRetry)", ""},
-	},
-	"a_wait_for_leased_tokens_is_short": {
-		{"local/reply.go", "v.Retry = min(v.Retry, uncertainRetry)", ""},
 	},
 	"a_lease_that_ran_out_is_refunded": {
 		{"local/escrow.go", "r.noteExpired(id, h)", ""},
@@ -102,10 +95,25 @@ var refusalMutations = map[string][]edit{
 	},
 }
 
+// rareMutations each remove a rule that random runs seldom need, and a worked case does.
+var rareMutations = map[string][]edit{
+	// A renewal that was on its way when its lease ran out has the rest refunded.
+	"a_late_renewal_refunds_nothing": {
+		{"local/escrow.go", "case ask.Held > 0:", "case false:"},
+	},
+	"a_wait_for_leased_tokens_is_short": {
+		{"local/reply.go", "v.Retry = min(v.Retry, uncertainRetry)", ""},
+	},
+	"an_aside_keeps_the_pace": {
+		{"local/record.go", "if q.isAside() && now < r.expires {", "if false {"},
+	},
+}
+
 // A mutation matches source text, so a rename could otherwise disarm it unnoticed.
 func TestMutationsApply(t *testing.T) {
 	all := maps.Clone(overMutations)
 	maps.Copy(all, refusalMutations)
+	maps.Copy(all, rareMutations)
 	for name, edits := range all {
 		t.Run(name, func(t *testing.T) { overlay(t, edits) })
 	}
@@ -117,13 +125,13 @@ func TestMutationsAreCaught(t *testing.T) {
 	if !*simMutate {
 		t.Skip("needs -sim.mutate")
 	}
-	try := func(mutations map[string][]edit, tests, seeds, failure string) {
-		caught := regexp.MustCompile(`seed \d+, at \S+ ` + failure + `.*`)
+	try := func(mutations map[string][]edit, failure string, tests ...string) {
+		caught := regexp.MustCompile(failure + `.*`)
 		for name, edits := range mutations {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				out, err := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay(t, edits), "-vet=off",
-					"-run", tests, "-failfast", ".", "-sim.seeds", seeds).CombinedOutput()
+				args := append([]string{"test", "-overlay", overlay(t, edits), "-vet=off", "-failfast"}, tests...)
+				out, err := exec.CommandContext(t.Context(), "go", args...).CombinedOutput()
 				if err == nil || !caught.Match(out) {
 					t.Fatalf("the mutation was not caught:\n%s", out)
 				}
@@ -131,8 +139,10 @@ func TestMutationsAreCaught(t *testing.T) {
 			})
 		}
 	}
-	try(overMutations, "^TestSimulation$", "3000", "("+simOver+"|"+simUnbacked+")")
-	try(refusalMutations, "HalfTheLimit|RetryAfter|Charged", "50", "")
+	const inASeed = `seed \d+, at \S+ `
+	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
+	try(refusalMutations, inASeed, "-run", "HalfTheLimit|RetryAfter|Charged", ".", "-sim.seeds", "30")
+	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeasesCause|LeftOver", "../../..", "../../../local")
 }
 
 // overlay writes edited copies of files, and returns the file that lists them.

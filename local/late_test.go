@@ -1,0 +1,27 @@
+package local_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/allot/allot/internal/testing/expect"
+	"github.com/allot/allot/local"
+)
+
+// A node goes on spending while its renewal is on the way, so one that comes after the lease
+// has run out is no proof that the rest is unspent.
+func TestOnlyALastReportRefundsALeaseThatRanOut(t *testing.T) {
+	var record local.Record
+	l := limit(local.FixedWindow, 1000, time.Hour)
+	renew := func(at local.Micros, ask local.Renewal) local.Reply {
+		ask.ID, ask.Unit = "node", 1
+		return record.Apply(at, &local.Request{Op: local.Renew, Limit: l, Cost: 1, Lease: &ask})
+	}
+	expect.Equal(t, "leased", renew(1, local.Renewal{Seq: 1, Want: 100, Demand: 100}).Granted, 100)
+
+	late := renew(2*local.LeaseLife, local.Renewal{Seq: 2, Spent: 10, Held: 90, Want: 100, Demand: 100})
+	expect.Equal(t, "status of a late renewal", late.Status, local.Expired)
+	expect.Equal(t, "left after it", late.Left, 900)
+
+	expect.Equal(t, "left after the last report", renew(2*local.LeaseLife, local.Renewal{Seq: 3, Spent: 70}).Left, 930)
+}
