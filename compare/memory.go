@@ -35,12 +35,19 @@ func (w redisMemory) sample(ctx context.Context, s session, c contender) (figure
 	if stored, err := s.redis.admin.DBSize(ctx).Result(); err != nil || stored <= int64(s.keys) {
 		return nil, errors.Join(err, fmt.Errorf("only %d of %d keys are stored", stored, s.keys))
 	}
-	names, err := s.redis.admin.Keys(ctx, "*"+allKeys().at(0)).Result()
-	if err != nil || len(names) != 1 {
-		return nil, errors.Join(err, fmt.Errorf("one key is stored as %q", names))
+	names, err := s.redis.admin.Keys(ctx, "*"+allKeys().at(0)+"*").Result() // rueidislimiter stores two
+	if err != nil || len(names) == 0 {
+		return nil, errors.Join(err, errors.New("the first key is not stored"))
 	}
-	usage, err := s.redis.admin.MemoryUsage(ctx, names[0]).Result()
-	return figures{keyBytes: (after - before) / float64(s.keys), usageBytes: float64(usage), keysCounted: float64(s.keys)}, err
+	var usage int64
+	for _, name := range names {
+		size, err := s.redis.admin.MemoryUsage(ctx, name).Result()
+		if err != nil {
+			return nil, err
+		}
+		usage += size
+	}
+	return figures{keyBytes: (after - before) / float64(s.keys), usageBytes: float64(usage), keysCounted: float64(s.keys)}, nil
 }
 
 // processMemory is what a key adds to the live heap. For allot it is divided by
