@@ -61,10 +61,11 @@ func TestEveryKindKeepsItsLimit(t *testing.T) {
 	}
 }
 
-func TestWithoutLeasesEachAdmissionIsARedisCall(t *testing.T) {
+func TestWithoutLeasesRedisDecidesEachAdmission(t *testing.T) {
 	t.Parallel()
 	r := start(t, patient+"--json --no-lease --weights 3,1 --in-turn --keys 5 --shape even --rate 200 --duration 200ms").report()
-	if r.Sources.Redis != 40 || r.Redis.Calls < 40 || r.Nodes[0].Offered.Requests != 30 || len(r.Series.Offered) != 2 {
+	const keys = 5 // takes of one key that are queued together share a call
+	if r.Sources.Redis != 40 || r.Redis.Calls < keys || r.Nodes[0].Offered.Requests != 30 || len(r.Series.Offered) != 2 {
 		t.Errorf("got\n%v", r)
 	}
 }
