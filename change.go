@@ -126,6 +126,7 @@ func (l *Limiter) delivered(c *leasesync.Change) {
 	op := c.Request.Op
 	if c.Err == nil {
 		l.invalidate(c)
+		l.announce(c)
 	} else if !c.ReplyLost() {
 		c.Finish()
 		return
@@ -163,6 +164,39 @@ func (l *Limiter) invalidate(c *leasesync.Change) {
 	}
 	if op != local.Dequeue && l.waiters.Any() {
 		l.waiters.Invalidate(shard.Home(c.Target).Key)
+	}
+}
+
+// announce tells the other nodes of a change that may overturn what they answer from memory.
+// Most corrections of a reservation are to keys that deny nobody, and are not worth a notice.
+func (l *Limiter) announce(c *leasesync.Change) {
+	q := &c.Request
+	wasShort := c.Reply.Left-q.Cost < c.Limit.Burst/4
+	refunds := q.Op == local.Refund && c.Limit.Kind != local.Concurrency && (q.Stamp == 0 || wasShort)
+	if q.Op == local.Block || q.Op == local.Reset || refunds {
+		l.link.Notify(remote.Notice{Kind: remote.Changed, Record: c.Name})
+	}
+}
+
+// noticed acts on another node's notice.
+func (l *Limiter) noticed(notice remote.Notice) {
+	holders := l.background.Leases.Of(notice.Record)
+	switch notice.Kind {
+	case remote.Recall:
+		for _, holder := range holders {
+			holder.Recall()
+		}
+	case remote.Changed:
+		key, now := local.KeyOf(notice.Record), l.clock.Now()
+		l.cache.Invalidate(key, now)
+		l.overdrafts.Invalidate(key)
+		for _, holder := range holders {
+			holder.Invalidate(now, false)
+			holder.Refresh()
+		}
+		if l.waiters.Any() {
+			l.waiters.Invalidate(key)
+		}
 	}
 }
 

@@ -16,8 +16,8 @@ func (c *call) failover(items []item) {
 		req, res := &items[i].request, &items[i].result
 		switch {
 		case res.progress != unreachable:
-		case res.deniedByAnotherShard() && c.lim.link.Up(res.Name):
-			res.progress = answered // that denial stands, since this shard is merely slow
+		case res.deniedEarlier() && c.lim.link.Up(res.Name):
+			res.progress = answered // that denial stands, since Redis is merely slow
 		default:
 			q := c.message(req, res, len(items) > 1)
 			reply, from := res.withoutRedis(&q, c.now)
@@ -31,10 +31,10 @@ func (c *call) failover(items []item) {
 	}
 }
 
-// deniedByAnotherShard reports whether the request still holds the verdict of a shard that Redis
-// found exhausted, on an earlier pass through the stages.
-func (res *result) deniedByAnotherShard() bool {
-	return res.trail.Denied() && res.source == FromRedis && res.verdict.Status == local.Open
+// deniedEarlier reports whether the request still holds a denial that Redis gave on an earlier
+// pass through the stages: at another shard, or before a recall.
+func (res *result) deniedEarlier() bool {
+	return (res.trail.Denied() || res.recalledAt > 0) && res.source == FromRedis && res.verdict.Status == local.Open
 }
 
 // outagePolicy is the rule's policy, unless that is a share which is no judge of q.

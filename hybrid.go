@@ -1,6 +1,7 @@
 package allot
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -102,6 +103,8 @@ type result struct {
 	// peeked means that an approximate Distinct was found to have room. It cannot forget a
 	// value, so it is told of one only when all other requests have passed.
 	peeked bool
+	// recalledAt is when it first waited for leased tokens to be handed back, or zero.
+	recalledAt time.Duration
 }
 
 // progress is how far a request has got.
@@ -570,13 +573,25 @@ func (res *result) deferPeeked(q *local.Request) {
 // Stage 4 is in failover.go: decide what is unreachable by its rule's outage policy.
 
 // reopen comes after stage 4, and reports whether the call goes back to stage 1. A denial is
-// final unless the request may pass at another shard, or where its key has moved. If none is
-// final, the requests that were denied or are provisional start again.
+// final unless the request may pass at another shard, where its key has moved, or once leased
+// tokens are back. If none is final, the requests that were denied or are provisional start again.
 func (c *call) reopen(items []item) (again bool) {
+	var pause time.Duration
 	for i := range items {
-		if res := &items[i].result; res.denied() && !c.mayPassElsewhere(res) {
+		res := &items[i].result
+		if !res.denied() || c.mayPassElsewhere(res) {
+			continue
+		}
+		wait, hopeful := c.recall(res)
+		if !hopeful {
 			return false
 		}
+		pause = max(pause, wait)
+	}
+	if pause > 0 && !c.budget.Pause(pause) {
+		return false
+	} else if pause > 0 {
+		c.now = c.lim.clock.Now()
 	}
 	for i := range items {
 		res := &items[i].result
@@ -600,6 +615,22 @@ func (c *call) mayPassElsewhere(res *result) bool {
 	}
 	crowded := res.hot != nil && res.hot.Lease.Crowded()
 	return res.trail.TryAnother(res.verdict.Retry, crowded) && (res.source == FromMemory || !c.budget.HalfSpent())
+}
+
+// recall asks for the leased tokens that a denied request needs. It returns how long to wait
+// before asking Redis again, if there is time for that.
+func (c *call) recall(res *result) (wait time.Duration, hopeful bool) {
+	if !res.verdict.Recall {
+		return 0, false
+	}
+	var asker *leasesync.Holder
+	if res.hot != nil {
+		asker = &res.hot.Holder
+	}
+	c.lim.background.Recalls.Send(res.Name, asker)
+	res.recalledAt = cmp.Or(res.recalledAt, c.now)
+	waited := c.now - res.recalledAt
+	return max(waited/2, leasesync.RecallPause), waited < leasesync.RecallPatience && !c.budget.HalfSpent()
 }
 
 // Stage 5: keep the tokens of all requests, or return them all.

@@ -145,7 +145,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	l.link = remote.NewLink(remote.Config{
 		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: l.log,
 		Node: l.node, Timeout: l.timeout, Assumed: l.fleetSize, Transient: l.transient,
-		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip,
+		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip, OnNotice: l.noticed,
 		OnRecovery: func() { l.background.Resume() },
 	})
 	l.background = leasesync.Start(leasesync.Config{
@@ -171,6 +171,8 @@ func (l *Limiter) afterReply(step *remote.Step) {
 		l.sweeper.Schedule()
 	case limit.Whole != nil:
 		l.shards.NoteCall(step.Name)
+	case step.Request.Op == local.Take || step.Request.Op == local.Renew:
+		l.background.Recalls.Observe(step.Name, &step.Reply)
 	}
 }
 
@@ -245,6 +247,7 @@ func (l *Limiter) leave() {
 		_ = l.link.Leave(ctx) // failing that, the node times out of the fleet
 	}()
 	l.background.Stop(leaving.Done(), ctx.Done())
+	l.link.FlushNotices(ctx.Done())
 	l.link.Close(ErrClosed)
 	l.cache.Close()
 }

@@ -120,6 +120,15 @@ func (t Overdrafts) Observe(target Target, now Instant, reply *Reply) {
 	}
 }
 
+// Invalidate has the view of a key ask for news with its next denial.
+func (t Overdrafts) Invalidate(key Key) {
+	s := t.lock(key)
+	defer s.mu.Unlock()
+	if e := s.find(key); e != nil {
+		e.heard = 0
+	}
+}
+
 func (e *entry) view(now Instant, l *Limit, reply *Reply) {
 	at := now.For(l)
 	u := reply.Usage(l, at)

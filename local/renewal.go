@@ -214,8 +214,9 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	if reply.Kept+reply.Granted == 0 {
 		s.state = dry
 	}
-	switch earned := min(reply.Ration.Credit/1000, snapshot.left); {
-	case rationed && float64(earned) >= leaseRequests*d.cost():
+	earned, alone := float64(min(reply.Ration.Credit/1000, snapshot.left)), reply.Share == 1e6
+	switch {
+	case rationed && (earned >= leaseRequests*d.cost() || alone && earned >= d.cost()):
 		// It asked for less than its ration, and may come back for the rest.
 	case rationed && (snapshot.left > 0 || snapshot.earliest < renewAt):
 		// What is left belongs to others. Deny until the next grant, and a little

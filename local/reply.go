@@ -34,6 +34,8 @@ type Reply struct {
 	Out     int64 // tokens in escrow for other leases
 	Pending int64 // tokens of tentative takes
 	Claimed int64 // tokens that are kept for waiters who came first
+	// Recallable is set by the node, not the record. It would ask for those that are Out back.
+	Recallable bool
 
 	// Wait, for Waiters, is the time until the last of the granted tokens falls due. For a Renew
 	// of a window it is the time until Cost could pass, if that needs more than one more token.
@@ -56,6 +58,15 @@ func (r *Reply) Free() int64 { return r.Left - r.Claimed }
 // Uncertain is the tokens that count as used, but may come back at any moment.
 func (r *Reply) Uncertain() int64 { return r.Out + r.Pending }
 
+// withRecall is the tokens that a new request could have after a recall, or zero if there
+// would be none.
+func (r *Reply) withRecall() int64 {
+	if !r.Recallable {
+		return 0
+	}
+	return max(r.Free()+r.Out, 0)
+}
+
 // Verdict is the answer to one request. Times on a node are spans since its start.
 //
 // The compiler keeps a struct in registers only if it has at most four fields. That
@@ -71,6 +82,9 @@ type Verdict struct {
 type Ruling struct {
 	Allowed bool
 	Status  Status
+	// Recall means that the request is denied only for want of tokens that are leased, and that
+	// these may be asked back.
+	Recall bool
 }
 
 // uncertainRetry is the longest wait for a request that uncertain tokens would serve. By
@@ -79,9 +93,9 @@ const uncertainRetry = time.Second
 
 // Verdict reads the reply to q, which is a Take or a Peek.
 func (r *Reply) Verdict(q *Request) Verdict {
-	v := Verdict{Ruling: Ruling{r.Granted > 0, r.Status}, Left: max(r.Free(), 0), Reset: r.Reset.Duration()}
+	v := Verdict{Ruling: Ruling{Allowed: r.Granted > 0, Status: r.Status}, Left: max(r.Free(), 0), Reset: r.Reset.Duration()}
 	if !v.Allowed {
-		v.Retry = r.Retry.Duration()
+		v.Retry, v.Recall = r.Retry.Duration(), q.Cost <= r.withRecall()
 	}
 	switch {
 	case r.Status != Open:

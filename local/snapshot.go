@@ -23,6 +23,9 @@ type Snapshot struct {
 	status    Status
 	left      int64
 	reachable int64 // what would be left if all uncertain tokens came back
+	// withRecall is what would be left after a recall, if there may be one. Costs up to that
+	// are not denied from memory.
+	withRecall int64
 
 	// It denies costs above spare and up to most, until trust.
 	spare, most int64
@@ -61,7 +64,7 @@ func NewSnapshot(q *Request, reply *Reply, at Exchange) Snapshot {
 		s.left, s.reset = 0, max(s.reset, s.retry)
 		return s
 	}
-	s.reachable = max(reply.Free()+reply.Uncertain(), 0)
+	s.reachable, s.withRecall = max(reply.Free()+reply.Uncertain(), 0), reply.withRecall()
 	if reply.Uncertain() > 0 || reply.Claimed > 0 {
 		s.trust = at.Received + trustBrief
 	}
@@ -105,7 +108,7 @@ func (s *Snapshot) Deny(now time.Duration, cost, leased int64) (Verdict, bool) {
 
 func (s *Snapshot) denies(now time.Duration, cost, leased int64) (extra time.Duration, ok bool) {
 	extra = s.extraWait(cost, leased)
-	return extra, now < s.trust && cost > s.spare+leased && cost <= s.most && now-extra < s.earliest
+	return extra, now < s.trust && cost > max(s.spare, s.withRecall)+leased && cost <= s.most && now-extra < s.earliest
 }
 
 // extraWait is how much longer than retry a cost must wait.
@@ -117,7 +120,7 @@ func (s *Snapshot) extraWait(cost, leased int64) time.Duration {
 }
 
 func (s *Snapshot) denial(now, extra time.Duration, cost, leased int64) Verdict {
-	v := Verdict{Ruling: Ruling{Status: s.status}, Left: s.left + leased, Retry: Never, Reset: Never}
+	v := Verdict{Ruling: Ruling{Status: s.status, Recall: cost-leased <= s.withRecall}, Left: s.left + leased, Retry: Never, Reset: Never}
 	retry := s.retry
 	if cost-leased > max(s.spare+1, s.left) {
 		retry = max(retry, s.bulkRetry)

@@ -42,6 +42,18 @@ func (b *Budget) Context() context.Context { return b.ctx }
 // HalfSpent reports whether less is left than has been used, so that as long a wait would not fit.
 func (b *Budget) HalfSpent() bool { return b.spent || b.deadline-b.clock.Now() <= b.timeout/2 }
 
+// Pause waits for d, and reports whether the caller is still there.
+func (b *Budget) Pause(d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-b.ctx.Done():
+		return false
+	}
+}
+
 // Await waits until done is closed, or says why it stopped.
 func (b *Budget) Await(done <-chan struct{}) error { return b.await(done, nil) }
 

@@ -67,6 +67,12 @@ var (
 	keyFaults = []string{"ALLOTKEY", "WRONGTYPE", "INVALIDOBJ", "TRYAGAIN", "CROSSSLOT", "MOVED", "ASK ", "user_script"}
 )
 
+// refusesCommand reports whether a server, or a proxy before it, does not allow a command at all.
+func refusesCommand(err error) bool {
+	says := func(part string) bool { return strings.Contains(strings.ToLower(err.Error()), part) }
+	return isReply(err) && slices.ContainsFunc([]string{"noperm", "unknown command", "unsupported", "not supported", "not allowed"}, says)
+}
+
 // misplaced reports whether a call did not run because its keys were not all where it went.
 func misplaced(err error) bool {
 	hasPrefix := func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) }

@@ -31,6 +31,7 @@ type Config struct {
 	BeforeSend  func(*Step)         // may add what the node knows to a request
 	AfterReply  func(*Step)         // sees every reply
 	OnRoundTrip func(time.Duration) // is told how long each took
+	OnNotice    func(Notice)        // is given those of other nodes
 	OnRecovery  func()              // a server is back, was replaced or has lost data
 }
 
@@ -43,6 +44,7 @@ type Link struct {
 	down     atomic.Int32                       // how many of them are
 	sessions atomic.Int64                       // that there have been
 	lost     lostCommands
+	notifier notifier
 
 	mapped    chan struct{} // closed once the servers are known
 	urgent    atomic.Bool   // whether a server has failed since they were last looked for
@@ -68,14 +70,20 @@ func NewLink(c Config) *Link {
 		lastBeats: lastBeats{byTag: map[int]local.Micros{}}, damagedKeyLog: rate.Sometimes{Interval: time.Minute},
 	}
 	k.open, k.stop = context.WithCancel(context.Background())
+	k.notifier.link = k
 	k.fleet.size.Store(int64(c.Assumed))
 	k.spare = newServer(k, "")
 	k.servers.Store(&map[string]*server{"": k.spare})
 	return k
 }
 
-// Start begins the heartbeats.
-func (k *Link) Start() { k.heartbeats.Go((&heartbeat{server: k.spare}).run) }
+// Start begins the heartbeats, and subscribes to notices.
+func (k *Link) Start() {
+	k.heartbeats.Go((&heartbeat{server: k.spare}).run)
+	if !k.Transient {
+		go k.notifier.listen()
+	}
+}
 
 // slowTrip is the round trip from which on a link needs more lanes.
 func (k *Link) slowTrip() time.Duration { return k.Timeout / 4 }
@@ -130,6 +138,15 @@ func (k *Link) Serves(target local.Target, now time.Duration) bool {
 
 // ServersDown is how many servers are.
 func (k *Link) ServersDown() int { return int(k.down.Load()) }
+
+func (k *Link) anyServerUp() bool {
+	for _, s := range *k.servers.Load() {
+		if s.tag.Load() >= 0 && s.session.Load() != nil {
+			return true
+		}
+	}
+	return false
+}
 
 // FleetSize is the number of nodes, as heartbeats tell it.
 func (k *Link) FleetSize() int64 { return k.fleet.size.Load() }

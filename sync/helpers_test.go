@@ -36,6 +36,10 @@ type fakeLink struct {
 func (k *fakeLink) Up(name string) bool   { return k.Outage(name) == nil }
 func (*fakeLink) Slow(time.Duration) bool { return false }
 
+func (*fakeLink) Notify(remote.Notice) {}
+
+func (*fakeLink) Listening() bool { return false }
+
 func (k *fakeLink) Outage(string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -40,10 +40,38 @@ type Holder struct {
 	reported int64     // Redis has heard of the tokens that were spent in the lease's earlier periods
 	slow     bool      // whether the last renewal took much of the timeout
 	retired  bool
+	urged    urge
 
 	// invalidated is when this node last changed the record. Replies to earlier requests
 	// may be out of date.
 	invalidated time.Duration
+}
+
+// urge is what a notice has asked of a holder, which it has yet to do.
+type urge uint8
+
+const (
+	notUrged urge = iota
+	toRenew
+	toHandBack
+)
+
+// Recall has the lease handed back, because a request elsewhere needs its tokens. If the key
+// is still in demand here, it soon becomes hot again.
+func (h *Holder) Recall() { h.urge(toHandBack) }
+
+// Refresh has the lease renewed at once, because another node has changed the record. One
+// that has no tokens admits nobody until its next renewal anyway.
+func (h *Holder) Refresh() { h.urge(toRenew) }
+
+func (h *Holder) urge(u urge) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	hasTokens := h.renewal != nil || h.Lease.Spendable(h.leases.clock.Now()) > 0
+	if h.urged != toHandBack && (hasTokens || u == toHandBack && h.Lease.Leasing() && h.Lease.Begun()) {
+		h.urged = u
+		h.Nudge()
+	}
 }
 
 // Nudge asks for a review in the background. Only the first of many callers
@@ -69,13 +97,13 @@ func (h *Holder) review() {
 	h.upkeep.Wasted += h.Lease.Expire(now)
 	h.count()
 	action := h.Lease.Review(now, int(h.leases.count.Load()))
-	switch done := action == local.Release || h.Owner.Outdated(); {
+	switch done := action == local.Release || h.Owner.Outdated() || h.urged == toHandBack; {
 	case done && len(h.queue) == 0:
 		// A lease waits for its server here, where its place is bounded already.
 		if !h.Lease.Begun() || h.leases.link.Up(h.Name) {
 			h.retire()
 		}
-	case action != local.Rest || len(h.queue) > 0:
+	case action != local.Rest || len(h.queue) > 0 || h.urged == toRenew:
 		h.renew(now)
 	}
 	h.nudged.Store(h.renewal != nil)

@@ -1,11 +1,11 @@
 // Package leasesync reconciles a node with Redis in the background. It is a part of the
 // library, not its API, and may change in any release.
 //
-// Each job has a type of its own: [Leases] renews and returns leases, [Debts] repays what was
-// admitted in an outage, [Overdrafts] reports what was admitted ahead of Redis, [Slots] keeps
-// slots alive, and [Watermarks] restores quotas after a loss of data. All but renewals go
-// through the [Outbox], which keeps the changes to a record in order. None of them waits for
-// Redis: replies come back as callbacks.
+// Each job has a type of its own: [Leases] renews and returns leases, [Recalls] asks for those
+// of others back, [Debts] repays what was admitted in an outage, [Overdrafts] reports what was
+// admitted ahead of Redis, [Slots] keeps slots alive, and [Watermarks] restores quotas after a
+// loss of data. All but renewals and recalls go through the [Outbox], which keeps the changes to
+// a record in order. None of them waits for Redis: replies come back as callbacks.
 package leasesync
 
 import (
@@ -24,6 +24,7 @@ const (
 	reportEvery  = 47 * time.Millisecond
 	restoreEvery = 49 * time.Millisecond
 	slotsEvery   = 59 * time.Millisecond
+	forgetEvery  = 997 * time.Millisecond
 
 	// perTick keeps each kind of catching up after an outage to about 5,000 calls a second.
 	perTick = 250
@@ -35,6 +36,8 @@ type Link interface {
 	Outage(name string) error
 	Submit(*remote.Call) error
 	Slow(roundTrip time.Duration) bool
+	Notify(remote.Notice)
+	Listening() bool
 }
 
 // Config is what a Reconciler works with.
@@ -52,6 +55,7 @@ type Config struct {
 type Reconciler struct {
 	Outbox     *Outbox
 	Leases     *Leases
+	Recalls    *Recalls
 	Debts      *Debts
 	Overdrafts *Overdrafts
 	Slots      *Slots
@@ -61,9 +65,10 @@ type Reconciler struct {
 // Start begins the background work, which goes on until Stop.
 func Start(c Config) *Reconciler {
 	outbox := NewOutbox(c.Link, c.Clock, c.Delivered)
+	leases := newLeases(c, outbox)
 	return &Reconciler{
-		Outbox: outbox, Leases: newLeases(c, outbox), Debts: newDebts(c, outbox), Overdrafts: newOverdrafts(c, outbox),
-		Slots: NewSlots(c.Clock, outbox), Watermarks: newWatermarks(outbox),
+		Outbox: outbox, Leases: leases, Recalls: newRecalls(c, leases), Debts: newDebts(c, outbox),
+		Overdrafts: newOverdrafts(c, outbox), Slots: NewSlots(c.Clock, outbox), Watermarks: newWatermarks(outbox),
 	}
 }
 
@@ -78,7 +83,7 @@ func (r *Reconciler) Resume() {
 // It returns when giveUp is closed, or when Redis has heard it all and others is closed: until
 // then, more changes may be put in the outbox.
 func (r *Reconciler) Stop(others, giveUp <-chan struct{}) {
-	for _, job := range []*Job{r.Outbox.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Watermarks.job} {
+	for _, job := range []*Job{r.Outbox.job, r.Recalls.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Watermarks.job} {
 		job.Stop()
 	}
 	r.Leases.stop()

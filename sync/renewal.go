@@ -129,6 +129,9 @@ func costs(waiters []*Waiter) []int64 {
 func (h *Holder) renew(now time.Duration) {
 	waiters := h.queue
 	h.queue = nil
+	if h.urged == toRenew {
+		h.urged = notUrged
+	}
 	if err := h.leases.link.Outage(h.Name); err != nil {
 		fail(waiters, err)
 		return
@@ -179,6 +182,9 @@ func (h *Holder) finish(r *renewal) {
 		h.renew(now)
 	}
 	h.nudged.Store(h.renewal != nil)
+	if h.urged != notUrged {
+		h.Nudge()
+	}
 }
 
 // serve applies a renewal's reply and answers those who waited for it. It reports false if

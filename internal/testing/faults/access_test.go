@@ -16,7 +16,7 @@ import (
 )
 
 // documentedACL returns the commands that set up the user in docs/failures.md: the
-// first for any server, and the second for a Cluster or a Ring.
+// first for any server, the second for pub/sub, and the third for a Cluster or a Ring.
 func documentedACL(t *testing.T) (commands [][]any) {
 	t.Helper()
 	page, err := os.ReadFile("../../../docs/failures.md")
@@ -30,14 +30,15 @@ func documentedACL(t *testing.T) (commands [][]any) {
 			commands = append(commands, command)
 		}
 	}
-	if len(commands) != 2 {
+	if len(commands) != 3 {
 		t.Fatalf("the page has %d ACL lines", len(commands))
 	}
 	return commands
 }
 
-// useEverything makes each kind of call on each kind of limit, and wants no outage.
-func useEverything(t *testing.T, n *node) {
+// useEverything makes each kind of call on each kind of limit, and wants no outage, and only
+// the given lines in the log.
+func useEverything(t *testing.T, n *node, logged ...string) {
 	t.Helper()
 	expect.NoError(t, n.Ping(ctx))
 	limits := map[string]allot.Limit{
@@ -66,7 +67,30 @@ func useEverything(t *testing.T, n *node) {
 		expect.NoError(t, r.Reset(ctx, key))
 	}
 	expect.NoError(t, n.Close())
-	n.log.wantLines(t)
+	n.log.wantLines(t, logged...)
+}
+
+// wantRecall has one node ask for all that is left of a key, while another has leased some of it.
+func wantRecall(t *testing.T, nodes []*node) {
+	t.Helper()
+	api := rules(nodes, "recalled", allot.TokenBucket(10_000, year))
+	await(t, "a lease to be recalled", func() bool { // the nodes may yet have to subscribe
+		key := freshKey()
+		ask(t, 100, key, api[0])
+		peeked, err := api[1].Peek(ctx, key)
+		expect.NoError(t, err)
+		d, err := api[1].AllowN(ctx, key, 9900)
+		expect.NoError(t, err)
+		return peeked.Remaining < 9900 && d.Allowed
+	})
+}
+
+func TestAnACLWithoutPubSubIsLoggedOnce(t *testing.T) {
+	t.Parallel()
+	s := redistest.Start(t)
+	s.Do(documentedACL(t)[0]...)
+	n := newNode(t, redis.NewClient(&redis.Options{Addr: s.Addr, Username: "allot", Password: password}))
+	useEverything(t, n, "+publish +subscribe &allot:1:_:notices")
 }
 
 func TestDocumentedACLIsEnough(t *testing.T) {
@@ -75,30 +99,44 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 	t.Run("server", func(t *testing.T) {
 		s := redistest.Start(t)
 		s.Do(acl[0]...)
-		useEverything(t, newNode(t, redis.NewClient(&redis.Options{Addr: s.Addr, Username: "allot", Password: password})))
+		s.Do(acl[1]...)
+		connect := func() redis.UniversalClient {
+			return redis.NewClient(&redis.Options{Addr: s.Addr, Username: "allot", Password: password})
+		}
+		useEverything(t, newNode(t, connect()))
+		wantRecall(t, newFleet(t, 2, connect))
 	})
 	t.Run("ring", func(t *testing.T) {
 		slow(t)
 		s := redistest.Start(t)
-		s.Do(acl[0]...)
-		s.Do(acl[1]...)
-		n := newNode(t, redis.NewRing(&redis.RingOptions{
-			Addrs: map[string]string{"a": s.Addr}, Username: "allot", Password: password, HeartbeatFrequency: 10 * ms,
-		}))
-		time.Sleep(time.Second / 2) // for the Ring to judge its server
+		other := redistest.Start(t)
+		for _, command := range acl {
+			s.Do(command...)
+			other.Do(command...)
+		}
+		connect := func() redis.UniversalClient {
+			return redis.NewRing(&redis.RingOptions{
+				Addrs: map[string]string{"a": s.Addr, "b": other.Addr}, Username: "allot", Password: password, HeartbeatFrequency: 10 * ms,
+			})
+		}
+		n := newNode(t, connect())
+		time.Sleep(time.Second / 2) // for the Ring to judge its servers
 		useEverything(t, n)
+		wantRecall(t, newFleet(t, 2, connect))
 	})
 	t.Run("cluster", func(t *testing.T) {
 		slow(t)
 		c := redistest.StartCluster(t, calm...)
 		for _, s := range c.Primaries {
-			s.Do(acl[0]...)
-			s.Do(acl[1]...)
+			for _, command := range acl {
+				s.Do(command...)
+			}
 		}
 		connect := func() redis.UniversalClient {
 			return redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs(), Username: "allot", Password: password})
 		}
 		useEverything(t, newNode(t, connect()))
+		wantRecall(t, newFleet(t, 2, connect))
 		api := newNode(t, connect()).rule("api", allot.TokenBucket(5, year))
 		key := keyOn(t, c, c.Primaries[0], "t:api")()
 		c.Migrate(slotOf(t, c, "t:api", key), c.Primaries[0], c.Primaries[1], func() {

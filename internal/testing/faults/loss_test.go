@@ -152,4 +152,5 @@ func TestSentinelFailover(t *testing.T) {
 			t.Error("the outage was not logged once")
 		}
 	}
+	wantRecall(t, nodes)
 }

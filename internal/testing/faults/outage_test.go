@@ -123,7 +123,7 @@ func TestOutageFallsBackLogsOnceAndEnds(t *testing.T) {
 	for _, o := range outages {
 		t.Run(o.name, func(t *testing.T) {
 			slow(t)
-			s := redistest.StartDebuggable(t, "--user", "app", "on", ">"+password, "~*", "+@all")
+			s := redistest.StartDebuggable(t, "--user", "app", "on", ">"+password, "~*", "&*", "+@all")
 			r := rig{s, newCable(s.Addr), t}
 			if o.name == "loading" {
 				r.saveBallast()

@@ -246,3 +246,10 @@ func TestMemoryOnRealRedis(t *testing.T) {
 		flood.past(r, *memoryKeys/2)
 	})
 }
+
+func (*forgetfulRedis) Broadcast(context.Context, string) error { return nil }
+
+func (*forgetfulRedis) Listen(ctx context.Context, _ func(string)) error {
+	<-ctx.Done()
+	return ctx.Err()
+}

@@ -78,6 +78,9 @@ var refusalMutations = map[string][]edit{
 		{"local/escrow.go", "if e.flow == 0 || float64(free) >= scarce {", "if overloaded { e.flow = max(e.flow, 1) }; if !overloaded {"},
 		{"local/escrow.go", " && float64(free) < max(scarce, float64(l.Burst)/2)", ""},
 	},
+	"leases_are_recalled": {
+		{"hybrid.go", "if !res.verdict.Recall {", "if true {"},
+	},
 	"a_large_cost_waits_longer": {
 		{"local/snapshot.go", "retry = max(retry, s.bulkRetry)", ""},
 	},
@@ -103,6 +106,15 @@ var rareMutations = map[string][]edit{
 	},
 	"a_wait_for_leased_tokens_is_short": {
 		{"local/reply.go", "v.Retry = min(v.Retry, uncertainRetry)", ""},
+	},
+	"memory_denies_nothing_that_a_recall_would_serve": {
+		{"local/snapshot.go", "cost > max(s.spare, s.withRecall)+leased", "cost > s.spare+leased"},
+	},
+	"an_overloaded_key_is_not_recalled_for_long": {
+		{"sync/recalls.go", "case run.notices < maxNotices:", "case true:"},
+	},
+	"changes_are_announced": {
+		{"change.go", "\t\tl.announce(c)\n", ""},
 	},
 	"an_aside_keeps_the_pace": {
 		{"local/record.go", "if q.isAside() && now < r.expires {", "if false {"},
@@ -142,7 +154,7 @@ func TestMutationsAreCaught(t *testing.T) {
 	const inASeed = `seed \d+, at \S+ `
 	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
 	try(refusalMutations, inASeed, "-run", "HalfTheLimit|RetryAfter|Charged", ".", "-sim.seeds", "30")
-	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeasesCause|LeftOver", "../../..", "../../../local")
+	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone", "../../..", "../../../local")
 }
 
 // overlay writes edited copies of files, and returns the file that lists them.

@@ -83,29 +83,34 @@ func (w *simWire) pause() time.Duration {
 	return max(time.Until(w.pausedUntil), 0)
 }
 
+// conditions returns those that a message meets now, and its dice.
+func (w *simWire) conditions(message uint64) (simWeather, simCut, simDice) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now, cut := time.Now(), w.cut
+	if !now.Before(w.cutUntil) {
+		cut = simWhole
+	}
+	return w.weather, cut, newSimDice(w.seed, w.id, message, uint64(now.UnixNano()))
+}
+
+// leg is the time that a message takes one way.
+func (w simWeather) leg(d simDice) time.Duration {
+	if d.chance(w.late) {
+		return d.upTo(w.delay)
+	}
+	return 50*time.Microsecond + d.upTo(400*time.Microsecond)
+}
+
 // trip carries a message there and back. It calls run at each instant that Redis
 // gets a copy, and tells it whether that is the one whose reply the node will read.
 func (w *simWire) trip(message uint64, run func(isCopy, heard bool)) error {
-	sent := time.Now()
-	d := newSimDice(w.seed, w.id, message, uint64(sent.UnixNano()))
-	w.mu.Lock()
-	weather, cut := w.weather, w.cut
-	if !sent.Before(w.cutUntil) {
-		cut = simWhole
-	}
-	w.mu.Unlock()
-	leg := func() time.Duration {
-		if d.chance(weather.late) {
-			return d.upTo(weather.delay)
-		}
-		return 50*time.Microsecond + d.upTo(400*time.Microsecond)
-	}
-
+	weather, cut, d := w.conditions(message)
 	if cut == simRefused {
 		time.Sleep(d.upTo(ms))
 		return errSimRefused
 	}
-	there, back := w.pause()+leg(), leg()
+	there, back := w.pause()+weather.leg(d), weather.leg(d)
 	arrives := cut != simBlackHole && !d.chance(weather.lostRequest)
 	heard := arrives && cut != simDeaf && !d.chance(weather.lostReply) && there+back < simReadTimeout
 	if arrives && d.chance(weather.repeated) {

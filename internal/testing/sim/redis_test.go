@@ -21,6 +21,8 @@ type simRedis struct {
 	beats    map[string]local.Micros
 	left     map[string]bool
 	lost     local.Micros // when a node last found its heartbeat missing
+
+	subscribed []*subscription
 }
 
 type receiptLane struct {

@@ -32,12 +32,16 @@ func everydaySizes(d simDice, s subject) (size int64, per time.Duration) {
 func TestHalfTheLimitIsNeverRefused(t *testing.T) {
 	eachTrial(t, nil, everydaySizes, func(tr *trial) {
 		d, client := tr.dice, newModestClient(tr)
+		// Tokens cannot be recalled from a node that is cut off, and shards recall none.
+		roams := tr.seed%2 == 0 && tr.rules[0].shards == 0
 		for end := time.Now().Add(12 * time.Second); time.Now().Before(end); {
 			time.Sleep(d.upTo(simPick(d, 2*ms, 20*ms, 400*ms)))
 			switch {
 			case d.chance(0.02):
 				tr.setLimit(tr.size * simPick[int64](d, 1, 2, 50))
-			case d.chance(0.01):
+			case roams && d.chance(0.3):
+				client.node = simPick(d, tr.nodes...)
+			case !roams && d.chance(0.01):
 				tr.cut()
 			case d.chance(0.015):
 				err := simPick(d, tr.nodes...).rules[0].Reset(ctx, simKey)
@@ -52,7 +56,7 @@ func TestHalfTheLimitIsNeverRefused(t *testing.T) {
 	})
 }
 
-// modestClient keeps to one node, and offers only what an exact limiter of half the size admits.
+// modestClient uses one node at a time, and offers only what an exact limiter of half the size admits.
 type modestClient struct {
 	*trial
 	node    *simNode
@@ -76,7 +80,8 @@ func newModestClient(tr *trial) *modestClient {
 
 // offer makes one request, on a goroutine of its own.
 func (c *modestClient) offer() {
-	d, r := c.dice, c.node.rules[0]
+	d, node := c.dice, c.node
+	r := node.rules[0]
 	if d.chance(0.1) {
 		r = r.With(r.Limit())
 	}
@@ -86,7 +91,7 @@ func (c *modestClient) offer() {
 	}
 	c.offered++
 	if !isSlot && d.chance(0.8) {
-		c.running.Go(func() { c.expectPass(c.ask(c.node, check)) })
+		c.running.Go(func() { c.expectPass(c.ask(node, check)) })
 		return
 	}
 
@@ -94,7 +99,7 @@ func (c *modestClient) offer() {
 	c.slots.Add(1)
 	c.running.Go(func() {
 		defer c.slots.Add(-1)
-		reservation, decision, err := c.node.Reserve(ctx, check)
+		reservation, decision, err := node.Reserve(ctx, check)
 		expect.Equal(c.t, "error of Reserve", err, nil)
 		c.expectPass(decision)
 		time.Sleep(lateness)
@@ -103,7 +108,7 @@ func (c *modestClient) offer() {
 		}
 		expect.Equal(c.t, "error of Settle", reservation.Settle(ctx, r, actual), nil)
 		if isSlot { // if its node is cut off, Redis hears of it later
-			time.Sleep(time.Until(c.node.backBy()))
+			time.Sleep(time.Until(node.backBy()))
 		}
 	})
 }

@@ -1,0 +1,108 @@
+package leasesync
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+const (
+	// A request that waits for recalled tokens asks Redis again after RecallPause, and then less
+	// often, until RecallPatience is over. Holders that are alive need about one round trip more.
+	RecallPause, RecallPatience = 500 * time.Microsecond, 20 * time.Millisecond
+
+	// repeatRecall is the least time between a node's notices about one record.
+	repeatRecall = 5 * time.Millisecond
+
+	// A key that is still short of tokens after maxNotices is over its limit, and its holders
+	// need them as much. The node recalls no more until the key has been calm for calmFor.
+	maxNotices = 8
+	calmFor    = time.Second
+
+	maxRecalls = 10_000 // records with a recent recall; further ones have none
+)
+
+// Recalls asks for leased tokens back when a request needs them. It is safe for concurrent use.
+type Recalls struct {
+	link   Link
+	clock  *clock.Clock
+	leases *Leases
+	job    *Job
+
+	mu      sync.Mutex
+	records map[string]recall
+}
+
+// recall is a run of notices about one record.
+type recall struct {
+	notices  int
+	sentAt   time.Duration // the latest
+	forgetAt time.Duration
+}
+
+func newRecalls(c Config, leases *Leases) *Recalls {
+	r := &Recalls{link: c.Link, clock: c.Clock, leases: leases, records: map[string]recall{}}
+	r.job = NewJob(forgetEvery, r.forget)
+	return r
+}
+
+// Observe marks a reply to a Take or Renew as recallable, if the tokens that are out are worth
+// asking for.
+func (r *Recalls) Observe(name string, reply *local.Reply) {
+	short := reply.Granted == 0 || reply.Share > 0
+	if reply.Status != local.Open || reply.Out == 0 && !short {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.clock.Now()
+	switch run := r.current(name, now); {
+	case run.notices < maxNotices:
+		reply.Recallable = reply.Out > 0 && r.link.Listening() && (run.notices > 0 || len(r.records) < maxRecalls)
+	case short:
+		run.forgetAt = now + calmFor
+		r.records[name] = run
+	}
+}
+
+// current needs r.mu.
+func (r *Recalls) current(name string, now time.Duration) recall {
+	if run := r.records[name]; now < run.forgetAt {
+		return run
+	}
+	return recall{}
+}
+
+// Send asks the holders of a record, apart from asker, to hand back their leases.
+func (r *Recalls) Send(name string, asker *Holder) {
+	r.mu.Lock()
+	now := r.clock.Now()
+	run := r.current(name, now)
+	due := run.notices == 0 || now >= run.sentAt+repeatRecall
+	if due {
+		r.records[name] = recall{run.notices + 1, now, now + calmFor}
+	}
+	r.mu.Unlock()
+	if !due {
+		return
+	}
+	r.job.Schedule()
+	r.link.Notify(remote.Notice{Kind: remote.Recall, Record: name})
+	for _, holder := range r.leases.Of(name) { // the node may hold it under other limits too
+		if holder != asker {
+			holder.Recall()
+		}
+	}
+}
+
+func (r *Recalls) forget() (more bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := r.clock.Now()
+	maps.DeleteFunc(r.records, func(_ string, run recall) bool { return now >= run.forgetAt })
+	return len(r.records) > 0
+}
