@@ -249,7 +249,7 @@ func (e *escrow) grant(l *Limit, ask *Renewal, kept, free int64, reply *Reply) {
 		half := int64(math.Floor(share*float64(free+kept)/2)) - kept
 		reply.Granted = min(max(need, half), most, free)
 	} else {
-		if ask.Ration.Supply > 0 {
+		if ask.Ration.Supply > 0 && share < 1 {
 			fresh := max(e.flow+free-ask.Ration.Supply, 0)
 			credit = float64(ask.Ration.Credit)/1000 + float64(share*float64(fresh))
 			// Hand out what nobody has claimed, and forget old errors: sooner once a clump has passed.

@@ -90,7 +90,7 @@ func TestOperatingACluster(t *testing.T) {
 	t.Parallel()
 	cluster := redistest.StartCluster(t)
 	for _, primary := range cluster.Primaries {
-		grant(t, primary, 2)
+		grant(t, primary, 3)
 	}
 	url := "redis+cluster://allot:PASSWORD@" + cluster.Addrs()[1]
 	operateFleet(t, cluster.Client(t), url, 3)

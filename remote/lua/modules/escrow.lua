@@ -171,7 +171,7 @@ local function grant(r, q, ask, kept, free)
   if e.flow == 0 or free >= scarce then
     granted = min(max(need, math.floor(share * (free + kept) / 2) - kept), most, free)
   else
-    if ask.supply > 0 then
+    if ask.supply > 0 and share < 1 then
       local fresh = max(e.flow + free - ask.supply, 0)
       credit = ask.credit / 1000 + share * fresh
       credit = credit + (fair - credit) / (fresh == 0 and q.kind == SLIDING_WINDOW and 2 or 16)
