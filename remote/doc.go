@@ -6,6 +6,6 @@
 //   - A [Store] speaks to Redis through any go-redis client. It knows the names of keys, the
 //     Lua scripts and their encoding, and which server holds what. Its methods block.
 //   - A [Link] is a node's use of a Store. It gathers concurrent calls into pipelines, judges
-//     each server's health, sends the heartbeats, and finds out what became of calls whose
-//     replies were lost. Callers wait for it within a [Budget].
+//     each server's health, sends the heartbeats, carries notices between nodes, and finds out
+//     what became of calls whose replies were lost. Callers wait for it within a [Budget].
 package remote
