@@ -588,9 +588,10 @@ func (c *call) reopen(items []item) (again bool) {
 		}
 		pause = max(pause, wait)
 	}
-	if pause > 0 && !c.budget.Pause(pause) {
-		return false
-	} else if pause > 0 {
+	if pause > 0 {
+		if callerLeft := !c.budget.Pause(pause); callerLeft {
+			return false
+		}
 		c.now = c.lim.clock.Now()
 	}
 	for i := range items {

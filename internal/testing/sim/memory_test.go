@@ -241,7 +241,7 @@ func TestMemoryOnRealRedis(t *testing.T) {
 	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
 		flood, node := newKeyFlood(t), b.Fleet(1)[0]
 		r := node.MustRule("flooded", allot.TokenBucket(memoryLimit, long))
-		flood.past(r, max(*memoryKeys/20, 60_000)) // more than the node has room for Redis's word on
+		flood.past(r, max(*memoryKeys/20, 60_000)) // more than the state cache holds
 		b.Server.Kill()
 		flood.past(r, *memoryKeys/2)
 	})

@@ -1,6 +1,6 @@
 -- How low a bucket's level has been since any time: the twin of local/lows.go.
 --
--- Stored   field m: "time:level," for each low point, the oldest and lowest first
+-- Stored   in field x: "time:level," for each low point, the oldest and lowest first
 
 local function read(text)
   local list = {}
