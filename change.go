@@ -168,11 +168,12 @@ func (l *Limiter) invalidate(c *leasesync.Change) {
 }
 
 // announce tells the other nodes of a change that may overturn what they answer from memory.
-// Most corrections of a reservation are to keys that deny nobody, and are not worth a notice.
+// That leaves out a refund to a key with plenty left, and the corrections of reservations, of
+// which a busy key has too many.
 func (l *Limiter) announce(c *leasesync.Change) {
 	q := &c.Request
-	wasShort := c.Reply.Left-q.Cost < c.Limit.Burst/4
-	refunds := q.Op == local.Refund && c.Limit.Kind != local.Concurrency && (q.Stamp == 0 || wasShort)
+	wasShort := c.Reply.Left-q.Cost < c.Limit.Burst/2
+	refunds := q.Op == local.Refund && c.Limit.Kind != local.Concurrency && q.Stamp == 0 && wasShort
 	if q.Op == local.Block || q.Op == local.Reset || refunds {
 		l.link.Notify(remote.Notice{Kind: remote.Changed, Record: c.Name})
 	}
@@ -189,7 +190,9 @@ func (l *Limiter) noticed(notice remote.Notice) {
 	case remote.Changed:
 		key, now := local.KeyOf(notice.Record), l.clock.Now()
 		l.cache.Invalidate(key, now)
-		l.overdrafts.Invalidate(key)
+		if l.overdrafts.AskForNews(notice.Record, key) {
+			l.background.Overdrafts.Incurred()
+		}
 		for _, holder := range holders {
 			holder.Invalidate(now, false)
 			holder.Refresh()

@@ -638,8 +638,12 @@ func (c *call) recall(res *result) (wait time.Duration, hopeful bool) {
 
 func (c *call) commit(items []item) {
 	for i := range items {
-		if res := &items[i].result; res.origin != nowhere {
+		res := &items[i].result
+		if res.origin != nowhere {
 			res.commit()
+		}
+		if res.recalledAt > 0 {
+			c.lim.background.Recalls.Served(res.Target, res.cost)
 		}
 	}
 }

@@ -48,6 +48,33 @@ func TestOneCallGetsAllThatIsLeftWhereverItIsLeased(t *testing.T) {
 	})
 }
 
+func TestRecallsThatWorkGoOn(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		prefix := allot.WithPrefix("with a space")
+		nodes := append(b.Fleet(1, prefix), b.Node(prefix, allot.Transient()))
+		rules := testbed.Rules(nodes, "r", allot.FixedWindow(1000, 500*ms))
+		for window := range 12 {
+			passes(t, 100, "k", rules[0])
+			expect.Equal(t, fmt.Sprint("the rest of window ", window, " is allowed"), take(t, rules[1], "k", 900).Allowed, true)
+			time.Sleep(500 * ms)
+		}
+	})
+}
+
+func TestAnOverdraftSoonKnowsOfABlock(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		rules := testbed.Rules(b.Fleet(2), "r", allot.FixedWindow(1000, long), allot.Overdraft(100))
+		passes(t, 1, "k", rules[1])
+		time.Sleep(ms)
+		expect.NoError(t, rules[0].Block(ctx, "k", time.Hour))
+		time.Sleep(ms)
+		expect.Equal(t, "passed after Block", passes(t, 1, "k", rules[1]), 0)
+		expect.NoError(t, rules[0].Reset(ctx, "k"))
+		time.Sleep(ms)
+		expect.Equal(t, "passed after Reset", passes(t, 1, "k", rules[1]), 1)
+	})
+}
+
 func TestALeaseUnderAnotherLimitIsRecalledToo(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		r := b.Fleet(1)[0].MustRule("r", allot.FixedWindow(100_000, long))

@@ -82,12 +82,12 @@ func (d *demand) horizon(l *Limit) time.Duration {
 // the time in which it earns two requests and is asked for several, and longer
 // if a small share shows that there are many holders.
 func (d *demand) tick(l *Limit, share int64) time.Duration {
-	earned := requestRate(l, d.cost()) * float64(share) / 1e6
+	earned := requestRate(l, d.cost()) * float64(share) / WholeShare
 	longest := maxHorizon(l)
 	if l.Kind == SlidingWindow { // up to 2% of the rate is worth not asking for less than a request
 		longest = max(longest, min(timeFor(2, earned), (l.Per/48).Duration()))
 	}
-	turn := min(timeFor(1, rationCalls*float64(share)/1e6), crowdTick)
+	turn := min(timeFor(1, rationCalls*float64(share)/WholeShare), crowdTick)
 	return min(max(timeFor(2, earned), timeFor(leaseRequests, d.callRate()), turn, rationTick), longest)
 }
 

@@ -259,7 +259,7 @@ func (e *escrow) grant(l *Limit, ask *Renewal, kept, free int64, reply *Reply) {
 				credit += (fair - credit) / 16
 			}
 		}
-		reply.Share = int64(math.Ceil(share * 1e6))
+		reply.Share = int64(math.Ceil(share * WholeShare))
 		units := math.Floor(max(credit, 0)/float64(ask.Unit) + 0.5)
 		reply.Granted = min(int64(min(units*float64(ask.Unit), float64(free))), most)
 	}

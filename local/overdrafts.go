@@ -120,13 +120,16 @@ func (t Overdrafts) Observe(target Target, now Instant, reply *Reply) {
 	}
 }
 
-// Invalidate has the view of a key ask for news with its next denial.
-func (t Overdrafts) Invalidate(key Key) {
+// AskForNews makes the view of a record due for a report, and reports whether it did.
+func (t Overdrafts) AskForNews(name string, key Key) (due bool) {
 	s := t.lock(key)
 	defer s.mu.Unlock()
-	if e := s.find(key); e != nil {
-		e.heard = 0
+	e := s.find(key)
+	if e == nil || e.reporting > 0 {
+		return false
 	}
+	s.owe(e, name)
+	return true
 }
 
 func (e *entry) view(now Instant, l *Limit, reply *Reply) {

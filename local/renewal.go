@@ -207,7 +207,7 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	if rationed {
 		horizon = d.tick(l, reply.Share)
 	}
-	s.account.crowded.Store(rationed && reply.Share < 1e6/8)
+	s.account.crowded.Store(rationed && reply.Share < WholeShare/8)
 	renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
 
 	s.state = leased
@@ -217,7 +217,7 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	switch earned := min(reply.Ration.Credit/1000, snapshot.left); {
 	case rationed && float64(earned) >= leaseRequests*d.cost():
 		// It asked for less than its ration, and may come back for the rest.
-	case reply.Share == 1e6 && float64(snapshot.left) >= d.cost():
+	case reply.Share == WholeShare && float64(snapshot.left) >= d.cost():
 		// There is no other holder to keep the rest for.
 	case rationed && (snapshot.left > 0 || snapshot.earliest < renewAt):
 		// What is left belongs to others. Deny until the next grant, and a little

@@ -52,6 +52,9 @@ type Reply struct {
 	Layout     Layout // of a home that is split
 }
 
+// WholeShare is the Share of a key's only holder.
+const WholeShare = 1_000_000
+
 // Free is the tokens that a new request could have.
 func (r *Reply) Free() int64 { return r.Left - r.Claimed }
 

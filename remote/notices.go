@@ -36,9 +36,9 @@ const (
 // notifier sends and receives a node's notices. A message is the sender's name, and then a
 // line for each notice: its kind, followed by the record's name.
 type notifier struct {
-	link      *Link
-	listening atomic.Bool
-	refusal   sync.Once
+	link         *Link
+	refusedUntil atomic.Int64 // the server is taken to allow no pub/sub until then
+	refusal      sync.Once
 
 	mu     sync.Mutex
 	unsent []Notice
@@ -59,8 +59,8 @@ func (k *Link) Notify(notice Notice) {
 	}
 }
 
-// Listening reports whether the node is thought to get the notices of others, and they its own.
-func (k *Link) Listening() bool { return k.notifier.listening.Load() }
+// CanNotify reports whether notices are thought to reach the other nodes.
+func (k *Link) CanNotify() bool { return int64(k.Clock.Now()) >= k.notifier.refusedUntil.Load() }
 
 // send puts the notices that queued during each round trip in the next.
 func (n *notifier) send() {
@@ -70,7 +70,7 @@ func (n *notifier) send() {
 		for _, notice := range batch {
 			message.WriteString("\n" + string(notice.Kind) + notice.Record)
 		}
-		n.logIfRefused(n.link.Backend.Broadcast(untraced.Context(context.Background()), message.String()))
+		n.noteIfRefused(n.link.Backend.Broadcast(untraced.Context(context.Background()), message.String()))
 	}
 }
 
@@ -107,9 +107,7 @@ func (n *notifier) listen() {
 	for k.open.Err() == nil {
 		pause := resubscribeSoon
 		if k.anyServerUp() {
-			err := k.Backend.Listen(untraced.Context(k.open), n.receive)
-			n.listening.Store(false)
-			if n.logIfRefused(err) {
+			if err := k.Backend.Listen(untraced.Context(k.open), n.receive); n.noteIfRefused(err) {
 				pause = resubscribeLater
 			}
 		}
@@ -121,22 +119,24 @@ func (n *notifier) listen() {
 }
 
 func (n *notifier) receive(message string) {
-	n.listening.Store(true)
 	sender, notices, _ := strings.Cut(message, "\n")
 	if sender == n.link.Node {
 		return
 	}
-	for line := range strings.FieldsSeq(notices) {
-		n.link.OnNotice(Notice{NoticeKind(line[0]), line[1:]})
+	for line := range strings.SplitSeq(notices, "\n") {
+		if line != "" {
+			n.link.OnNotice(Notice{NoticeKind(line[0]), line[1:]})
+		}
 	}
 }
 
-// logIfRefused reports whether err says that the server will have no pub/sub from this node, and
+// noteIfRefused reports whether err says that the server will have no pub/sub from this node, and
 // logs that once.
-func (n *notifier) logIfRefused(err error) bool {
+func (n *notifier) noteIfRefused(err error) bool {
 	if !refusesCommand(err) {
 		return false
 	}
+	n.refusedUntil.Store(int64(n.link.Clock.Now() + 2*resubscribeLater))
 	n.refusal.Do(func() {
 		n.link.Log.Warn("allot: Redis refuses pub/sub, so leases are not recalled, and a block, reset or refund takes up to 1 s to reach other nodes",
 			"cause", err.Error(), "needs", "+publish +subscribe &"+n.link.Space.channel())

@@ -36,8 +36,7 @@ func (s *Store) Broadcast(ctx context.Context, message string) error {
 	return redact(client.Publish(ctx, s.space.channel(), message).Err())
 }
 
-// Listen gives receive each message that is broadcast, until ctx ends or the subscription
-// fails. An empty message is a sign that the subscription is alive.
+// Listen gives receive each message that is broadcast, until ctx ends or the subscription fails.
 func (s *Store) Listen(ctx context.Context, receive func(message string)) error {
 	client, err := s.channelClient()
 	if err != nil {
@@ -71,8 +70,6 @@ func receiveUntilQuiet(ctx context.Context, subscription *redis.PubSub, receive 
 		}
 		if message, ok := got.(*redis.Message); ok {
 			receive(message.Payload)
-		} else {
-			receive("")
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (*fakeLink) Slow(time.Duration) bool { return false }
 
 func (*fakeLink) Notify(remote.Notice) {}
 
-func (*fakeLink) Listening() bool { return false }
+func (*fakeLink) CanNotify() bool { return false }
 
 func (k *fakeLink) Outage(string) error {
 	k.mu.Lock()

@@ -54,6 +54,8 @@ func newRecalls(c Config, leases *Leases) *Recalls {
 // asking for.
 func (r *Recalls) Observe(name string, reply *local.Reply) {
 	short := reply.Granted == 0 || reply.Share > 0
+	// Others may hold no tokens, and yet have a share of those that are free.
+	othersHold := reply.Out > 0 || reply.Share > 0 && reply.Share < local.WholeShare
 	if reply.Status != local.Open || reply.Out == 0 && !short {
 		return
 	}
@@ -62,7 +64,7 @@ func (r *Recalls) Observe(name string, reply *local.Reply) {
 	now := r.clock.Now()
 	switch run := r.current(name, now); {
 	case run.notices < maxNotices:
-		reply.Recallable = reply.Out > 0 && r.link.Listening() && (run.notices > 0 || len(r.records) < maxRecalls)
+		reply.Recallable = othersHold && r.link.CanNotify() && (run.notices > 0 || len(r.records) < maxRecalls)
 	case short:
 		run.forgetAt = now + calmFor
 		r.records[name] = run
@@ -96,6 +98,16 @@ func (r *Recalls) Send(name string, asker *Holder) {
 		if holder != asker {
 			holder.Recall()
 		}
+	}
+}
+
+// Served notes that a request passed after a recall. Unless the limit could have refilled by its
+// cost meanwhile, the recall was what served it, and is no sign of overload.
+func (r *Recalls) Served(target local.Target, cost int64) {
+	if l := target.Limit; l.Kind.IsCounter() || l.Refill(cost).Duration() > RecallPatience {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.records, target.Name)
 	}
 }
 

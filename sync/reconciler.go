@@ -37,7 +37,7 @@ type Link interface {
 	Submit(*remote.Call) error
 	Slow(roundTrip time.Duration) bool
 	Notify(remote.Notice)
-	Listening() bool
+	CanNotify() bool
 }
 
 // Config is what a Reconciler works with.

@@ -33,7 +33,6 @@ func (w *simWire) Listen(ctx context.Context, receive func(string)) error {
 		}
 		weather, _, d := w.conditions(6)
 		w.redis.setSubscribed(s, !d.chance(weather.lostReply))
-		receive("")
 		for probe := time.After(simProbe); probe != nil; {
 			select {
 			case message := <-s.inbox:
