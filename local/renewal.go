@@ -214,10 +214,11 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	if reply.Kept+reply.Granted == 0 {
 		s.state = dry
 	}
+	unit := int64(math.Round(d.cost()))
 	switch earned := min(reply.Ration.Credit/1000, snapshot.left); {
 	case rationed && float64(earned) >= leaseRequests*d.cost():
 		// It asked for less than its ration, and may come back for the rest.
-	case reply.Share == WholeShare && float64(snapshot.left) >= d.cost():
+	case reply.Share == WholeShare && snapshot.left+(reply.Kept+reply.Granted)%unit >= unit:
 		// There is no other holder to keep the rest for.
 	case rationed && (snapshot.left > 0 || snapshot.earliest < renewAt):
 		// What is left belongs to others. Deny until the next grant, and a little

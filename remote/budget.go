@@ -42,9 +42,9 @@ func (b *Budget) Context() context.Context { return b.ctx }
 // HalfSpent reports whether less is left than has been used, so that as long a wait would not fit.
 func (b *Budget) HalfSpent() bool { return b.spent || b.deadline-b.clock.Now() <= b.timeout/2 }
 
-// Pause waits for d, and reports whether the caller is still there.
+// Pause waits for d, or what is left of the budget, and reports whether the caller is still there.
 func (b *Budget) Pause(d time.Duration) bool {
-	timer := time.NewTimer(d)
+	timer := time.NewTimer(min(d, b.deadline-b.clock.Now()))
 	defer timer.Stop()
 	select {
 	case <-timer.C:
