@@ -386,14 +386,16 @@ func (c *call) tryOverdraft(res *result) {
 		return
 	}
 	now := l.clock.Instant(c.now)
-	v, due := l.overdrafts.Take(res.Target, now, res.cost, res.policy.overdraft)
-	if due {
+	v, signal := l.overdrafts.Take(res.Target, now, res.cost, res.policy.overdraft)
+	if signal&local.Due != 0 {
 		l.background.Overdrafts.Incurred()
 	}
 	l.sweeper.Schedule()
-	res.stamp = now.Date
-	res.answer(v, FromMemory, fromOverdraft)
-	l.yielder.answered()
+	if signal&local.Answered != 0 {
+		res.stamp = now.Date
+		res.answer(v, FromMemory, fromOverdraft)
+		l.yielder.answered()
+	}
 }
 
 // Stage 3: have Redis answer the rest, all at once. Those that it cannot are left unreachable.

@@ -18,6 +18,8 @@ type account struct {
 	sentHeld int64
 	reserved int64 // of those, the tokens set aside for its waiters
 	sentCost int64
+	// reportedSince means that a Report has left after it, and may reach Redis after it.
+	reportedSince bool
 
 	// period rises whenever spent tokens are reported, or held ones dropped. Until then,
 	// all that was spent in a period is still in escrow.
@@ -85,6 +87,7 @@ func (s *Lease) Standing() *Renewal {
 
 // Report returns the request that tells Redis what the lease has spent so far.
 func (s *Lease) Report() Request {
+	s.account.reportedSince = true
 	return Request{Op: Report, Limit: s.limit, Lease: s.report(), Refundable: s.account.refundable.Load()}
 }
 

@@ -13,8 +13,9 @@ type Overdrafts struct{ *Table }
 func NewOverdrafts(size int) Overdrafts { return Overdrafts{newTable(size, 0)} }
 
 // Take passes if the view of the key has room, and the node is then at most ahead tokens
-// ahead of Redis. It also reports whether the key is newly due for [Overdrafts.BeginReports].
-func (t Overdrafts) Take(target Target, now Instant, cost, ahead int64) (v Verdict, due bool) {
+// ahead of Redis. A view that is too old to trust denies nobody, and gives no answer. The signal
+// also tells whether the key is newly due for [Overdrafts.BeginReports].
+func (t Overdrafts) Take(target Target, now Instant, cost, ahead int64) (v Verdict, signal Signal) {
 	s := t.lock(target.Key)
 	defer s.mu.Unlock()
 	defer s.trim(now)
@@ -25,20 +26,22 @@ func (t Overdrafts) Take(target Target, now Instant, cost, ahead int64) (v Verdi
 		q.Op = Peek
 	}
 	reply := e.Apply(now.For(l), &q)
-	v = reply.Verdict(&q)
-	switch {
+	v, signal = reply.Verdict(&q), Answered
+	switch age := now.Steady - Micros(e.heard); {
 	case v.Allowed && q.Op == Peek:
 		v.Allowed, v.Retry = false, time.Millisecond // a report is on its way
 	case v.Allowed:
 		e.owed, e.limit = e.owed+cost, l
-	case now.Steady-Micros(e.heard) < viewLife(l):
-		return v, false
+	case age < viewLife(l):
+		return v, signal
+	case age > Ceil(trustLongest) && e.owed == 0 && e.reporting == 0:
+		signal = 0
 	}
 	if e.reporting > 0 {
-		return v, false
+		return v, signal
 	}
 	s.owe(e, target.Name)
-	return v, true
+	return v, signal | Due
 }
 
 // viewLife is how long a view may deny before it asks for news. That of a sliding

@@ -21,11 +21,11 @@ func (f *fleet) overdraw(table local.Overdrafts, ahead int64) {
 			})
 		}
 	}
-	v, due := table.Take(target(f.limit), clock(f.now), 1, ahead)
+	v, signal := table.Take(target(f.limit), clock(f.now), 1, ahead)
 	if v.Allowed {
 		f.admit(f.now, 1)
 	}
-	if due {
+	if signal&local.Due != 0 {
 		report()
 	}
 }

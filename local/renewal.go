@@ -71,6 +71,7 @@ func (s *Lease) BeginRenewal(now time.Duration, waiting []int64) (q Request, giv
 	givenUp += s.giveUp(s.balance.tokens() - want)
 
 	a.seq++
+	a.reportedSince = false
 	ask := s.report()
 	ask.Unit, ask.Need, ask.Want, ask.Ration = unit, need, want, a.ration
 	ask.Demand = int64(min(math.Ceil(d.tokenRate())+1, MaxTokens))
@@ -137,6 +138,9 @@ func (s *Lease) FinishRenewal(seq int64, reply *Reply, now time.Duration, steady
 	}
 	dropped -= s.balance.withdraw(dropped)
 	pool := max(a.reserved-dropped, 0) + reply.Granted
+	if a.reportedSince { // Redis may have charged the new tokens for those that were spent meanwhile
+		pool = max(a.reserved-dropped+reply.Granted, 0)
+	}
 
 	at := Exchange{Sent: a.sentAt, Received: now, Steady: steady}
 	a.reserved, a.sentAt, a.ration, a.answered = 0, 0, reply.Ration, seq

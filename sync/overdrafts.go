@@ -61,29 +61,40 @@ func (o *Overdrafts) report() (more bool) {
 	return more
 }
 
-// send reports one overdraft. more tells whether others are waiting for room.
+// send reports one overdraft. more tells whether others are waiting for room. Until Redis has
+// it, it counts against how far the node may go ahead.
 func (o *Overdrafts) send(debt local.Debt, more bool) {
-	change := &Change{Target: debt.Target, Request: debt.Request}
-	end := func(reply *local.Reply, unsent bool) {
-		now := o.clock.Read()
-		if unsent && debt.Request.Cost > 0 { // it is now like any other debt of an outage
-			repayment := local.Request{Op: local.Repay, Cost: debt.Request.Cost, Stamp: now.Date}
-			_ = o.outbox.Enqueue(&Change{Target: debt.Target, Request: repayment, Durable: true}) // it has no other way to go
+	end := func(c *Change) {
+		var reply *local.Reply
+		if c.Err == nil {
+			reply = &c.Reply
 		}
-		again := o.views.EndReport(debt, now, reply)
+		again := o.views.EndReport(debt, o.clock.Read(), reply)
 		if o.reports.Add(-1) == maxReports/2 || again || more {
 			o.job.Hurry()
 		}
 	}
-	change.Done = func(c *Change) {
-		if c.Err == nil {
-			end(&c.Reply, false)
+	repay := func(c *Change) { // it is now like any other debt of an outage
+		if debt.Request.Cost == 0 {
+			end(c)
+			return
+		}
+		repayment := local.Request{Op: local.Repay, Cost: debt.Request.Cost, Stamp: o.clock.Read().Date}
+		if o.outbox.Enqueue(&Change{Target: debt.Target, Request: repayment, Durable: true, Done: end}) != nil {
+			end(c)
+		}
+	}
+	report := &Change{Target: debt.Target, Request: debt.Request}
+	report.Done = func(c *Change) {
+		if errors.Is(c.Err, remote.ErrUnsent) {
+			repay(c)
 		} else {
-			end(nil, errors.Is(c.Err, remote.ErrUnsent))
+			end(c)
 		}
 	}
 	o.reports.Add(1)
-	if o.outbox.Enqueue(change) != nil {
-		end(nil, true)
+	if err := o.outbox.Enqueue(report); err != nil {
+		report.Err = err
+		repay(report)
 	}
 }
