@@ -262,6 +262,9 @@ func (e *escrow) grant(l *Limit, ask *Renewal, kept, free int64, reply *Reply) {
 		reply.Share = int64(math.Ceil(share * WholeShare))
 		units := math.Floor(max(credit, 0)/float64(ask.Unit) + 0.5)
 		reply.Granted = min(int64(min(units*float64(ask.Unit), float64(free))), most)
+		if share == 1 { // what it has kept may need less than a unit to serve a caller
+			reply.Granted = max(reply.Granted, min(need, free))
+		}
 	}
 	if ask.Need > 0 && kept+reply.Granted < ask.Unit {
 		reply.Granted = 0

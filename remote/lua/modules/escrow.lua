@@ -178,6 +178,7 @@ local function grant(r, q, ask, kept, free)
     end
     say(SAY_SHARE, math.ceil(share * 1e6))
     granted = min(math.floor(max(credit, 0) / ask.unit + 0.5) * ask.unit, free, most)
+    if share == 1 then granted = max(granted, min(need, free)) end
   end
   if ask.need > 0 and kept + granted < ask.unit then granted = 0 end
 
