@@ -39,19 +39,6 @@ func TestAClientThatMovesBetweenNodesGetsItsWholeLimit(t *testing.T) {
 	}
 }
 
-func TestTheLastRequestThatFitsPassesAtAnyCost(t *testing.T) {
-	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
-		nodes := b.Fleet(4)
-		for cost := int64(2); cost <= 9; cost++ {
-			rules := testbed.Rules(nodes, fmt.Sprint(cost), allot.SlidingWindow(240*cost, time.Hour))
-			for i := range 240 {
-				expect.Equal(t, fmt.Sprint("request ", i, " of cost ", cost, " is allowed"), take(t, rules[i/20%4], "k", cost).Allowed, true)
-				time.Sleep(time.Duration(cost) * 7 * time.Microsecond)
-			}
-		}
-	})
-}
-
 func TestOneCallGetsAllThatIsLeftWhereverItIsLeased(t *testing.T) {
 	eachKind(t, testbed.Mini, 10_000, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
 		rules := testbed.Rules(b.Fleet(4), "r", limit)

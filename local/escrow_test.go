@@ -25,3 +25,16 @@ func TestOnlyALastReportRefundsALeaseThatRanOut(t *testing.T) {
 
 	expect.Equal(t, "left after the last report", renew(2*local.LeaseLife, local.Renewal{Seq: 3, Spent: 70}).Left, 930)
 }
+
+func TestAKeysOnlyHolderIsToppedUpToARequest(t *testing.T) {
+	var record local.Record
+	l := limit(local.SlidingWindow, 100, time.Hour)
+	renew := func(ask local.Renewal) local.Reply {
+		ask.ID, ask.Unit, ask.Demand = "node", 5, 1000
+		return record.Apply(1, &local.Request{Op: local.Renew, Limit: l, Cost: 5, Lease: &ask})
+	}
+	expect.Equal(t, "leased", renew(local.Renewal{Seq: 1, Need: 98}).Granted, 98)
+	last := renew(local.Renewal{Seq: 2, Spent: 95, Held: 3, Need: 5})
+	expect.Equal(t, "share", last.Share, local.WholeShare)
+	expect.Equal(t, "granted", last.Granted, 2)
+}
