@@ -33,8 +33,19 @@ func TestAKeysOnlyHolderIsToppedUpToARequest(t *testing.T) {
 		ask.ID, ask.Unit, ask.Demand = "node", 5, 1000
 		return record.Apply(1, &local.Request{Op: local.Renew, Limit: l, Cost: 5, Lease: &ask})
 	}
-	expect.Equal(t, "leased", renew(local.Renewal{Seq: 1, Need: 98}).Granted, 98)
-	last := renew(local.Renewal{Seq: 2, Spent: 95, Held: 3, Need: 5})
+	expect.Equal(t, "leased", renew(local.Renewal{Seq: 1, Need: 60}).Granted+renew(local.Renewal{Seq: 2, Spent: 60, Need: 38}).Granted, 98)
+	last := renew(local.Renewal{Seq: 3, Spent: 95, Held: 3, Need: 5})
 	expect.Equal(t, "share", last.Share, local.WholeShare)
 	expect.Equal(t, "granted", last.Granted, 2)
+}
+
+func TestABurstWithinTheLimitIsNotRationed(t *testing.T) {
+	var record local.Record
+	l := limit(local.SlidingWindow, 2000, time.Minute)
+	for _, id := range []string{"one", "another"} {
+		ask := local.Renewal{ID: id, Seq: 1, Unit: 1, Need: 400, Demand: 100_000}
+		reply := record.Apply(1, &local.Request{Op: local.Renew, Limit: l, Cost: 1, Lease: &ask})
+		expect.Equal(t, "granted to "+id, reply.Granted, 400)
+		expect.Equal(t, "share of "+id, reply.Share, 0)
+	}
 }

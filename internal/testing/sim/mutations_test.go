@@ -74,13 +74,6 @@ var overMutations = map[string][]edit{
 
 // refusalMutations each remove one rule that promise 2 rests on.
 var refusalMutations = map[string][]edit{
-	"only_an_exhausted_key_is_rationed": {
-		{"local/escrow.go", "if e.flow == 0 || float64(free) >= scarce {", "if overloaded { e.flow = max(e.flow, 1) }; if !overloaded {"},
-		{"local/escrow.go", " && float64(free) < max(scarce, float64(l.Burst)/2)", ""},
-	},
-	"leases_are_recalled": {
-		{"hybrid.go", "if !res.verdict.Recall {", "if true {"},
-	},
 	"a_large_cost_waits_longer": {
 		{"local/snapshot.go", "retry = max(retry, s.bulkRetry)", ""},
 	},
@@ -106,6 +99,13 @@ var rareMutations = map[string][]edit{
 	},
 	"a_wait_for_leased_tokens_is_short": {
 		{"local/reply.go", "v.Retry = min(v.Retry, uncertainRetry)", ""},
+	},
+	"only_an_exhausted_key_is_rationed": {
+		{"local/escrow.go", "if e.flow == 0 || float64(free) >= scarce {", "if overloaded { e.flow = max(e.flow, 1) }; if !overloaded {"},
+		{"local/escrow.go", " && float64(free) < max(scarce, float64(l.Burst)/2)", ""},
+	},
+	"leases_are_recalled": {
+		{"hybrid.go", "if !res.verdict.Recall {", "if true {"},
 	},
 	"memory_denies_nothing_that_a_recall_would_serve": {
 		{"local/snapshot.go", "cost > max(s.spare, s.withRecall)+leased", "cost > s.spare+leased"},
@@ -154,7 +154,7 @@ func TestMutationsAreCaught(t *testing.T) {
 	const inASeed = `seed \d+, at \S+ `
 	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
 	try(refusalMutations, inASeed, "-run", "HalfTheLimit|RetryAfter|Charged", ".", "-sim.seeds", "30")
-	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone", "../../..", "../../../local")
+	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone|Rationed", "../../..", "../../../local")
 }
 
 // overlay writes edited copies of files, and returns the file that lists them.
