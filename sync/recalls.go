@@ -11,9 +11,10 @@ import (
 )
 
 const (
-	// A request that waits for recalled tokens asks Redis again after RecallPause, and then less
-	// often, until RecallPatience is over. Holders that are alive need about one round trip more.
-	RecallPause, RecallPatience = 500 * time.Microsecond, 20 * time.Millisecond
+	// RecallPause is how soon a request that waits for recalled tokens first asks Redis again.
+	RecallPause = 500 * time.Microsecond
+	// RecallPatience is for how long it goes on asking. Holders that are alive need two round trips.
+	RecallPatience = 20 * time.Millisecond
 
 	// repeatRecall is the least time between a node's notices about one record.
 	repeatRecall = 5 * time.Millisecond
