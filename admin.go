@@ -17,7 +17,8 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	if err := req.validate(ctx); err != nil {
 		return Decision{Rule: r}, err
 	}
-	c := r.lim.newCall(ctx, peeking)
+	c := call{lim: r.lim, ctx: ctx, mode: peeking}
+	c.start()
 	return c.peek(req)
 }
 

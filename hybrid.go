@@ -136,7 +136,8 @@ func (l *Limiter) decideOne(ctx context.Context, m mode, items *[1]item, d *Deci
 	req := &items[0].request
 	err := req.validate(ctx)
 	if err == nil {
-		c := l.newCall(ctx, m)
+		c := call{lim: l, ctx: ctx, mode: m}
+		c.start()
 		err = c.decide(items[:])
 	}
 	if err != nil {
@@ -157,12 +158,12 @@ type call struct {
 	budget remote.Budget // all waits for Redis share one timeout
 }
 
-func (l *Limiter) newCall(ctx context.Context, m mode) call {
-	c := call{lim: l, ctx: ctx, mode: m, now: l.clock.Now()}
-	if l.link != nil {
-		c.budget = l.link.Budget(ctx, c.now)
+// start reads the clock, from which the call's timeout runs.
+func (c *call) start() {
+	c.now = c.lim.clock.Now()
+	if c.lim.link != nil {
+		c.budget = c.lim.link.Budget(c.ctx, c.now)
 	}
-	return c
 }
 
 // decide answers valid requests: all of them pass, or none is charged. Its only errors are

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"weak"
 
+	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
@@ -64,7 +65,8 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 	if err := l.usable(ctx); err != nil {
 		return nil, err
 	}
-	c := l.newCall(ctx, m)
+	c := call{lim: l, ctx: ctx, mode: m}
+	c.start()
 	if err := c.decide(items); err != nil {
 		return nil, err
 	}
@@ -81,7 +83,8 @@ func (l *Limiter) readCheck(check *Check, m mode, req *request) error {
 	case r.lim != l:
 		return fmt.Errorf("allot: rule %q belongs to another limiter", r.name)
 	}
-	*req = r.request(check.Key, cmp.Or(check.N, 1))
+	req.rule, req.policy, req.cost = r, r.policy.Load(), cmp.Or(check.N, 1) // in place: a copy would take a tenth of a hot call
+	req.key, req.fingerprint = check.Key, hotkey.NewFingerprint(check.Key)
 	switch kind := req.policy.spec.Kind; {
 	case req.policy.err != nil || req.cost < 1:
 		return req.validate(context.Background())
