@@ -197,9 +197,7 @@ func (l *Limiter) noticed(notice remote.Notice) {
 			holder.Invalidate(now, false)
 			holder.Refresh()
 		}
-		if l.waiters.Any() {
-			l.waiters.Invalidate(key)
-		}
+		l.waiters.Invalidate(key)
 	}
 }
 
