@@ -11,7 +11,8 @@ import (
 
 // Peek answers as [Rule.Allow] would, and takes nothing. For a [Distinct] or
 // [Concurrency] rule, it tells whether there is room for one more. It asks Redis,
-// and counts the tokens that other nodes have leased as used.
+// and has the key's long leases handed back. The short leases of other nodes, on which the key
+// is busy, count as used.
 func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	req := r.request(key, 1)
 	if err := req.validate(ctx); err != nil {
@@ -22,8 +23,25 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	return c.peek(req)
 }
 
-// peek looks at the key's record or, if the key is split, at all of its shards.
-func (c *call) peek(req request) (Decision, error) {
+// peek looks at a key and, if it has long leases out, again once those are back.
+func (c *call) peek(req request) (d Decision, err error) {
+	if c.lim.link == nil {
+		d, _, err = c.look(req)
+		return d, err
+	}
+	c.lim.background.Recalls.Collect(&c.budget, req.target().Name, func(bool) bool {
+		latest, unreported, failure := c.look(req)
+		if d.Rule == nil || failure == nil && latest.Source != FromFallback { // or else the earlier answer stands
+			d, err = latest, failure
+		}
+		return unreported
+	})
+	return d, err
+}
+
+// look asks the key's record or, if the key is split, all of its shards. It also reports whether
+// it has counted the tokens of long leases as used.
+func (c *call) look(req request) (d Decision, unreported bool, err error) {
 	l, p := c.lim, req.policy
 	for detours := 0; ; detours++ {
 		items := []item{{request: req}}
@@ -38,11 +56,11 @@ func (c *call) peek(req request) (Decision, error) {
 			}
 		}
 		if err := c.decide(items); err != nil {
-			return Decision{Rule: req.rule}, err
+			return Decision{Rule: req.rule}, false, err
 		}
 		d, moved := addUp(items)
 		if !moved || detours == shard.MaxDetours {
-			return d, nil
+			return d, items[0].result.unreported, nil
 		}
 		_ = l.shards.Refresh(&c.budget, shard.Key{Target: req.target(), Shards: p.shards}) // out of time, the next look falls back
 	}
@@ -125,13 +143,22 @@ func (r *Rule) Reset(ctx context.Context, key string) error {
 func (req *request) change(ctx context.Context, q local.Request) error {
 	l := req.rule.lim
 	q.Limit = req.policy.lastingSlots
-	sent := l.send(req.target(), q, bestEffort)
-	if sent == nil {
+	target := req.target()
+	if l.link == nil {
+		l.send(target, q, bestEffort)
 		return nil
 	}
+	var err error
 	budget := l.link.Budget(ctx, l.clock.Now())
-	switch err := l.awaitChange(&budget, sent); {
+	l.background.Recalls.Collect(&budget, target.Name, func(patient bool) (unreported bool) {
+		q.NeedsReports = patient && q.Op != local.Block
+		sent := l.send(target, q, bestEffort)
+		err = l.awaitChange(&budget, sent)
+		return err == nil && sent.Reply.Unreported
+	})
+	switch {
 	case err == nil:
+		l.link.AwaitNotices(&budget) // the process may end as soon as this returns
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()

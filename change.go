@@ -3,6 +3,7 @@ package allot
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"time"
 
@@ -124,13 +125,17 @@ func (l *Limiter) awaitAll(ctx context.Context, changes ...*sentChange) (err err
 // delivered follows every change that has been to Redis, whoever sent it.
 func (l *Limiter) delivered(c *leasesync.Change) {
 	op := c.Request.Op
-	if c.Err == nil {
-		l.invalidate(c)
-		l.announce(c)
-	} else if !c.ReplyLost() {
+	if c.Err != nil && !c.ReplyLost() || c.Reply.Unreported {
+		if op == local.Block && !errors.Is(c.Err, remote.ErrUnsent) { // it may have been made
+			l.announce(c)
+		}
 		c.Finish()
 		return
 	}
+	if c.Err == nil {
+		l.invalidate(c)
+	}
+	l.announce(c)
 	refused := op.MovesTokens() && c.Reply.Granted == 0 && c.Request.Cost > 0
 	concernsShards := (op == local.Block || op == local.Reset) && c.Reply.Layout.Epoch != 0
 	if refused || concernsShards {
@@ -168,14 +173,28 @@ func (l *Limiter) invalidate(c *leasesync.Change) {
 }
 
 // announce tells the other nodes of a change that may overturn what they answer from memory.
-// That leaves out a refund to a key with plenty left, and the corrections of reservations, of
-// which a busy key has too many.
 func (l *Limiter) announce(c *leasesync.Change) {
-	q := &c.Request
-	wasShort := c.Reply.Left-q.Cost < c.Limit.Burst/2
-	refunds := q.Op == local.Refund && c.Limit.Kind != local.Concurrency && q.Stamp == 0 && wasShort
-	if q.Op == local.Block || q.Op == local.Reset || refunds {
+	if concernsOthers(&c.Request, &c.Reply) {
 		l.link.Notify(remote.Notice{Kind: remote.Changed, Record: c.Name})
+	}
+}
+
+// concernsOthers leaves out a refund to a key with plenty left, and most corrections of
+// reservations, of which a busy key has too many.
+func concernsOthers(q *local.Request, reply *local.Reply) bool {
+	switch q.Op {
+	case local.Block, local.Reset:
+		return true
+	case local.Refund:
+		wasShort := reply.Left-q.Cost < q.Limit.Burst/2
+		return reply.Waiting > 0 || q.Limit.Kind != local.Concurrency && q.Stamp == 0 && wasShort
+	case local.Unbook, local.Dequeue:
+		return reply.Waiting > 0
+	case local.Charge, local.Repay: // it has used up even the tokens that are leased
+		unused := reply.Left + reply.Out
+		return reply.Out > 0 && unused < 0 && unused+q.Cost >= 0
+	default:
+		return false
 	}
 }
 
@@ -183,9 +202,9 @@ func (l *Limiter) announce(c *leasesync.Change) {
 func (l *Limiter) noticed(notice remote.Notice) {
 	holders := l.background.Leases.Of(notice.Record)
 	switch notice.Kind {
-	case remote.Recall:
+	case remote.Recall, remote.RecallLong:
 		for _, holder := range holders {
-			holder.Recall()
+			holder.Recall(notice.Kind)
 		}
 	case remote.Changed:
 		key, now := local.KeyOf(notice.Record), l.clock.Now()
@@ -198,6 +217,8 @@ func (l *Limiter) noticed(notice remote.Notice) {
 			holder.Refresh()
 		}
 		l.waiters.Invalidate(key)
+	case remote.Missed:
+		l.background.Leases.Distrust()
 	}
 }
 
@@ -208,6 +229,7 @@ func (l *Limiter) redirect(c *leasesync.Change) {
 		c.Err = shard.ErrUnsettled
 		return
 	}
+	c.Request.NeedsReports = false // a key that is split has no long leases
 	parts, err := l.shards.Redirect(c.Target, c.Request)
 	for err != nil && (c.Durable || c.Request.Op == local.Overdraw) && !l.closed.Load() {
 		time.Sleep(redirectPause)

@@ -51,31 +51,52 @@ func shardFingerprint(key hotkey.Fingerprint, shard local.Target) hotkey.Fingerp
 	return key.OfShard(shard.Key.Check + uint64(shard.Limit.Epoch))
 }
 
-// observe counts a request for a cold record, and makes the record hot for later ones if it has
-// had enough.
-func (l *Limiter) observe(req *request, target local.Target, now time.Duration) {
+// observe counts a request for a cold record. One that has had many becomes hot for later
+// requests. One that is in steady use becomes hot at once, and is returned: this request then
+// brings its first lease, at no further call.
+func (l *Limiter) observe(req *request, target local.Target, now time.Duration) *hotKey {
 	p, fingerprint := req.policy, req.fingerprint
 	if p.hotCost == 0 {
-		return
+		return nil
 	}
 	if target.Limit.Whole != nil {
 		fingerprint = shardFingerprint(fingerprint, target)
 	}
 	hash := req.rule.hotHash(p, fingerprint)
-	heat, hot := l.detector.Observe(hash, now, req.cost)
-	if !hot {
-		return
+	if heat, busy := l.detector.Observe(hash, now, req.cost); busy {
+		l.makeHot(req, fingerprint, target, heat, now)
+	} else if heat, steady := l.doorkeeper.Admit(hash, now, req.cost); steady && heat.SuitsLongLease(target.Limit) && l.link.HasNotices() {
+		return l.makeHot(req, fingerprint, target, heat, now)
 	}
+	return nil
+}
+
+// visit tells the doorkeeper of Redis's answer to a request for a cold key.
+func (l *Limiter) visit(req *request, reply *local.Reply, now time.Duration) {
+	needed := reply.RequestsToLease(&req.policy.spec, req.cost)
+	if needed > 0 {
+		needed += req.rule.savings.Caution()
+	}
+	l.doorkeeper.Visit(req.rule.hotHash(req.policy, req.fingerprint), now, needed)
+}
+
+// makeHot returns a new entry for a record, or nil if it has one already or there is no room.
+func (l *Limiter) makeHot(req *request, fingerprint hotkey.Fingerprint, target local.Target, heat local.Heat, now time.Duration) *hotKey {
+	p := req.policy
 	node := new(hotkey.Node[hotKey])
 	h := &node.Value
 	h.rule, h.policy, h.fingerprint, h.key = req.rule, p, fingerprint, hotkey.Shorten(req.key)
 	h.Target, h.Owner, h.cost, h.callsSince = target, h, heat.Tokens/heat.Calls, now
+	h.MayBeLong = p.longLeases && target.Limit.Whole == nil
 	var leaseID string
 	if !p.noLease && !l.transient {
 		leaseID = l.newID()
 	}
 	h.Lease.Init(target.Limit, leaseID, now, heat)
-	l.background.Leases.Add(&h.Holder, func() bool { return l.hot.Add(hash, node) })
+	if !l.background.Leases.Add(&h.Holder, func() bool { return l.hot.Add(req.rule.hotHash(p, fingerprint), node) }) {
+		return nil
+	}
+	return h
 }
 
 // remember keeps Redis's reply to a request that was sent at some time: with its hot key,
@@ -127,6 +148,7 @@ func (h *hotKey) Counted(answers local.Answers, upkeep leasesync.Upkeep) {
 	if h.Limit.Whole != nil { // a shard's answers are counted as its key's, by the pipeline
 		return
 	}
+	r.savings.Add(answers.Allowed - upkeep.Calls)
 	now := r.lim.clock.Now()
 	r.count(h.Key, h.key, now, FromMemory, 0, answers.Allowed)
 	r.count(h.Key, h.key, now, FromMemory, reasons[answers.Status], answers.Denied)

@@ -103,6 +103,8 @@ type result struct {
 	// peeked means that an approximate Distinct was found to have room. It cannot forget a
 	// value, so it is told of one only when all other requests have passed.
 	peeked bool
+	// unreported means that a Peek has counted the tokens of other nodes' long leases as used.
+	unreported bool
 	// recalledAt is when it first waited for leased tokens to be handed back, or zero.
 	recalledAt time.Duration
 }
@@ -313,10 +315,11 @@ func (c *call) tryMemory(items []item) (open int) {
 // askMemory answers a request if it can. undoable means that another request of the call may
 // yet be denied, and this one's tokens returned.
 func (c *call) askMemory(req *request, res *result, undoable bool) {
-	if res.hot != nil {
-		c.tryLease(res, undoable)
-	} else {
+	if res.hot == nil {
 		c.tryKnownDenial(req, res)
+	}
+	if res.hot != nil && !res.hasAnswer() {
+		c.tryLease(res, undoable)
 	}
 	if !res.hasAnswer() && req.policy.overdraft >= req.cost {
 		c.tryOverdraft(res)
@@ -373,7 +376,7 @@ func (c *call) tryLease(res *result, undoable bool) {
 // tryKnownDenial denies a request for a cold key if it is known not to pass yet. Enough such
 // requests make the key hot.
 func (c *call) tryKnownDenial(req *request, res *result) {
-	c.lim.observe(req, res.Target, c.now)
+	res.hot = c.lim.observe(req, res.Target, c.now)
 	if v, denied := c.lim.cache.Deny(res.Target, req.cost, req.member, c.now); denied {
 		res.answer(v, FromMemory, nowhere)
 		c.lim.yielder.answered()
@@ -435,7 +438,7 @@ func (c *call) askRedis(items []item) error {
 	for i := range items {
 		if req, res := &items[i].request, &items[i].result; res.progress == asking {
 			endSpan := traceWait(c.ctx, req.rule.name)
-			err := c.await(res)
+			err := c.await(req, res)
 			endSpan(err)
 			if err != nil {
 				res.progress, failed = unreachable, true
@@ -493,6 +496,7 @@ func (c *call) submit(items []item, indexes []int, tentative bool) {
 		res := &items[i].result
 		q := c.message(&items[i].request, res, tentative)
 		q.Tentative = tentative && q.Op == local.Take && res.Limit.Kind != local.ApproxDistinct
+		q.NeedsReports = c.mode == peeking
 		if c.mode == peeking && res.hot != nil {
 			q.Lease = res.hot.Standing()
 		}
@@ -522,7 +526,7 @@ func (c *call) message(req *request, res *result, undoable bool) local.Request {
 }
 
 // await waits for the answer to a request that is asking Redis.
-func (c *call) await(res *result) error {
+func (c *call) await(req *request, res *result) error {
 	l := c.lim
 	if w := res.waiter; w != nil {
 		if err := l.link.Await(&c.budget, res.Name, w.Done); err != nil && res.hot.Leave(w) {
@@ -548,8 +552,13 @@ func (c *call) await(res *result) error {
 	} else {
 		l.remember(res.Target, res.hot, &step.Request, &step.Reply, res.pending.Sent)
 	}
-	if c.mode != peeking {
-		res.deferPeeked(&step.Request)
+	if c.mode == peeking {
+		res.unreported = step.Reply.Unreported
+		return nil
+	}
+	res.deferPeeked(&step.Request)
+	if res.hot == nil && req.policy.longLeases && res.trail.Place == shard.AtHome {
+		l.visit(req, &step.Reply, c.now)
 	}
 	return nil
 }
@@ -631,7 +640,7 @@ func (c *call) recall(res *result) (wait time.Duration, hopeful bool) {
 	if res.hot != nil {
 		asker = &res.hot.Holder
 	}
-	c.lim.background.Recalls.Send(res.Name, asker)
+	c.lim.background.Recalls.Send(remote.Notice{Kind: remote.Recall, Record: res.Name}, asker)
 	res.recalledAt = cmp.Or(res.recalledAt, c.now)
 	waited := c.now - res.recalledAt
 	return max(waited/2, leasesync.RecallPause), waited < leasesync.RecallPatience && !c.budget.HalfSpent()

@@ -59,6 +59,7 @@ type fleet struct {
 	background *leasesync.Reconciler
 	shards     *shard.Router
 	detector   *hotkey.Detector
+	doorkeeper *hotkey.Doorkeeper
 	cache      *statecache.Cache
 	shares     local.Shares
 	overdrafts local.Overdrafts
@@ -139,6 +140,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 		return fmt.Errorf("allot: %w", err)
 	}
 	l.hot, l.detector = hotkey.NewSet[hotKey](maxHot), new(hotkey.Detector)
+	l.doorkeeper = hotkey.NewDoorkeeper(l.maxKeys)
 	l.shares, l.overdrafts = local.NewShares(l.maxKeys), local.NewOverdrafts(maxHot)
 	l.yielder.clock, l.onOutcome = l.clock, l.afterCall
 
@@ -151,7 +153,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	l.background = leasesync.Start(leasesync.Config{
 		Link: l.link, Clock: l.clock, Timeout: l.timeout, Shares: l.shares, Overdrafts: l.overdrafts, Delivered: l.delivered,
 	})
-	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.closing, l.saveShards)
+	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.background.Recalls, l.closing, l.saveShards)
 	l.link.Start()
 	return nil
 }
@@ -218,8 +220,8 @@ func (l *Limiter) Ping(ctx context.Context) error {
 }
 
 // Close hands back unspent tokens, tells Redis what it is owed, and leaves the
-// fleet. It takes no longer than the timeout; what it could not hand back expires
-// within a second, and slots that are still held within 5 s. Callers of [Rule.Wait],
+// fleet. It takes no longer than the timeout; what it could not hand back counts
+// as spent within 30 s, and slots that are still held expire within 5 s. Callers of [Rule.Wait],
 // and all later ones, get [ErrClosed]. Close leaves the Redis client open, and is
 // safe to repeat.
 func (l *Limiter) Close() error {
@@ -247,7 +249,8 @@ func (l *Limiter) leave() {
 		_ = l.link.Leave(ctx) // failing that, the node times out of the fleet
 	}()
 	l.background.Stop(leaving.Done(), ctx.Done())
-	l.link.FlushNotices(ctx.Done())
+	budget := l.link.Budget(ctx, l.clock.Now())
+	l.link.AwaitNotices(&budget)
 	l.link.Close(ErrClosed)
 	l.cache.Close()
 }

@@ -34,6 +34,7 @@ type ruleState struct {
 	index         int32
 	secret, check hotkey.Secret                  // for two independent hashes of a key
 	recent        atomic.Pointer[recentPolicies] // nil until With is called
+	savings       hotkey.Savings
 	ruleCounters
 }
 
@@ -54,6 +55,7 @@ type policy struct {
 	hotCost      uint64 // the largest cost that a hot key can answer
 	tableCost    uint64 // the same for [local.Table.Take]
 	splittable   bool
+	longLeases   bool
 	namer        remote.Namer // in a limiter with Redis
 	recordSalt   uint64       // in one without, tells apart a key's records under different kinds and windows
 	lastingSlots *local.Limit // a Concurrency limit for use in memory, where a slot needs no renewal
@@ -145,6 +147,7 @@ func (s *ruleState) newPolicy(limit Limit, config ruleConfig, opts []RuleOption)
 	p.namer, p.splittable = l.link.Space.Namer(s.name, &p.spec), kind == local.TokenBucket || kind == local.FixedWindow
 	if !kind.IsSet() && kind != local.Unlimited {
 		p.hotCost = uint64(p.maxCost)
+		p.longLeases = !p.noLease && !l.transient && p.shards == 0 && p.overdraft == 0
 	}
 	return p
 }

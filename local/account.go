@@ -18,6 +18,8 @@ type account struct {
 	sentHeld int64
 	reserved int64 // of those, the tokens set aside for its waiters
 	sentCost int64
+	sentUnit int64
+	sentLife Micros // if it asks for a long lease; this outlasts the renewal
 	// reportedSince means that a Report has left after it, and may reach Redis after it.
 	reportedSince bool
 

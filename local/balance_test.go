@@ -13,7 +13,7 @@ func TestStripesLoseAndMakeNoTokens(t *testing.T) {
 	l := &Limit{Kind: FixedWindow, N: stock, Burst: stock, Per: Day}
 	var lease Lease
 	var record Record
-	lease.Init(l, "id", 1, Heat{1000, 1000, time.Millisecond})
+	lease.Init(l, "id", 1, Heat{Calls: 1000, Tokens: 1000, Span: time.Millisecond})
 	lease.balance.collisions.Store(strayCollisions + 1)
 	var now, allowed, denied atomic.Int64
 	var counted [3]int64
@@ -60,9 +60,9 @@ func TestStripesLoseAndMakeNoTokens(t *testing.T) {
 func TestCallsDuringARenewalDoNotShrinkTheLease(t *testing.T) {
 	l := &Limit{Kind: TokenBucket, N: 1e9, Burst: 1e9, Per: Second}
 	var lease Lease
-	lease.Init(l, "id", 0, Heat{1e6, 1e6, 100 * time.Millisecond})
+	lease.Init(l, "id", 0, Heat{Calls: 1e6, Tokens: 1e6, Span: 100 * time.Millisecond})
 	lease.Take(0, 1, true)
-	lease.Review(50*time.Millisecond, 1)
+	lease.Review(50 * time.Millisecond)
 	for range 100 { // on another core, after the clock was read
 		lease.Take(50*time.Millisecond, 1, true)
 	}

@@ -2,6 +2,10 @@ package local
 
 // change carries out an op that asks for no tokens.
 func (s *step) change() {
+	if s.awaitsReports() {
+		s.reply.Unreported = true
+		return
+	}
 	q := &s.q
 	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member}
 	if q.Op == Confirm || q.Op == Refund && q.Tentative {

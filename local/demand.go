@@ -32,9 +32,13 @@ const (
 type demand struct {
 	calls, tokens, seconds float64
 	easy                   time.Duration // the horizon far from the limit; zero when near it
+	long                   time.Duration // the horizon of a long lease; zero for a short one
+	quiet                  time.Duration // since the last measurement that found a call
 	roundTrip              time.Duration // of the last renewal
 	hotKeys                int32         // on the node, this one included
 	idle                   bool          // whether a whole horizon has passed without a call
+	far                    bool          // whether Redis last had room for a long lease
+	mayBeLong              bool          // whether the rule permits one, and the node has notices
 }
 
 // relax sets the horizon for a key with so much left. It is far from its limit if
@@ -44,6 +48,7 @@ func (d *demand) relax(l *Limit, left int64) {
 	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
 	}
+	d.chooseLong(l)
 }
 
 // add counts the requests of the last span. Old figures fade over memory, or
@@ -53,6 +58,9 @@ func (d *demand) add(calls, tokens int64, span, memory time.Duration) {
 	fade := math.Exp(-float64(span) / float64(memory))
 	if float64(calls) > 2*d.callRate()*span.Seconds()+2*leaseRequests && d.calls > 0 && span >= time.Millisecond {
 		fade = min(fade, float64(calls)/d.calls, span.Seconds()/d.seconds)
+	}
+	if d.long > 0 { // its memory is too long to show a flood that comes in small leases
+		fade = min(fade, easyRequests/float64(easyRequests+calls))
 	}
 	d.calls = d.calls*fade + float64(calls)
 	d.tokens = d.tokens*fade + float64(tokens)
@@ -75,6 +83,9 @@ func (d *demand) cost() float64 { return max(d.tokens/max(d.calls, 1e-9), 1) }
 // horizon is the time in which a lease serves enough requests and outlasts its
 // renewal, but no longer than the limit allows.
 func (d *demand) horizon(l *Limit) time.Duration {
+	if d.long > 0 {
+		return d.long
+	}
 	return max(min(max(timeFor(leaseRequests, d.callRate()), shortHorizon, 2*d.roundTrip), maxHorizon(l)), d.easy)
 }
 
@@ -95,10 +106,22 @@ func (d *demand) tick(l *Limit, share int64) time.Duration {
 // half full. It is no more than has lately been asked for, so a short rush
 // cannot take much out of a slow limit.
 func (d *demand) want(l *Limit) int64 {
-	if d.idle {
+	switch {
+	case d.idle:
 		return 0
+	case d.long > 0:
+		return d.wantLong(l)
 	}
-	return int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, tokenMask/2))
+	return min(int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, tokenMask/2)), largestShortLease(l))
+}
+
+// largestShortLease keeps a node that dies from taking much of a plan with it. Other kinds soon
+// have those tokens again.
+func largestShortLease(l *Limit) int64 {
+	if l.Kind == Calendar {
+		return l.mostAtRisk()
+	}
+	return l.Burst
 }
 
 // low is what is left of a lease when it is renewed early: half, or less if that is still
@@ -108,20 +131,24 @@ func (d *demand) low(lease int64) int64 {
 	return min(lease/2, int64(min(plenty, tokenMask)))
 }
 
-// leasable reports whether a lease would save calls. One that is already held
+// isLeasable reports whether the tokens of a limit can be leased at all.
+func (l *Limit) isLeasable() bool {
+	return l.N > 0 && (l.Kind == TokenBucket || l.Kind == FixedWindow || l.Kind == Calendar || l.Kind == SlidingWindow)
+}
+
+// leasable reports whether a lease of either sort is worth having.
+func (d *demand) leasable(l *Limit, held bool) bool { return d.long > 0 || d.suitsShort(l, held) }
+
+// suitsShort reports whether a short lease would save calls. One that is already held
 // is given up only when it clearly does not, lest the key flip to and fro.
-func (d *demand) leasable(l *Limit, held bool) bool {
-	switch l.Kind {
-	case TokenBucket, FixedWindow, Calendar, SlidingWindow:
-	default:
-		return false
-	}
+func (d *demand) suitsShort(l *Limit, held bool) bool {
 	slack := 1.0
 	if held {
 		slack = 0.5
 	}
 	served := d.callRate() * max(maxHorizon(l), d.easy).Seconds()
-	return l.N > 0 && float64(l.Burst) >= slack*burstRequests*d.cost() && served >= slack*leaseRequests/2
+	fits := float64(l.Burst) >= slack*burstRequests*d.cost() && float64(largestShortLease(l)) >= slack*ReserveRequests*d.cost()
+	return l.isLeasable() && fits && served >= slack*leaseRequests/2
 }
 
 // trickles reports whether a bucket has run dry and refills by less than a

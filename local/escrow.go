@@ -6,8 +6,8 @@ import (
 )
 
 const (
-	// LeaseLife is how long leased tokens stay in escrow after a renewal. It is
-	// also the longest that a node can go on without hearing of a block or reset.
+	// LeaseLife is how long leased tokens stay in escrow after a renewal, unless the lease is a
+	// long one. It is also the longest that a node can go on without hearing of a block or reset.
 	LeaseLife = Second
 
 	// ExpiredLife is how long a record waits for a node to say what it spent of a lease
@@ -96,7 +96,7 @@ func (r *Record) expireLeases(refill *Limit, now Micros) {
 	maps.DeleteFunc(r.peekExtras().expired, func(_ string, h holder) bool { return h.expires+ExpiredLife <= now })
 	var spent int64
 	var when Micros
-	e.soonest = now + LeaseLife
+	e.soonest = now + LongLife
 	for id, h := range e.holders {
 		if windowOver {
 			e.out -= h.tokens
@@ -208,7 +208,7 @@ func (s *step) renew() {
 	if reply.Granted > 0 && !s.isHeldBack() {
 		s.refillBy(s.limit)
 	}
-	h.seq, h.tokens, h.demand, h.expires = ask.Seq, kept+reply.Granted, ask.Demand, s.now+LeaseLife
+	h.seq, h.tokens, h.demand, h.expires = ask.Seq, kept+reply.Granted, ask.Demand, s.now+max(ask.Life, LeaseLife)
 	e.put(ask.ID, h)
 	reply.TTL = min(h.expires, s.windowEnd(s.limit)) - s.now
 	reply.Out = -h.tokens
@@ -233,6 +233,9 @@ func (e *escrow) grant(l *Limit, ask *Renewal, kept, free int64, reply *Reply) {
 	demand, rate := float64(e.demand+ask.Demand), l.rate()
 	share := float64(ask.Demand) / demand
 	need, most := max(ask.Need-kept, 0), max(ask.Need+ask.Want-kept, 0)
+	if ask.Life > 0 {
+		most = max(min(most, e.longRoom(l, ask.Unit, free+kept)-kept), need)
+	}
 
 	scarce := min(float64(l.Burst)/2, rate*2, max(rate/10, float64(4*int64(len(e.holders)+1))*float64(ask.Unit)))
 	if l.Kind == SlidingWindow && e.flow > 0 { // its tokens come back in clumps, which the first to ask would drain

@@ -60,13 +60,21 @@ const (
 type Heat struct {
 	Calls, Tokens int64
 	Span          time.Duration
+	Far           bool // whether it is to begin with a long lease
+}
+
+func (h Heat) demand(l *Limit) demand {
+	d := demand{far: h.Far, mayBeLong: h.Far}
+	d.add(h.Calls, h.Tokens, h.Span, time.Second)
+	d.chooseLong(l)
+	return d
 }
 
 // Init readies a lease under a name that is never used again. With no name, it never
 // holds tokens.
 func (s *Lease) Init(l *Limit, id string, now time.Duration, heat Heat) {
 	s.limit, s.account.id, s.meter.measuredAt = l, id, now
-	s.meter.demand.add(heat.Calls, heat.Tokens, heat.Span, time.Second)
+	s.meter.demand = heat.demand(l)
 	switch {
 	case id == "":
 		s.state = forbidden
@@ -112,6 +120,12 @@ func (s *Lease) Invalidate() {
 		s.state = dry
 	}
 }
+
+// Long reports whether the node's last renewal asked for a long lease.
+func (s *Lease) Long() bool { return s.account.sentLife > 0 }
+
+// Hurry makes a Review due.
+func (s *Lease) Hurry() { s.renewAt.set(0) }
 
 // Suspend stops admissions from memory until the next renewal.
 func (s *Lease) Suspend() { s.deadline.set(0) }

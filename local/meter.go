@@ -55,8 +55,11 @@ func (m *meter) measure(b *balance, l *Limit, now time.Duration) {
 	if span > 0 || calls > 0 {
 		m.demand.add(calls, spent+wanted, span, 2*max(horizon, shortHorizon))
 	}
-	if calls > 0 || span >= horizon {
-		m.demand.idle = calls == 0
+	m.demand.quiet += span
+	if calls > 0 {
+		m.demand.quiet, m.demand.idle = 0, false
+	} else if m.demand.quiet >= horizon {
+		m.demand.idle = true
 	}
 	m.measured, m.measuredAt = current, now
 }

@@ -157,7 +157,7 @@ func (n *node) review(k *hotKey) {
 	if k.due = k.flying != 0; k.due || n.hot != k {
 		return
 	}
-	switch k.Review(n.now, 1) {
+	switch k.Review(n.now) {
 	case local.Refresh:
 		n.renew(k, false)
 	case local.Release:

@@ -96,6 +96,7 @@ func (r *Record) apply(now Micros, q *Request, fleet int64, reply *Reply) {
 		if q.Op == Peek && q.Lease != nil {
 			s.report(false)
 		}
+		s.reply.Unreported = s.awaitsReports()
 		s.setStatus()
 		s.take()
 	case Renew:
@@ -210,7 +211,7 @@ func (s *step) describe() {
 		reply.Watermarks = c.Watermarks
 	}
 	if x := s.extras; x != nil {
-		reply.Pending = x.pending
+		reply.Pending, reply.Waiting = x.pending, int64(len(x.waiters))
 		if x.split.tags != "" {
 			reply.Layout = Layout{Epoch: x.split.epoch, Tags: x.split.tags, Wanted: max(x.split.until-s.now, 0)}
 		}
@@ -240,7 +241,7 @@ func (r *Record) conclude(refill *Limit, now, reset Micros) {
 // also outlives its leases, any block, and its extras.
 func (r *Record) keep(now, life Micros) {
 	if r.leases().active() {
-		life += LeaseLife
+		life += LongLife
 	}
 	end := max(now+life, r.blocked)
 	if x := r.extras; x != nil {

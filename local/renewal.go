@@ -15,19 +15,30 @@ const (
 	Release               // the end of the lease: the key is cold, or no longer worth leasing
 )
 
-// Review measures demand and says what the key calls for, on a node that has so many hot
-// keys. After Release the lease is finished; if the key is still hot it will be given a new one.
-func (s *Lease) Review(now time.Duration, hotKeys int) Action {
+// Setting is what a lease must know of its node.
+type Setting struct {
+	HotKeys   int  // this one included
+	MayBeLong bool // whether its rule permits a long lease, and the node may rely on notices
+}
+
+// Adapt tells the lease its setting, ahead of a Review or a renewal.
+func (s *Lease) Adapt(to Setting) {
+	d := &s.meter.demand
+	d.hotKeys, d.mayBeLong = int32(to.HotKeys), to.MayBeLong
+}
+
+// Review measures demand and says what the key calls for. After Release the lease is finished;
+// if the key is still hot it will be given a new one.
+func (s *Lease) Review(now time.Duration) Action {
 	s.balance.gather()
 	if now < s.RenewAt() && s.Spendable(now) >= s.low.get() {
 		return Rest
 	}
 	d := &s.meter.demand
 	s.meter.measure(&s.balance, s.limit, now)
-	d.hotKeys = int32(hotKeys)
 	d.relax(s.limit, s.left.get())
 	worthIt := s.state != forbidden && d.leasable(s.limit, s.Leasing())
-	if d.callRate() < coldRate || s.Leasing() && !worthIt {
+	if d.callRate() < coldRate && d.long == 0 || s.Leasing() && !worthIt {
 		return Release
 	}
 	switch {
@@ -38,7 +49,7 @@ func (s *Lease) Review(now time.Duration, hotKeys int) Action {
 		s.state = dry
 	}
 	// Look again soon if the renewal goes unanswered, or there is none to make.
-	s.renewAt.set(now + max(d.horizon(s.limit), shortHorizon))
+	s.renewAt.set(now + min(max(d.horizon(s.limit), shortHorizon), easyHorizon))
 	s.low.set(0)
 	if s.state == leased || s.state == dry {
 		return Refresh
@@ -53,7 +64,10 @@ func (s *Lease) BeginRenewal(now time.Duration, waiting []int64) (q Request, giv
 	s.meter.measure(&s.balance, s.limit, now)
 	s.AbandonRenewal()
 	s.balance.gather()
-	unit, need, want := int64(math.Round(d.cost())), int64(0), d.want(s.limit)
+	if d.long > 0 { // a caller who waits may have cut the lease short
+		d.relax(s.limit, max(s.left.get(), 0))
+	}
+	unit, need, want := d.unit(), int64(0), d.want(s.limit)
 	a.sentCost = min(2*unit-1, s.limit.Burst)
 	for _, cost := range waiting {
 		if cost > 0 && need == 0 {
@@ -75,7 +89,11 @@ func (s *Lease) BeginRenewal(now time.Duration, waiting []int64) (q Request, giv
 	ask := s.report()
 	ask.Unit, ask.Need, ask.Want, ask.Ration = unit, need, want, a.ration
 	ask.Demand = int64(min(math.Ceil(d.tokenRate())+1, MaxTokens))
+	ask.Life = d.life()
 	a.sentAt, a.sentHeld = max(now, 1), ask.Held
+	a.sentUnit, a.sentLife = unit, ask.Life
+	// The renewal may shorten the lease, and its reply may be lost.
+	s.deadline.set(min(s.deadline.get(), lastSpend(now, max(ask.Life, LeaseLife))))
 	if s.Snapshot().spare > 0 {
 		s.balance.scatter(d.cost())
 	}
@@ -162,21 +180,30 @@ func (s *Lease) FinishRenewal(seq int64, reply *Reply, now time.Duration, steady
 	s.balance.deposit(min(pool, room))
 	a.owned -= max(pool-room, 0)
 
-	s.low.set(s.lowMark(snapshot))
+	low := s.lowMark(snapshot)
+	if s.Long() && s.balance.tokens() < low { // the waiters have spent more than may go unreported
+		renewAt = now
+	}
+	s.low.set(low)
 	s.deadline.set(deadlineOf(reply, at))
 	s.renewAt.set(renewAt)
 	s.snapshot.Store(snapshot)
 	return verdicts, true
 }
 
-// deadlineOf is until when the tokens of a renewal may be spent. It counts from before the
-// request left, less 0.2% for clocks that drift. A debt or a waiter has first call on them.
+// deadlineOf is until when the tokens of a renewal may be spent. A debt or a waiter has first
+// call on them.
 func deadlineOf(reply *Reply, at Exchange) time.Duration {
 	if reply.Status != Open || reply.Free() < 0 {
 		return 0
 	}
-	life := reply.TTL.Duration()
-	return at.Sent + life - life/512
+	return lastSpend(at.Sent, reply.TTL)
+}
+
+// lastSpend is the end of a lease with a given life. It counts from before the request left,
+// less 0.2% for clocks that drift.
+func lastSpend(sent time.Duration, life Micros) time.Duration {
+	return sent + life.Duration() - life.Duration()/512
 }
 
 // lowMark spreads a renewed balance over the stripes, and returns how few tokens outside
@@ -186,10 +213,20 @@ func (s *Lease) lowMark(snapshot *Snapshot) int64 {
 		return 0
 	}
 	low := s.meter.demand.low(s.balance.tokens())
+	if s.Long() {
+		low = s.meter.demand.lowLong(s.account.sentUnit, s.balance.tokens())
+	}
 	if s.balance.scatter(s.meter.demand.cost()) {
 		return low / 4
 	}
 	return low
+}
+
+// hasRoomForLong reports whether the reply to a renewal shows the key to be far from its limit.
+func (s *Lease) hasRoomForLong(reply *Reply) bool {
+	held := reply.Kept + reply.Granted
+	wasRefused := s.Long() && held < ReserveRequests*s.account.sentUnit
+	return reply.Status == Open && reply.Share == 0 && !wasRefused && s.limit.isFar(s.meter.demand.unit(), reply.Free()+held, reply.Out)
 }
 
 // plan works out from a renewal's reply what to deny from memory, and when to renew next.
@@ -206,6 +243,7 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	}
 
 	d.roundTrip = at.Received - at.Sent
+	d.far = s.hasRoomForLong(reply)
 	d.relax(l, snapshot.left)
 	horizon, rationed := d.horizon(l), reply.Share > 0
 	if rationed {
@@ -213,12 +251,15 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	}
 	s.account.crowded.Store(rationed && reply.Share < WholeShare/8)
 	renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
+	if s.Long() && d.far {
+		renewAt = min(at.Sent+s.account.sentLife.Duration()-longMargin, at.Received+reply.TTL.Duration()) // or when the next window has begun
+	}
 
 	s.state = leased
 	if reply.Kept+reply.Granted == 0 {
 		s.state = dry
 	}
-	unit := int64(math.Round(d.cost()))
+	unit := d.unit()
 	switch earned := min(reply.Ration.Credit/1000, snapshot.left); {
 	case rationed && float64(earned) >= leaseRequests*d.cost():
 		// It asked for less than its ration, and may come back for the rest.

@@ -36,6 +36,9 @@ type Reply struct {
 	Claimed int64 // tokens that are kept for waiters who came first
 	// Recallable is set by the node, not the record. It would ask for those that are Out back.
 	Recallable bool
+	// Unreported means that the request has changed nothing, because long leases must report first.
+	Unreported bool
+	Waiting    int64 // the nodes on its wait list
 
 	// Wait, for Waiters, is the time until the last of the granted tokens falls due. For a Renew
 	// of a window it is the time until Cost could pass, if that needs more than one more token.

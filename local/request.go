@@ -74,6 +74,9 @@ type Request struct {
 	Tentative bool
 	// WithNext ties a Take to the next request of its call: all are granted, or none.
 	WithNext bool
+	// NeedsReports, in a Peek, Refund or Reset, asks whether long leases may have spent tokens
+	// that it should know of. If so, it changes nothing.
+	NeedsReports bool
 
 	Limit    *Limit
 	Cost     int64
@@ -113,6 +116,7 @@ type Renewal struct {
 	Want   int64  // tokens it would like to have in hand afterwards
 	Demand int64  // tokens asked of it per second; zero, with nothing held, ends the lease
 	Ration Ration // from the last reply
+	Life   Micros // of a long lease; zero for LeaseLife
 }
 
 // Ration is a lease's place in the rationing of scarce tokens. It is zero while there is none.

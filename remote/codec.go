@@ -33,6 +33,8 @@ const (
 	sayEpoch
 	sayWanted
 	sayTag
+	sayUnreported
+	sayWaiting
 )
 
 var errBadReply = errors.New("the record script's reply is not in the expected form")
@@ -105,7 +107,7 @@ func (a arguments) flag(name string, set bool) arguments {
 func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	l := q.Limit
 	a = a.list(' ', int64(q.Op), int64(l.Kind), l.N, int64(l.Per), l.Burst, q.Cost).
-		flag("refundable", q.Refundable).flag("tentative", q.Tentative).flag("tied", q.WithNext).
+		flag("refundable", q.Refundable).flag("tentative", q.Tentative).flag("tied", q.WithNext).flag("reports", q.NeedsReports).
 		number("epoch", int64(l.Epoch)).text("member", q.Member).
 		number("stamp", int64(q.Stamp)).number("taken", q.Taken).number("span", int64(q.BlockFor))
 	switch l.Kind {
@@ -119,7 +121,7 @@ func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	}
 	if r := q.Lease; r != nil {
 		a = append(a.text("lease", r.ID), ',').
-			list(',', r.Seq, r.Spent, r.Held, r.Unit, r.Need, r.Want, r.Demand, r.Ration.Supply, r.Ration.Credit)
+			list(',', r.Seq, r.Spent, r.Held, r.Unit, r.Need, r.Want, r.Demand, r.Ration.Supply, r.Ration.Credit).number("life", int64(r.Life))
 	}
 	if w := q.Waiters; w != nil {
 		a = append(a.text("waiter", w.ID).number("total", w.Total).number("ahead", int64(w.BookAhead)).
@@ -187,6 +189,10 @@ func setField(r *local.Reply, name, n int64) {
 		r.Wait = span
 	case sayQueueRoom:
 		r.QueueRoom = n
+	case sayUnreported:
+		r.Unreported = true
+	case sayWaiting:
+		r.Waiting = n
 	case sayKept:
 		r.Kept = n
 	case sayTTL:

@@ -45,6 +45,7 @@ type Link struct {
 	sessions atomic.Int64                       // that there have been
 	lost     lostCommands
 	notifier notifier
+	follower follower
 
 	mapped    chan struct{} // closed once the servers are known
 	urgent    atomic.Bool   // whether a server has failed since they were last looked for
@@ -70,7 +71,7 @@ func NewLink(c Config) *Link {
 		lastBeats: lastBeats{byTag: map[int]local.Micros{}}, damagedKeyLog: rate.Sometimes{Interval: time.Minute},
 	}
 	k.open, k.stop = context.WithCancel(context.Background())
-	k.notifier.link = k
+	k.notifier.link, k.follower.link, k.follower.wake = k, k, make(chan struct{}, 1)
 	k.fleet.size.Store(int64(c.Assumed))
 	k.spare = newServer(k, "")
 	k.servers.Store(&map[string]*server{"": k.spare})
@@ -81,7 +82,18 @@ func NewLink(c Config) *Link {
 func (k *Link) Start() {
 	k.heartbeats.Go((&heartbeat{server: k.spare}).run)
 	if !k.Transient {
-		go k.notifier.listen()
+		go k.follower.listen()
+		go k.follower.readLog()
+	}
+}
+
+// sleep waits for d, and reports whether the node is still in the fleet.
+func (k *Link) sleep(d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-k.open.Done():
+		return false
 	}
 }
 

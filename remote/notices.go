@@ -2,6 +2,8 @@ package remote
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -10,8 +12,8 @@ import (
 	"github.com/allot/allot/internal/untraced"
 )
 
-// Notice is one node's word to the others about a record. It only hastens what would happen
-// within a second anyway, so it may be lost, late or repeated.
+// Notice is one node's word to the others about a record. No limit rests on it, so it may be
+// lost, late or repeated.
 type Notice struct {
 	Kind   NoticeKind
 	Record string
@@ -22,123 +24,128 @@ type NoticeKind byte
 
 // The kinds, as they are written in a message.
 const (
-	Recall  NoticeKind = 'r' // a request needs the tokens that are leased: hand them back
-	Changed NoticeKind = 'c' // it has been blocked, reset or refunded: ask Redis again
+	Recall     NoticeKind = 'r' // a request needs the tokens that are leased: hand them back
+	RecallLong NoticeKind = 'l' // a request must know what long leases have spent: hand those back
+	Changed    NoticeKind = 'c' // it has been blocked, reset or refunded: ask Redis again
+	Missed     NoticeKind = 'm' // it names no record: any may have changed
 )
 
 const (
-	maxUnsent = 4096 // notices; further ones are dropped
+	maxUnsent  = 4096 // notices; further ones become a single Missed
+	maxMessage = 128  // notices
 
-	// How long a node waits to subscribe again: after a fault, and after the server refused.
-	resubscribeSoon, resubscribeLater = 250 * time.Millisecond, time.Minute
+	// resendAfter is about how long a node waits before it sends notices again.
+	resendAfter = 100 * time.Millisecond
 )
 
-// notifier sends and receives a node's notices. A message is the sender's name, and then a
-// line for each notice: its kind, followed by the record's name.
+// Message is some notices from one node, and their number in the fleet's log. Its text is the
+// sender's name, and then a line for each notice: its kind, followed by the record's name.
+type Message struct {
+	Number int64
+	Text   string
+}
+
+// notifier sends a node's notices. follower.go receives those of the others.
 type notifier struct {
 	link         *Link
 	refusedUntil atomic.Int64 // the server is taken to allow no pub/sub until then
 	refusal      sync.Once
 
-	mu     sync.Mutex
-	unsent []Notice
-	sent   chan struct{} // closed when none is left to send; nil if that is so
+	mu      sync.Mutex
+	unsent  []Notice
+	next    chan struct{} // closed once those have been tried; nil if there are none
+	current chan struct{} // the same of those that are on their way
 }
 
 // Notify sends a notice to the other nodes, in the background.
-func (k *Link) Notify(notice Notice) {
-	n := &k.notifier
+func (k *Link) Notify(notice Notice) { k.notifier.add(notice) }
+
+func (n *notifier) add(notices ...Notice) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if len(n.unsent) < maxUnsent {
-		n.unsent = append(n.unsent, notice)
+	n.unsent = append(n.unsent, notices...)
+	if len(n.unsent) > maxUnsent {
+		n.unsent = append(n.unsent[:maxUnsent], Notice{Kind: Missed})
 	}
-	if n.sent == nil {
-		n.sent = make(chan struct{})
+	if n.next != nil {
+		return
+	}
+	n.next = make(chan struct{})
+	if n.current == nil {
 		go n.send()
 	}
 }
 
-// CanNotify reports whether notices are thought to reach the other nodes.
+// CanNotify reports whether notices are thought to reach the other nodes at once.
 func (k *Link) CanNotify() bool { return int64(k.Clock.Now()) >= k.notifier.refusedUntil.Load() }
 
-// send puts the notices that queued during each round trip in the next.
+// send puts the notices that queued during each round trip in the next. It keeps trying those
+// about changes, without which a long lease would outlast a block.
 func (n *notifier) send() {
+	k := n.link
 	for batch := n.nextBatch(); batch != nil; batch = n.nextBatch() {
-		var message strings.Builder
-		message.WriteString(n.link.Node)
-		for _, notice := range batch {
-			message.WriteString("\n" + string(notice.Kind) + notice.Record)
+		failed := slices.DeleteFunc(n.post(batch), func(notice Notice) bool { return notice.Kind == Recall || notice.Kind == RecallLong })
+		if len(failed) > 0 && k.sleep(k.Clock.Jitter(resendAfter)) {
+			n.add(failed...)
 		}
-		n.noteIfRefused(n.link.Backend.Broadcast(untraced.Context(context.Background()), message.String()))
 	}
 }
 
+// post adds notices to the log, and returns those that it could not.
+func (n *notifier) post(notices []Notice) (failed []Notice) {
+	k := n.link
+	for len(notices) > 0 && k.Up(k.Space.channel()) {
+		var text strings.Builder
+		text.WriteString(k.Node)
+		count := min(len(notices), maxMessage)
+		for _, notice := range notices[:count] {
+			text.WriteString("\n" + string(notice.Kind) + notice.Record)
+		}
+		err := k.Backend.Broadcast(untraced.Context(context.Background()), text.String())
+		if refused := n.noteIfRefused(err); err != nil && !refused {
+			break
+		}
+		notices = notices[count:]
+	}
+	return notices
+}
+
+// nextBatch ends the last batch, and returns the next or nil.
 func (n *notifier) nextBatch() []Notice {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	batch := n.unsent
-	n.unsent = nil
-	if batch == nil {
-		close(n.sent)
-		n.sent = nil
+	if n.current != nil {
+		close(n.current)
 	}
+	batch := n.unsent
+	n.unsent, n.current, n.next = nil, n.next, nil
 	return batch
 }
 
-// FlushNotices waits until the notices so far have been sent, or giveUp is closed.
-func (k *Link) FlushNotices(giveUp <-chan struct{}) {
-	k.notifier.mu.Lock()
-	sent := k.notifier.sent
-	k.notifier.mu.Unlock()
-	if sent == nil {
-		return
+// AwaitNotices waits until the notices so far have been tried, for as long as the budget lasts.
+func (k *Link) AwaitNotices(b *Budget) {
+	n := &k.notifier
+	n.mu.Lock()
+	tried := n.next
+	if tried == nil {
+		tried = n.current
 	}
-	select {
-	case <-sent:
-	case <-giveUp:
-	}
-}
-
-// listen keeps the node subscribed until it leaves. While every server is down, the heartbeats
-// are the only probes.
-func (n *notifier) listen() {
-	k := n.link
-	for k.open.Err() == nil {
-		pause := resubscribeSoon
-		if k.anyServerUp() {
-			if err := k.Backend.Listen(untraced.Context(k.open), n.receive); n.noteIfRefused(err) {
-				pause = resubscribeLater
-			}
-		}
-		select {
-		case <-time.After(k.Clock.Jitter(pause)):
-		case <-k.open.Done():
-		}
-	}
-}
-
-func (n *notifier) receive(message string) {
-	sender, notices, _ := strings.Cut(message, "\n")
-	if sender == n.link.Node {
-		return
-	}
-	for line := range strings.SplitSeq(notices, "\n") {
-		if line != "" {
-			n.link.OnNotice(Notice{NoticeKind(line[0]), line[1:]})
-		}
+	n.mu.Unlock()
+	if tried != nil {
+		_ = k.Await(b, k.Space.channel(), tried) // they go on in the background
 	}
 }
 
 // noteIfRefused reports whether err says that the server will have no pub/sub from this node, and
 // logs that once.
 func (n *notifier) noteIfRefused(err error) bool {
-	if !refusesCommand(err) {
+	if !errors.Is(err, errNotPublished) && !refusesCommand(err) {
 		return false
 	}
 	n.refusedUntil.Store(int64(n.link.Clock.Now() + 2*resubscribeLater))
 	n.refusal.Do(func() {
-		n.link.Log.Warn("allot: Redis refuses pub/sub, so leases are not recalled, and a block, reset or refund takes up to 1 s to reach other nodes",
+		n.link.Log.Warn("allot: Redis refuses pub/sub, so only busy keys are leased, leases are not recalled, "+
+			"and a block, reset or refund takes up to 1 s to reach other nodes",
 			"cause", err.Error(), "needs", "+publish +subscribe &"+n.link.Space.channel())
 	})
 	return true

@@ -3,7 +3,10 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,9 +16,12 @@ import (
 // and then before it counts as dead.
 const quietLongest = 2 * time.Second
 
-var errMovedChannel = errors.New("the channel is on another server now")
+var (
+	errMovedChannel = errors.New("the channel is on another server now")
+	errNotPublished = errors.New("the server would not publish")
+)
 
-// channel names the one on which the nodes of a fleet send each other notices.
+// channel names the one on which the nodes of a fleet send each other notices, and their log.
 func (s Space) channel() string { return string(s) + "_:notices" }
 
 // channelClient is the client that reaches every subscriber. The servers of a Ring do not pass
@@ -27,17 +33,28 @@ func (s *Store) channelClient() (redis.UniversalClient, error) {
 	return s.inner, nil
 }
 
-// Broadcast sends a message to every node that listens, this one included.
-func (s *Store) Broadcast(ctx context.Context, message string) error {
-	client, err := s.channelClient()
-	if err != nil {
-		return err
+// Broadcast adds a message to the log, and sends it to every node that listens, this one included.
+func (s *Store) Broadcast(ctx context.Context, text string) error {
+	refusal, err := s.run(ctx, noticesScript, []string{s.space.channel()}, "post", text).Text()
+	if refusal != "" {
+		return fmt.Errorf("%w: %s", errNotPublished, refusal)
 	}
-	return redact(client.Publish(ctx, s.space.channel(), message).Err())
+	return err
+}
+
+// ReadNotices returns the log's messages after the one with a number.
+func (s *Store) ReadNotices(ctx context.Context, after int64) (LogTail, error) {
+	reply, err := s.run(ctx, noticesScript, []string{s.space.channel()}, "read", after).StringSlice()
+	if err != nil {
+		return LogTail{}, err
+	}
+	last, err := strconv.ParseInt(reply[0], 10, 64)
+	return LogTail{last, reply[1:]}, err
 }
 
 // Listen gives receive each message that is broadcast, until ctx ends or the subscription fails.
-func (s *Store) Listen(ctx context.Context, receive func(message string)) error {
+// It calls subscribed whenever the server confirms that.
+func (s *Store) Listen(ctx context.Context, subscribed func(), receive func(Message)) error {
 	client, err := s.channelClient()
 	if err != nil {
 		return err
@@ -49,7 +66,7 @@ func (s *Store) Listen(ctx context.Context, receive func(message string)) error 
 		if err := subscription.Subscribe(ctx, s.space.channel()); err != nil {
 			return redact(err)
 		}
-		if err := receiveUntilQuiet(ctx, subscription, receive); err != nil {
+		if err := receiveUntilQuiet(ctx, subscription, subscribed, receive); err != nil {
 			return redact(err)
 		}
 		if current, _ := s.channelClient(); current != client {
@@ -59,7 +76,7 @@ func (s *Store) Listen(ctx context.Context, receive func(message string)) error 
 }
 
 // receiveUntilQuiet returns nil if there has been something to receive, and then nothing for a while.
-func receiveUntilQuiet(ctx context.Context, subscription *redis.PubSub, receive func(message string)) error {
+func receiveUntilQuiet(ctx context.Context, subscription *redis.PubSub, subscribed func(), receive func(Message)) error {
 	defer context.AfterFunc(ctx, func() { subscription.Close() })() // nothing else interrupts a read
 	for heard := false; ; heard = true {
 		got, err := subscription.ReceiveTimeout(ctx, quietLongest)
@@ -68,8 +85,13 @@ func receiveUntilQuiet(ctx context.Context, subscription *redis.PubSub, receive 
 		} else if err != nil {
 			return err
 		}
-		if message, ok := got.(*redis.Message); ok {
-			receive(message.Payload)
+		switch got := got.(type) {
+		case *redis.Subscription:
+			subscribed()
+		case *redis.Message:
+			digits, text, _ := strings.Cut(got.Payload, " ")
+			number, _ := strconv.ParseInt(digits, 10, 64) // the script wrote it
+			receive(Message{number, text})
 		}
 	}
 }

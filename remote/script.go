@@ -26,6 +26,7 @@ var (
 	checkScript   = newScript("check")
 	publishScript = newScript("publish")
 	nodesScript   = newScript("nodes")
+	noticesScript = newScript("notices")
 )
 
 // constants is the value of each name in capitals in the Lua files.
@@ -45,6 +46,8 @@ var constants = map[string]int64{
 
 	"CENTURY": int64(local.Century), "MAX_TOKENS": local.MaxTokens, "MAX_USAGE": local.MaxUsage,
 	"LEASE_LIFE": int64(local.LeaseLife), "EXPIRED_LIFE": int64(local.ExpiredLife), "FLOW_WRAP": local.FlowWrap,
+	"LONG_LIFE": int64(local.LongLife), "UNREPORTED_PERCENT": local.UnreportedPercent, "RESERVE_REQUESTS": local.ReserveRequests,
+	"FREE_PER_LEASED": local.FreePerLeased, "LOG_MESSAGES": logMessages, "LOG_LIFE_MS": logLife.Milliseconds(),
 	"QUOTA_GRACE": int64(local.QuotaGrace), "RESTORE_TIME": int64(local.RestoreTime), "RUN_GAP": int64(local.RunGap),
 	"LOG_ENTRIES": local.LogEntries, "LOG_SLICES": local.LogSlices, "MAX_LOWS": local.MaxLows,
 	"PENDING_LIFE": int64(local.PendingLife), "WAITER_GRACE": int64(local.WaiterGrace), "MAX_WAIT_LIST": local.MaxWaitList,
@@ -55,7 +58,7 @@ var constants = map[string]int64{
 	"SAY_PENDING": sayPending, "SAY_CLAIMED": sayClaimed, "SAY_WAIT": sayWait, "SAY_QUEUE_ROOM": sayQueueRoom,
 	"SAY_KEPT": sayKept, "SAY_TTL": sayTTL, "SAY_SHARE": sayShare, "SAY_SUPPLY": saySupply, "SAY_CREDIT": sayCredit,
 	"SAY_SOLD": saySold, "SAY_RETURNED": sayReturned, "SAY_SINCE": saySince,
-	"SAY_EPOCH": sayEpoch, "SAY_WANTED": sayWanted, "SAY_TAG": sayTag,
+	"SAY_EPOCH": sayEpoch, "SAY_WANTED": sayWanted, "SAY_TAG": sayTag, "SAY_UNREPORTED": sayUnreported, "SAY_WAITING": sayWaiting,
 }
 
 var capitals = regexp.MustCompile(`\b[A-Z][A-Z_]+\b`)

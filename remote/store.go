@@ -17,8 +17,9 @@ type Backend interface {
 	Beat(ctx context.Context, s Server, node string, last local.Micros) (Beat, error)
 	Leave(ctx context.Context, s Server, node string) error
 	Check(ctx context.Context) error
-	Broadcast(ctx context.Context, message string) error
-	Listen(ctx context.Context, receive func(message string)) error
+	Broadcast(ctx context.Context, text string) error
+	ReadNotices(ctx context.Context, after int64) (LogTail, error)
+	Listen(ctx context.Context, subscribed func(), receive func(Message)) error
 
 	RefreshTopology(ctx context.Context, urgent bool) error
 	Servers() []Server

@@ -153,6 +153,7 @@ func (h *history) request() *local.Request {
 		q.Cost, q.Stamp = pick(h.dice, q.Cost, q.Cost, h.upTo(h.most), 0), pick(h.dice, 0, pick(h.dice, h.stamps...), pick(h.dice, h.stamps...))
 		q.Taken, q.Tentative = pick(h.dice, 0, q.Cost+h.upTo(l.Burst)), h.oneIn(3)
 	}
+	q.NeedsReports = (q.Op == local.Peek || q.Op == local.Refund || q.Op == local.Reset) && h.oneIn(2)
 	if l.Kind.IsSet() {
 		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "#\xff")
 	}
@@ -188,6 +189,7 @@ func (h *history) renewal(id string) *local.Renewal {
 	return &local.Renewal{
 		ID: id, Seq: max(h.seq-pick[int64](h.dice, 0, 0, 0, 5), 1), Spent: last.Spent + spent, Held: pick(h.dice, max(last.Held-spent, 0), some(last.Held)),
 		Unit: h.upTo(l.Burst / 16), Need: some(l.Burst / 4), Want: some(l.Burst), Demand: some(4 * int64(rate)), Ration: last.Ration,
+		Life: pick(h.dice, 0, 0, second+h.span(local.LongLife-second)),
 	}
 }
 
@@ -274,6 +276,9 @@ func TestTwinsAgreeOnLiveLeases(t *testing.T) {
 				}
 				if d.oneIn(10) {
 					q = &local.Request{Op: pick(d, local.Take, local.Charge), Limit: l, Cost: h.upTo(l.Burst)}
+				}
+				if d.oneIn(6) {
+					q = &local.Request{Op: pick(d, local.Peek, local.Refund, local.Reset), Limit: l, Cost: h.upTo(l.Burst), NeedsReports: true}
 				}
 				reply := w.Apply(h.now, q)
 				h.learn(q, &reply)

@@ -40,6 +40,10 @@ func (*fakeLink) Notify(remote.Notice) {}
 
 func (*fakeLink) CanNotify() bool { return false }
 
+func (*fakeLink) HasNotices() bool { return false }
+
+func (*fakeLink) RelyOnNotices(time.Duration) {}
+
 func (k *fakeLink) Outage(string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()

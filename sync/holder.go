@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
 )
 
 // Owner is the hot key that a Holder works for. Its methods must not block.
@@ -28,6 +29,8 @@ type Holder struct {
 	Lease local.Lease
 	local.Target
 	Owner Owner
+	// MayBeLong tells whether its rule permits a long lease.
+	MayBeLong bool
 
 	leases *Leases
 	nudged atomic.Bool
@@ -56,22 +59,53 @@ const (
 	toHandBack
 )
 
-// Recall has the lease handed back, because a request elsewhere needs its tokens. If the key
-// is still in demand here, it soon becomes hot again.
-func (h *Holder) Recall() { h.urge(toHandBack) }
+// Recall has the lease handed back, if it is of the sort that a notice asks for. If the key is
+// still in demand here, it soon becomes hot again.
+func (h *Holder) Recall(kind remote.NoticeKind) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if kind == remote.Recall || h.Lease.Long() {
+		h.urge(toHandBack)
+	}
+}
 
 // Refresh has the lease renewed at once, because another node has changed the record. One
 // that has no tokens admits nobody until its next renewal anyway.
-func (h *Holder) Refresh() { h.urge(toRenew) }
-
-func (h *Holder) urge(u urge) {
+func (h *Holder) Refresh() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.urge(toRenew)
+}
+
+func (h *Holder) urge(u urge) {
 	hasTokens := h.renewal != nil || h.Lease.Spendable(h.leases.clock.Now()) > 0
 	if h.urged != toHandBack && (hasTokens || u == toHandBack && h.Lease.Leasing() && h.Lease.Begun()) {
 		h.urged = u
+		h.cutShort()
 		h.Nudge()
 	}
+}
+
+// cutShort stops admissions from a long lease, which would outlast a renewal that is lost, and
+// makes its review due.
+func (h *Holder) cutShort() {
+	if h.Lease.Long() {
+		h.suspend()
+		h.Lease.Hurry()
+	}
+}
+
+// suspend stops admissions until the reply to a renewal that has yet to leave.
+func (h *Holder) suspend() {
+	h.Lease.Suspend()
+	if h.renewal != nil {
+		h.renewal.overtaken = true
+	}
+}
+
+// adapt tells the lease what it may ask for now.
+func (h *Holder) adapt() {
+	h.Lease.Adapt(local.Setting{HotKeys: int(h.leases.count.Load()), MayBeLong: h.MayBeLong && h.leases.link.HasNotices()})
 }
 
 // Nudge asks for a review in the background. Only the first of many callers
@@ -96,7 +130,8 @@ func (h *Holder) review() {
 	}
 	h.upkeep.Wasted += h.Lease.Expire(now)
 	h.count()
-	action := h.Lease.Review(now, int(h.leases.count.Load()))
+	h.adapt()
+	action := h.Lease.Review(now)
 	switch done := action == local.Release || h.Owner.Outdated() || h.urged == toHandBack; {
 	case done && len(h.queue) == 0:
 		// A lease waits for its server here, where its place is bounded already.
@@ -199,9 +234,7 @@ func (h *Holder) Invalidate(now time.Duration, blocked bool) {
 	h.invalidated = now
 	h.Lease.Invalidate()
 	if blocked {
-		h.Lease.Suspend()
-		if h.renewal != nil {
-			h.renewal.overtakenByBlock = true
-		}
+		h.suspend()
+		h.cutShort()
 	}
 }

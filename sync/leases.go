@@ -9,6 +9,13 @@ import (
 	"github.com/allot/allot/internal/clock"
 )
 
+// The long leases of a window all fall due at its end. While maxBackground calls are under way,
+// further reviews wait, so that a caller's own does not queue behind them all.
+const (
+	maxBackground   = 256
+	backgroundPause = 3 * time.Millisecond
+)
+
 // Leases looks after a node's hot keys. One goroutine reviews those whose callers find them
 // due, and a job those that have had no caller to say so.
 type Leases struct {
@@ -49,19 +56,20 @@ func newLeases(c Config, outbox *Outbox) *Leases {
 }
 
 // Add starts to look after h, whose lease has been readied, if publish makes it
-// known to requests.
-func (l *Leases) Add(h *Holder, publish func() bool) {
+// known to requests. It reports whether it did.
+func (l *Leases) Add(h *Holder, publish func() bool) bool {
 	h.leases = l
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.stopped || !publish() {
-		return
+		return false
 	}
 	h.index = int32(len(l.all))
 	l.all = append(l.all, h)
 	l.count.Add(1)
 	l.byRecord[h.Name] = append(slices.Clip(l.byRecord[h.Name]), h)
 	l.job.Schedule()
+	return true
 }
 
 func (l *Leases) remove(h *Holder) {
@@ -106,9 +114,23 @@ func everyHolder(*Holder) bool { return true }
 func (l *Leases) reviewDue() (more bool) {
 	now := l.clock.Now()
 	for _, h := range l.holders(func(h *Holder) bool { return now >= h.Lease.RenewAt() }) {
+		if l.renewing.Load()+int64(l.outbox.underWay()) >= maxBackground {
+			time.AfterFunc(backgroundPause, l.job.Hurry)
+			break
+		}
 		h.review()
 	}
 	return l.count.Load() > 0
+}
+
+// Distrust stops admissions from every long lease until it is renewed, because the node may
+// have missed a notice. Those whose server is away go on: there is no news to be had of them.
+func (l *Leases) Distrust() {
+	for _, h := range l.holders(func(h *Holder) bool { return h.MayBeLong && l.link.Up(h.Name) }) {
+		h.mu.Lock()
+		h.cutShort()
+		h.mu.Unlock()
+	}
 }
 
 // Count has every holder tell its owner what it has done so far, and returns how many there are.

@@ -221,8 +221,9 @@ func (o *Outbox) resend() (more bool) {
 	return len(o.stalled) > 0
 }
 
-func (o *Outbox) idle() bool {
+// underWay is the number of calls that Redis has yet to answer.
+func (o *Outbox) underWay() int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return o.calls == 0
+	return o.calls
 }

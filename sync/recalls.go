@@ -80,10 +80,10 @@ func (r *Recalls) current(name string, now time.Duration) recall {
 	return recall{}
 }
 
-// Send asks the holders of a record, apart from asker, to hand back their leases.
-func (r *Recalls) Send(name string, asker *Holder) {
+// Send gives a recall to the holders of its record, apart from asker.
+func (r *Recalls) Send(notice remote.Notice, asker *Holder) {
 	r.mu.Lock()
-	now := r.clock.Now()
+	name, now := notice.Record, r.clock.Now()
 	run := r.current(name, now)
 	due := run.notices == 0 || now >= run.sentAt+repeatRecall
 	if due {
@@ -94,22 +94,52 @@ func (r *Recalls) Send(name string, asker *Holder) {
 		return
 	}
 	r.job.Schedule()
-	r.link.Notify(remote.Notice{Kind: remote.Recall, Record: name})
+	r.link.Notify(notice)
 	for _, holder := range r.leases.Of(name) { // the node may hold it under other limits too
 		if holder != asker {
-			holder.Recall()
+			holder.Recall(notice.Kind)
 		}
 	}
+}
+
+// Collect repeats a request that needs the reports of a record's long leases, and recalls those
+// meanwhile. ask makes the request, and reports whether it found any; patient tells it whether it
+// will be called again if so. The last call is not patient if a holder has not answered in time.
+func (r *Recalls) Collect(b *remote.Budget, name string, ask func(patient bool) (unreported bool)) {
+	began, patient, recalled := r.clock.Now(), true, false
+	for ask(patient) && patient {
+		patient, recalled = r.mayRecall(name), true
+		if patient {
+			r.Send(remote.Notice{Kind: remote.RecallLong, Record: name}, nil)
+			waited := r.clock.Now() - began
+			patient = b.Pause(max(waited/2, RecallPause)) && waited < RecallPatience && !b.HalfSpent()
+		}
+	}
+	if recalled && patient {
+		r.end(name)
+	}
+}
+
+func (r *Recalls) mayRecall(name string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	run := r.current(name, r.clock.Now())
+	return run.notices < maxNotices && (run.notices > 0 || len(r.records) < maxRecalls)
 }
 
 // Served notes that a request passed after a recall. Unless the limit could have refilled by its
 // cost meanwhile, the recall was what served it, and is no sign of overload.
 func (r *Recalls) Served(target local.Target, cost int64) {
 	if l := target.Limit; l.Kind.IsCounter() || l.Refill(cost).Duration() > RecallPatience {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.records, target.Name)
+		r.end(target.Name)
 	}
+}
+
+// end forgets a run of notices that has done its work.
+func (r *Recalls) end(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.records, name)
 }
 
 func (r *Recalls) forget() (more bool) {

@@ -38,6 +38,8 @@ type Link interface {
 	Slow(roundTrip time.Duration) bool
 	Notify(remote.Notice)
 	CanNotify() bool
+	HasNotices() bool
+	RelyOnNotices(span time.Duration)
 }
 
 // Config is what a Reconciler works with.
@@ -97,7 +99,7 @@ func (r *Reconciler) flush(giveUp <-chan struct{}) {
 		r.Outbox.resend()
 		r.Debts.repay()
 		r.Overdrafts.report()
-		if r.Outbox.idle() && r.Leases.renewing.Load() == 0 {
+		if r.Outbox.underWay() == 0 && r.Leases.renewing.Load() == 0 {
 			settled++
 			continue
 		}

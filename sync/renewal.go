@@ -40,11 +40,11 @@ func (w *Waiter) isWaiting() bool { return w.state == waiting }
 // renewal is one that is under way.
 type renewal struct {
 	remote.Call
-	step             [1]remote.Step
-	sent             time.Duration
-	period           int64 // of the lease, from this renewal on
-	waiters          []*Waiter
-	overtakenByBlock bool
+	step      [1]remote.Step
+	sent      time.Duration
+	period    int64 // of the lease, from this renewal on
+	waiters   []*Waiter
+	overtaken bool // by a change to the record, so that its tokens may not be spent
 }
 
 // Join has w answered from the lease or by the next renewal. It reports false if the caller
@@ -137,8 +137,12 @@ func (h *Holder) renew(now time.Duration) {
 		return
 	}
 	h.upkeep.Wasted += h.Lease.Expire(now)
+	h.adapt()
 	q, givenUp := h.Lease.BeginRenewal(now, costs(waiters))
 	h.upkeep.Returned += givenUp
+	if h.Lease.Long() {
+		h.leases.link.RelyOnNotices(q.Lease.Life.Duration())
+	}
 	r := &renewal{sent: now, period: h.Lease.Period(), waiters: waiters, step: [1]remote.Step{{Name: h.Name, Request: q}}}
 	r.Steps, r.Done = r.step[:], func(*remote.Call) { h.finish(r) }
 	h.leases.renewing.Add(1)
@@ -191,7 +195,7 @@ func (h *Holder) finish(r *renewal) {
 // Redis did not carry it out.
 func (h *Holder) serve(r *renewal, now time.Duration) bool {
 	ask, reply := r.step[0].Request.Lease, &r.step[0].Reply
-	if r.overtakenByBlock {
+	if r.overtaken {
 		reply.TTL = 0
 	}
 	h.count()

@@ -14,6 +14,7 @@ import (
 	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
+	leasesync "github.com/allot/allot/sync"
 )
 
 // maxSplits is the most split keys that a node keeps track of. It finds a forgotten one
@@ -29,7 +30,8 @@ type Key struct {
 // Router is the keys that a node knows to be split, or to have been lately. It is safe for
 // concurrent use.
 type Router struct {
-	link *remote.Link
+	link    *remote.Link
+	recalls *leasesync.Recalls
 	// forgotten is told of a split key that the node no longer uses.
 	forgotten func(home local.Target, shards []local.Target)
 	closing   <-chan struct{}
@@ -42,8 +44,8 @@ type Router struct {
 }
 
 // NewRouter returns a router whose background work ends when closing is closed.
-func NewRouter(link *remote.Link, closing <-chan struct{}, forgotten func(home local.Target, shards []local.Target)) *Router {
-	r := &Router{link: link, forgotten: forgotten, closing: closing, lot: link.Clock.Random()}
+func NewRouter(link *remote.Link, recalls *leasesync.Recalls, closing <-chan struct{}, forgotten func(home local.Target, shards []local.Target)) *Router {
+	r := &Router{link: link, recalls: recalls, forgotten: forgotten, closing: closing, lot: link.Clock.Random()}
 	r.known.Store(&map[local.Key]*split{})
 	return r
 }

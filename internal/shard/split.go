@@ -151,9 +151,17 @@ func (r *Router) tagsFor(key Key, cost int64) (tags []string) {
 	return tags
 }
 
-func (s *split) askHome(key Key, q local.Request) (*local.Reply, error) {
-	replies, err := s.link.Ask([]local.Target{key.Target}, func(int) local.Request { return q })
-	return &replies[0], err
+// askHome sends a request to the key's home. That is not split while it has long leases out,
+// so those are recalled.
+func (s *split) askHome(key Key, q local.Request) (reply *local.Reply, err error) {
+	budget := s.link.Budget(context.Background(), s.link.Clock.Now())
+	s.recalls.Collect(&budget, key.Name, func(bool) (unreported bool) {
+		var replies []local.Reply
+		replies, err = s.link.Ask([]local.Target{key.Target}, func(int) local.Request { return q })
+		reply = &replies[0]
+		return err == nil && reply.Unreported
+	})
+	return reply, err
 }
 
 // settle does a job.

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,6 +86,7 @@ type simFleet struct {
 	rules []*simRule
 	nodes []*simNode
 
+	maxKeys int // zero for a few
 	weather simWeather
 	booted  uint64
 	running sync.WaitGroup
@@ -106,7 +108,7 @@ func (f *simFleet) boot() *simNode {
 	if f.redis == nil {
 		n.Limiter, err = allot.NewLocal()
 	} else {
-		n.Limiter, err = allot.New(n.client, allot.WithTimeout(simTimeout), allot.WithMaxKeys(64),
+		n.Limiter, err = allot.New(n.client, allot.WithTimeout(simTimeout), allot.WithMaxKeys(cmp.Or(f.maxKeys, 64)),
 			allot.WithFleetSize(len(f.nodes)), allot.WithLogger(slog.New(slog.DiscardHandler)))
 	}
 	expect.NoError(f.t, err)

@@ -249,7 +249,15 @@ func TestMemoryOnRealRedis(t *testing.T) {
 
 func (*forgetfulRedis) Broadcast(context.Context, string) error { return nil }
 
-func (*forgetfulRedis) Listen(ctx context.Context, _ func(string)) error {
+func (r *forgetfulRedis) ReadNotices(context.Context, int64) (remote.LogTail, error) {
+	if r.down.Load() {
+		return remote.LogTail{}, errSimRefused
+	}
+	return remote.LogTail{Last: 1}, nil
+}
+
+func (*forgetfulRedis) Listen(ctx context.Context, subscribed func(), _ func(remote.Message)) error {
+	subscribed()
 	<-ctx.Done()
 	return ctx.Err()
 }

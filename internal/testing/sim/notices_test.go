@@ -4,28 +4,61 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/allot/allot/remote"
 )
 
 // simProbe is how often a subscription is found out, if it has died.
 const simProbe = 2*time.Second + 23
 
+// The log keeps simLogSize messages, and numbers them from after simLogStart.
+const simLogSize, simLogStart = 4, 1000
+
 // subscription is a node's. Its inbox holds the messages that have arrived.
 type subscription struct {
 	wire  *simWire
-	inbox chan string
+	inbox chan remote.Message
 }
 
-func (w *simWire) Broadcast(_ context.Context, message string) error {
+func (w *simWire) Broadcast(_ context.Context, text string) error {
 	return w.trip(4, func(bool, bool) {
+		message := w.redis.post(text)
 		for _, s := range w.redis.subscriptions() {
 			s.deliver(message)
 		}
 	})
 }
 
+func (w *simWire) ReadNotices(_ context.Context, after int64) (tail remote.LogTail, err error) {
+	err = w.trip(8, func(_, heard bool) {
+		if read := w.redis.tail(after); heard {
+			tail = read
+		}
+	})
+	return tail, err
+}
+
+// post and tail are the twin of remote/lua/notices.lua, with a log so short that it has gaps.
+func (r *simRedis) post(text string) remote.Message {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.log = append(r.log, text)
+	return remote.Message{Number: simLogStart + int64(len(r.log)), Text: text}
+}
+
+func (r *simRedis) tail(after int64) remote.LogTail {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	tail := remote.LogTail{Last: simLogStart + int64(len(r.log))}
+	if tail.Last-after <= simLogSize {
+		tail.Messages = slices.Clone(r.log[after-simLogStart:])
+	}
+	return tail
+}
+
 // Listen may lose its subscription without a sign, and then hears nothing until it probes.
-func (w *simWire) Listen(ctx context.Context, receive func(string)) error {
-	s := &subscription{w, make(chan string, 1024)}
+func (w *simWire) Listen(ctx context.Context, subscribed func(), receive func(remote.Message)) error {
+	s := &subscription{w, make(chan remote.Message, 1024)}
 	defer w.redis.setSubscribed(s, false)
 	for {
 		if err := w.trip(5, func(bool, bool) {}); err != nil {
@@ -33,6 +66,7 @@ func (w *simWire) Listen(ctx context.Context, receive func(string)) error {
 		}
 		weather, _, d := w.conditions(6)
 		w.redis.setSubscribed(s, !d.chance(weather.lostReply))
+		subscribed()
 		for probe := time.After(simProbe); probe != nil; {
 			select {
 			case message := <-s.inbox:
@@ -47,7 +81,7 @@ func (w *simWire) Listen(ctx context.Context, receive func(string)) error {
 }
 
 // deliver has a message arrive once, twice or never.
-func (s *subscription) deliver(message string) {
+func (s *subscription) deliver(message remote.Message) {
 	weather, cut, d := s.wire.conditions(7)
 	if cut != simWhole || d.chance(weather.lostReply) {
 		return

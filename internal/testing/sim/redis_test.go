@@ -23,6 +23,7 @@ type simRedis struct {
 	lost     local.Micros // when a node last found its heartbeat missing
 
 	subscribed []*subscription
+	log        []string // of notices
 }
 
 type receiptLane struct {

@@ -1,7 +1,7 @@
 -- The record's side of its leases: the twin of local/escrow.go, which explains
 -- the arithmetic.
 --
--- Request  lease: "id,seq,spent,held,unit,need,want,demand,supply,credit"
+-- Request  lease: "id,seq,spent,held,unit,need,want,demand,supply,credit"; life, of a long lease
 -- Stored   field e:      "holders out demand flow soonest"
 --          field l:<id>: "seq tokens demand expires spent 0"
 --          field f:<id>: the same of a lease that ran out, until its node says what was spent
@@ -75,7 +75,7 @@ local function load(r, text, at)
       if h.expires + EXPIRED_LIFE <= now then put(r, field, false) end
     end
   end
-  e.soonest = now + LEASE_LIFE
+  e.soonest = now + LONG_LIFE
   for field, h in pairs(all) do
     if window_over and h.tokens > 0 then
       r.out, h.tokens = r.out - h.tokens, 0
@@ -151,12 +151,28 @@ local function settle_expired(r, ask)
   put(r, field, false)
 end
 
+-- long_room is the most that a long lease may hold, beside the holders: see local/long.go.
+local function long_room(r, q, unit, free)
+  local others, reserve, all = r.escrow.holders, RESERVE_REQUESTS * unit, div(q.burst * UNREPORTED_PERCENT, 100)
+  local unreported = min(div(all, others + 1), all - (r.out - others * reserve))
+  return min(max(unreported, 0) + reserve, div(free, FREE_PER_LEASED) - r.out)
+end
+
+-- has_long_lease tells whether any of the tokens are in one.
+local function has_long_lease(r)
+  for field, h in pairs(read_all(r)) do
+    local remains = not r.changed or r.changed[field] == nil -- it has not been ended or emptied by this request
+    if remains and match(field, '^l') and h.tokens > 0 and h.expires > r.now + LEASE_LIFE then return true end
+  end
+end
+
 -- grant returns how many of the free tokens go to a lease that is not among the holders.
 local function grant(r, q, ask, kept, free)
   local e = r.escrow
   local demand, rate = e.demand + ask.demand, q.n / q.per * 1e6
   local share = ask.demand / demand
   local need, most = max(ask.need - kept, 0), max(ask.need + ask.want - kept, 0)
+  if q.life then most = max(min(most, long_room(r, q, ask.unit, free + kept) - kept), need) end
 
   local scarce = 0
   if demand > rate and not r.engine.is_counter then
@@ -215,7 +231,7 @@ local function renew(r, q, status)
   local free = q.burst - r.used - r.out - kept - claimed
   if status == OPEN and ask.demand > 0 then r.granted = grant(r, q, ask, kept, max(free, 0)) end
   if r.granted > 0 and r.pace ~= q.pace and not r.held_back_burst then use('usage').refill_by(r, q.n, q.per, q.pace) end
-  h.seq, h.tokens, h.demand, h.expires = ask.seq, kept + r.granted, ask.demand, r.now + LEASE_LIFE
+  h.seq, h.tokens, h.demand, h.expires = ask.seq, kept + r.granted, ask.demand, r.now + (q.life or LEASE_LIFE)
   add(r, field, h)
   say(SAY_CLAIMED, claimed)
   say(SAY_TTL, min(h.expires, window_end(r)) - r.now)
@@ -227,4 +243,4 @@ local function renew(r, q, status)
   return h.tokens
 end
 
-return {load = load, dump = dump, read_all = read_all, hold = hold, report = report, renew = renew}
+return {load = load, dump = dump, read_all = read_all, hold = hold, has_long_lease = has_long_lease, report = report, renew = renew}

@@ -41,6 +41,14 @@ local function say_status(r, q)
   return status
 end
 
+-- awaits_reports tells whether q should not be carried out yet, and says so in the reply.
+local function awaits_reports(r, q, op)
+  local needs = q.reports and (op ~= REFUND or r.used < q.cost) or op == DIVIDE and not (r.split and r.split.live)
+  local awaits = needs and r.out > 0 and use('escrow').has_long_lease(r)
+  if awaits then say(SAY_UNREPORTED, 1) end
+  return awaits
+end
+
 return {
   -- load takes the record's fields u, r, b, e, s and x, and the latest time that it has seen.
   -- It returns the time that the engine has reached, once the leases that ran out are charged.
@@ -63,11 +71,13 @@ return {
   dispatch = function(r, q, op, take)
     if op == RENEW then return use('escrow').renew(r, q, say_status(r, q)) end
     if op ~= TAKE and op ~= PEEK then
+      if awaits_reports(r, q, op) then return 0 end
       local status = use('change').apply(r, q, has_moved(r, q))
       if status then say(SAY_STATUS, status) else say_status(r, q) end
       return 0
     end
     if q.lease and op == PEEK then use('escrow').report(r, q, false) end
+    awaits_reports(r, q, op)
     if say_status(r, q) == OPEN then
       take(r, q, op)
     elseif q.waiter then
@@ -93,8 +103,9 @@ return {
     if stored[5] and not r.split then put(r, 's', false) end
     if others ~= stored[6] then put(r, 'x', others) end
     say(SAY_PENDING, pending)
+    if waiters then say(SAY_WAITING, #r.waiters) end
 
-    if leases then ends = ends + LEASE_LIFE end
+    if leases then ends = ends + LONG_LIFE end
     if r.split then ends = max(ends, use('split').describe(r, ends)) end
     return max(ends, blocked, r.reset_until or 0, waiters_end)
   end,

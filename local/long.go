@@ -1,0 +1,157 @@
+package local
+
+import (
+	"math"
+	"time"
+)
+
+// A key that is far from its limit can be leased for many seconds, so that even one with a
+// request a second needs no round trip. Such a long lease differs from a short one in three ways:
+//
+//   - Its node must hear of a block, or of a request that needs the tokens, through notices.
+//   - What it has spent does not drain or age until it is reported, so the key looks fuller than
+//     it is. A key's long leases may leave only a small part of its limit unreported.
+//   - It holds a reserve beyond that part, which serves requests while a renewal is on its way.
+
+const (
+	// LongLife is the longest that leased tokens stay in escrow after a renewal.
+	LongLife = 30 * Second
+
+	// UnreportedPercent is how much of a limit its long leases may have spent and not reported.
+	UnreportedPercent = 3
+	// ReserveRequests is the size of a long lease's reserve.
+	ReserveRequests = 2
+	// FreePerLeased is how many tokens must be free for each that is leased, if one more is to
+	// go to a long lease.
+	FreePerLeased = 8
+
+	// longMargin is how long before its end a long lease is renewed. It is above LeaseLife, so
+	// a record can tell a long lease by its expiry.
+	longMargin = 2 * time.Second
+	// usualHolders is how many leases a key's unreported part is shared among, at least, so that
+	// the first to ask leave some for the others.
+	usualHolders = 4
+)
+
+// longRoom is the most that a long lease may hold, beside those in e.
+func (e *escrow) longRoom(l *Limit, unit, free int64) int64 {
+	others, reserve := int64(len(e.holders)), ReserveRequests*unit
+	all := l.Burst * UnreportedPercent / 100
+	unreported := min(all/(others+1), all-(e.out-others*reserve))
+	return min(max(unreported, 0)+reserve, free/FreePerLeased-e.out)
+}
+
+// hasLongLease reports whether any of the tokens are in one.
+func (e *escrow) hasLongLease(now Micros) bool {
+	if e == nil {
+		return false
+	}
+	for _, h := range e.holders {
+		if h.tokens > 0 && h.expires > now+LeaseLife {
+			return true
+		}
+	}
+	return false
+}
+
+// awaitsReports reports whether the request should not be carried out yet, because long leases
+// may have spent tokens that it must know of. A split could not tell when those leases end.
+func (s *step) awaitsReports() bool {
+	q := &s.q
+	needs := q.NeedsReports && (q.Op != Refund || s.engine.used() < q.Cost) || q.Op == Divide && !s.peekExtras().split.live
+	return needs && s.leases().hasLongLease(s.now)
+}
+
+// mostAtRisk is the most that a node may take with it if it dies: 1% of the limit, or what the
+// limit gains in the life of a long lease.
+func (l *Limit) mostAtRisk() int64 {
+	gain, _ := mulDiv(int64(LongLife), l.N, int64(l.Per), MaxTokens)
+	return max(l.Burst/100, gain)
+}
+
+// largestLongLease is the most that a node asks for, given the cost of a request.
+func (l *Limit) largestLongLease(unit int64) int64 {
+	return min(l.Burst*UnreportedPercent/100/usualHolders+ReserveRequests*unit, l.mostAtRisk())
+}
+
+// hasSmallLeases reports whether a long lease would be renewed after nearly each request.
+func (l *Limit) hasSmallLeases(unit int64) bool {
+	return l.largestLongLease(unit) < 2*ReserveRequests*unit
+}
+
+// hasShortWindows reports whether a long lease would be renewed mostly because its window has ended.
+func (l *Limit) hasShortWindows() bool { return l.Kind == FixedWindow && l.Per < LongLife/4 }
+
+// isFar reports whether a key with so many tokens free and leased has room for a long lease.
+func (l *Limit) isFar(unit, free, leased int64) bool {
+	reserve := ReserveRequests * unit
+	suits := l.isLeasable() && l.largestLongLease(unit) >= reserve && (!l.hasSmallLeases(unit) || !l.hasShortWindows())
+	return suits && free >= burstRequests*unit && free/FreePerLeased >= leased+reserve
+}
+
+// RequestsToLease is how many recent requests for a cost make a long lease worth trying, after
+// this reply to one of them. It is zero if the key is too near its limit. A lease that must be
+// renewed for nearly each request saves Redis no work, and needs better proof of steady traffic.
+func (r *Reply) RequestsToLease(l *Limit, cost int64) int {
+	switch {
+	case r.Status != Open || r.Granted == 0 || !l.isFar(cost, r.Free(), r.Out):
+		return 0
+	case l.hasSmallLeases(cost) || l.hasShortWindows():
+		return 4
+	}
+	return 2
+}
+
+// SuitsLongLease reports whether a key with this traffic, far from its limit, should have one.
+func (h Heat) SuitsLongLease(l *Limit) bool {
+	d := h.demand(l)
+	return d.long > 0
+}
+
+// unit is the cost of the average request, in whole tokens.
+func (d *demand) unit() int64 { return int64(math.Round(d.cost())) }
+
+// chooseLong sets the time between the renewals of a long lease, or zero if the key should not
+// have one. As for a short one, that is until it has served enough requests, and the node's hot
+// keys together need few renewals.
+func (d *demand) chooseLong(l *Limit) {
+	d.long = 0
+	if !d.mayBeLong || !d.far || d.idle {
+		return
+	}
+	seconds := min(max(easyRequests/d.callRate(), float64(d.hotKeys)/easyCalls), (LongLife.Duration() - longMargin).Seconds())
+	lasts := min(seconds, float64(l.largestLongLease(d.unit()))/d.tokenRate())
+	if l.Kind == FixedWindow { // each window takes a renewal, and so must have a request as a rule
+		window := l.Per.Duration().Seconds()
+		if d.callRate()*window < 0.5 {
+			return
+		}
+		seconds, lasts = min(seconds, 4*window), min(lasts, window)
+	}
+	shortServes := d.callRate() >= coldRate && d.suitsShort(l, false)
+	if seconds > easyHorizon.Seconds() && (lasts > easyHorizon.Seconds() || !shortServes) {
+		d.long = time.Duration(seconds * float64(time.Second))
+	}
+}
+
+// life is how long a renewal asks for the lease to last, if that is longer than LeaseLife.
+func (d *demand) life() Micros {
+	if d.long == 0 {
+		return 0
+	}
+	return Ceil(d.long + longMargin)
+}
+
+// wantLong is the size of a long lease: the demand until its next renewal and half as much
+// again, but not out of proportion to what has been seen.
+func (d *demand) wantLong(l *Limit) int64 {
+	unit := d.unit()
+	expected := min(1.5*d.tokenRate()*d.long.Seconds(), 16*d.tokens, tokenMask/2)
+	return min(int64(expected)+(ReserveRequests+1)*unit, l.largestLongLease(unit))
+}
+
+// lowLong is what is left of a long lease when it is renewed early: its reserve, or the demand
+// of a slow round trip.
+func (d *demand) lowLong(unit, lease int64) int64 {
+	return max(ReserveRequests*unit, min(int64(d.tokenRate()*(2*shortHorizon).Seconds()), lease/2))
+}
