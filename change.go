@@ -219,6 +219,7 @@ func (l *Limiter) noticed(notice remote.Notice) {
 		l.waiters.Invalidate(key)
 	case remote.Missed:
 		l.background.Leases.Distrust()
+		l.waiters.Distrust()
 	}
 }
 

@@ -65,7 +65,10 @@ func (l *Limiter) observe(req *request, target local.Target, now time.Duration) 
 	hash := req.rule.hotHash(p, fingerprint)
 	if heat, busy := l.detector.Observe(hash, now, req.cost); busy {
 		l.makeHot(req, fingerprint, target, heat, now)
-	} else if heat, steady := l.doorkeeper.Admit(hash, now, req.cost); steady && heat.SuitsLongLease(target.Limit) && l.link.HasNotices() {
+		return nil
+	}
+	heat, steady := l.doorkeeper.Admit(hash, now, req.cost)
+	if steady && heat.SuitsLongLease(target.Limit) && l.link.HasNotices() && l.background.Leases.HasRoom() {
 		return l.makeHot(req, fingerprint, target, heat, now)
 	}
 	return nil
@@ -80,23 +83,59 @@ func (l *Limiter) visit(req *request, reply *local.Reply, now time.Duration) {
 	l.doorkeeper.Visit(req.rule.hotHash(req.policy, req.fingerprint), now, needed)
 }
 
-// makeHot returns a new entry for a record, or nil if it has one already or there is no room.
-func (l *Limiter) makeHot(req *request, fingerprint hotkey.Fingerprint, target local.Target, heat local.Heat, now time.Duration) *hotKey {
-	p := req.policy
+// newHotKey returns an entry whose lease is blank.
+func newHotKey(req *request, fingerprint hotkey.Fingerprint, target local.Target) *hotkey.Node[hotKey] {
 	node := new(hotkey.Node[hotKey])
 	h := &node.Value
-	h.rule, h.policy, h.fingerprint, h.key = req.rule, p, fingerprint, hotkey.Shorten(req.key)
-	h.Target, h.Owner, h.cost, h.callsSince = target, h, heat.Tokens/heat.Calls, now
-	h.MayBeLong = p.longLeases && target.Limit.Whole == nil
+	h.rule, h.policy, h.fingerprint, h.key = req.rule, req.policy, fingerprint, hotkey.Shorten(req.key)
+	h.Target, h.Owner, h.cost, h.callsSince = target, h, req.cost, req.rule.lim.clock.Now()
+	h.MayBeLong = req.policy.longLeases && target.Limit.Whole == nil
+	return node
+}
+
+func (h *hotKey) hash() uint64 { return h.rule.hotHash(h.policy, h.fingerprint) }
+
+// makeHot returns a new entry for a record, or nil if it has one already or there is no room.
+func (l *Limiter) makeHot(req *request, fingerprint hotkey.Fingerprint, target local.Target, heat local.Heat, now time.Duration) *hotKey {
+	node := newHotKey(req, fingerprint, target)
+	h := &node.Value
+	h.cost = heat.Tokens / heat.Calls
 	var leaseID string
-	if !p.noLease && !l.transient {
+	if !req.policy.noLease && !l.transient {
 		leaseID = l.newID()
 	}
 	h.Lease.Init(target.Limit, leaseID, now, heat)
-	if !l.background.Leases.Add(&h.Holder, func() bool { return l.hot.Add(req.rule.hotHash(p, fingerprint), node) }) {
+	if !l.background.Leases.Add(&h.Holder, func() bool { return l.hot.Add(h.hash(), node) }) {
 		return nil
 	}
 	return h
+}
+
+// parkedKey is a hot key whose lease is parked. It implements [leasesync.Sleeper].
+type parkedKey struct {
+	rule   *Rule
+	policy *policy
+	key    string
+}
+
+func (h *hotKey) Park() leasesync.Sleeper {
+	if hotkey.NewFingerprint(h.key) != h.fingerprint { // it has been shortened, and could not name its record
+		return nil
+	}
+	h.rule.lim.hot.Remove(h.hash())
+	return &parkedKey{h.rule, h.policy, h.key}
+}
+
+func (k *parkedKey) request() *request {
+	return &request{rule: k.rule, policy: k.policy, key: k.key, fingerprint: hotkey.NewFingerprint(k.key), cost: 1}
+}
+
+func (k *parkedKey) Record() local.Target { return k.request().target() }
+
+func (k *parkedKey) Wake(record local.Target) (*leasesync.Holder, func()) {
+	req := k.request()
+	node := newHotKey(req, req.fingerprint, record)
+	return &node.Value.Holder, func() { k.rule.lim.hot.Restore(node.Value.hash(), node) }
 }
 
 // remember keeps Redis's reply to a request that was sent at some time: with its hot key,
@@ -131,7 +170,7 @@ func (h *hotKey) Outdated() bool { return !h.rule.policy.Load().same(h.policy) }
 
 func (h *hotKey) Retired() {
 	l := h.rule.lim
-	l.hot.Remove(h.rule.hotHash(h.policy, h.fingerprint))
+	l.hot.Remove(h.hash())
 	if last := h.Lease.Snapshot(); last.Sent > 0 {
 		l.cache.SaveUsage(h.Key, last, l.clock.Read())
 		l.sweeper.Schedule()

@@ -277,6 +277,9 @@ func (c *call) route(items []item) {
 			res.Target = res.hot.Target
 		} else {
 			res.Target = req.target()
+			if l.link != nil && l.background.Leases.Wake(res.Key) {
+				res.hot = req.rule.findHot(p, req.fingerprint, req.cost)
+			}
 		}
 		res.home = res.Key
 		if !p.splittable || p.shards == 0 && !l.shards.Any() || c.mode == peeking {

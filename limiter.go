@@ -24,6 +24,9 @@ import (
 	leasesync "github.com/allot/allot/sync"
 )
 
+// longestClose is how long Close may take, with Redis answering.
+const longestClose = 10 * time.Second
+
 // sweepEvery is how often the memory of keys that have expired is freed.
 const sweepEvery = 10 * time.Second
 
@@ -88,12 +91,12 @@ func New(client redis.UniversalClient, opts ...Option) (*Limiter, error) {
 	}
 	if sim, ok := client.(simulator); ok {
 		backend, clock := sim.Simulate()
-		l := newLimiter(c, clock, true)
+		l := newLimiter(c, clock)
 		err := l.join(backend)
 		sim.Inspect(l.background.Leases)
 		return l, err
 	}
-	l, store := newLimiter(c, clock.New(), true), remote.NewStore(client, remote.NewSpace(c.prefix))
+	l, store := newLimiter(c, clock.New()), remote.NewStore(client, remote.NewSpace(c.prefix))
 	if err := l.join(store); err != nil {
 		return nil, err
 	}
@@ -113,7 +116,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := newLimiter(c, clock.New(), false)
+	l := newLimiter(c, clock.New())
 	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock, nil)
 	if err := l.export(); err != nil {
 		return nil, err
@@ -121,13 +124,13 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	return l, nil
 }
 
-// newLimiter returns what all limiters have. shared tells whether other nodes use its records.
-func newLimiter(c config, clock *clock.Clock, shared bool) *Limiter {
+// newLimiter returns what all limiters have.
+func newLimiter(c config, clock *clock.Clock) *Limiter {
 	l := &Limiter{
 		config: c, clock: clock, top: new(hotkey.Top[topGroup]),
 		node: rand.Text()[:13], names: map[string]struct{}{}, closing: make(chan struct{}),
 	}
-	l.waiters = &waitq.Queues{Config: waitq.Config{Clock: clock, NewID: l.newID, Shared: shared, Closing: l.closing, ErrClosed: ErrClosed}}
+	l.waiters = waitq.New(waitq.Config{Clock: clock, NewID: l.newID, Closing: l.closing, ErrClosed: ErrClosed})
 	l.sweeper = leasesync.NewJob(sweepEvery, l.sweep)
 	return l
 }
@@ -151,9 +154,10 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 		OnRecovery: func() { l.background.Resume() },
 	})
 	l.background = leasesync.Start(leasesync.Config{
-		Link: l.link, Clock: l.clock, Timeout: l.timeout, Shares: l.shares, Overdrafts: l.overdrafts, Delivered: l.delivered,
+		Link: l.link, Clock: l.clock, Timeout: l.timeout, MaxKeys: l.maxKeys, Shares: l.shares, Overdrafts: l.overdrafts, Delivered: l.delivered,
 	})
 	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.background.Recalls, l.closing, l.saveShards)
+	l.waiters.Fleet = l.link
 	l.link.Start()
 	return nil
 }
@@ -220,10 +224,10 @@ func (l *Limiter) Ping(ctx context.Context) error {
 }
 
 // Close hands back unspent tokens, tells Redis what it is owed, and leaves the
-// fleet. It takes no longer than the timeout; what it could not hand back counts
-// as spent within 30 s, and slots that are still held expire within 5 s. Callers of [Rule.Wait],
-// and all later ones, get [ErrClosed]. Close leaves the Redis client open, and is
-// safe to repeat.
+// fleet. It takes no longer than the timeout, unless Redis is busy taking back thousands of
+// leases: then up to 10 s. What it could not hand back counts as spent, and slots that are
+// still held expire within 5 s. Callers of [Rule.Wait], and all later ones, get
+// [ErrClosed]. Close leaves the Redis client open, and is safe to repeat.
 func (l *Limiter) Close() error {
 	l.once.Do(func() {
 		l.closed.Store(true)
@@ -241,8 +245,9 @@ func (l *Limiter) Close() error {
 }
 
 func (l *Limiter) leave() {
-	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
+	ctx, cancel := context.WithTimeout(context.Background(), max(longestClose, l.timeout))
 	defer cancel()
+	go l.cancelWhenSilent(ctx, cancel)
 	leaving, left := context.WithCancel(ctx)
 	go func() {
 		defer left()
@@ -253,4 +258,23 @@ func (l *Limiter) leave() {
 	l.link.AwaitNotices(&budget)
 	l.link.Close(ErrClosed)
 	l.cache.Close()
+}
+
+// cancelWhenSilent ends ctx once a timeout has passed in which Redis has taken in next to nothing.
+func (l *Limiter) cancelWhenSilent(ctx context.Context, cancel context.CancelFunc) {
+	const fewest = 100 // requests: fewer may be just the replies that were on their way
+	defer cancel()
+	answered := func() int64 {
+		traffic := l.link.Traffic()
+		return traffic.Requests - traffic.Errors
+	}
+	for before, progress := answered(), true; progress; {
+		select {
+		case <-time.After(l.timeout):
+		case <-ctx.Done():
+			return
+		}
+		now := answered()
+		before, progress = now, now-before >= fewest
+	}
 }

@@ -99,7 +99,8 @@ func (l *Limiter) Stats() Stats {
 	} else {
 		traffic := l.link.Traffic()
 		s.FleetSize, s.ServersAway = int(l.link.FleetSize()), l.link.ServersDown()
-		s.HotKeys, s.SplitKeys = l.background.Leases.Count(), l.shards.Live()
+		l.background.Leases.Count()
+		s.HotKeys, s.SplitKeys = l.background.Leases.Len(), l.shards.Live()
 		s.TrackedKeys = l.shares.Len() + l.overdrafts.Len() + l.cache.Len() + s.HotKeys
 		s.RedisCalls, s.RedisErrors, s.RedisRoundTrips, s.RedisTime = traffic.Requests, traffic.Errors, traffic.RoundTrips, traffic.Time
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/internal/waitq"
 	"github.com/allot/allot/local"
 )
@@ -94,6 +95,9 @@ func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
 		answer.Reply = *res.reply
 	case d.Allowed: // it is unlimited
 		answer.Reply.Granted = (&local.Request{Waiters: waiters}).Count()
+	}
+	if reply := &answer.Reply; d.Source == FromRedis && res.trail.Place == shard.AtHome {
+		answer.Announced = reply.Status == local.Blocked || reply.Waiting > 0 && reply.Waiting < local.MaxWaitList
 	}
 	if res.origin == fromShare {
 		answer.Weight = l.link.FleetSize()

@@ -10,6 +10,7 @@ var (
 	nanos       = column{"ns/decision", 1} // elapsed time over the decisions of all callers
 	allocations = column{"allocs", 2}      // of the whole process, for each decision
 	redisCPU    = column{"Redis CPU ns/decision", 0}
+	redisShare  = column{"% of a Redis core", 1}
 	fromMemory  = column{"% from memory", 3}
 	hotKeys     = column{"hot at end", 0}
 	heated      = column{"hot at start", 0} // before the warm-up

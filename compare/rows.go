@@ -28,7 +28,7 @@ var (
 
 // rows lists every row, in the order of the output. keys sizes those about memory and scale.
 func rows(keys int) []row {
-	return slices.Concat(hotRows(), redisRows(), matrixRows(keys), callRows(keys), distanceRows(), memoryRows(keys), scaleRows(keys), accuracyRows())
+	return slices.Concat(hotRows(), redisRows(), matrixRows(keys), callRows(keys), distanceRows(), ordinaryRows(keys), memoryRows(keys), scaleRows(keys), accuracyRows())
 }
 
 func hotRows() []row {

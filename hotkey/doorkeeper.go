@@ -15,13 +15,14 @@ const (
 	steadySpan = 250 * time.Millisecond
 
 	doorTick = 50 * time.Millisecond
+	doorWays = 4
 )
 
 // Doorkeeper finds the keys that have few requests, but steadily, and are far from their limits.
 // It keeps a word for each, which another key may take over. It is safe for concurrent use: of
 // two visits at once, one may go uncounted.
 type Doorkeeper struct {
-	words []atomic.Uint64
+	sets [][doorWays]atomic.Uint64
 }
 
 // visits is a key's recent requests. Times are in doorTicks, and wrap around.
@@ -47,16 +48,23 @@ func since(ticks uint16, now time.Duration) time.Duration {
 
 // NewDoorkeeper returns one with room for about size keys.
 func NewDoorkeeper(size int) *Doorkeeper {
-	return &Doorkeeper{words: make([]atomic.Uint64, 1<<bits.Len(uint(size)))}
+	return &Doorkeeper{sets: make([][doorWays]atomic.Uint64, 1<<bits.Len(uint(size/doorWays)))}
 }
 
-// find returns a key's word, and its visits if they are recent.
+// find returns a key's word and its recent visits. One that has none gets a word that is not in
+// use or, failing that, another key's: not always the same, or two keys could keep each other out.
 func (d *Doorkeeper) find(hash uint64, now time.Duration) (*atomic.Uint64, visits) {
-	word, tag := &d.words[hash&uint64(len(d.words)-1)], uint16(hash>>48)
-	if v := unpack(word.Load()); v.tag == tag && v.count > 0 && since(v.last, now) <= steadyGap {
-		return word, v
+	set, tag := &d.sets[hash&uint64(len(d.sets)-1)], uint16(hash>>48)
+	spare := &set[(tag+ticksAt(now))%doorWays]
+	for i := range set {
+		switch v := unpack(set[i].Load()); {
+		case v.count == 0 || since(v.last, now) > steadyGap:
+			spare = &set[i]
+		case v.tag == tag:
+			return &set[i], v
+		}
 	}
-	return word, visits{tag: tag, first: ticksAt(now)}
+	return spare, visits{tag: tag, first: ticksAt(now)}
 }
 
 // Visit counts a request that Redis has answered. needed is how many make the key steady, or

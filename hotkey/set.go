@@ -44,14 +44,25 @@ func (s *Set[V]) Find(hash uint64) *Node[V] {
 func (s *Set[V]) Add(hash uint64, n *Node[V]) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.room == 0 || s.Find(hash) != nil {
+	if s.room <= 0 || s.Find(hash) != nil {
 		return false
 	}
+	s.link(hash, n)
+	return true
+}
+
+// Restore inserts n even if the set is full. The hash must not be taken.
+func (s *Set[V]) Restore(hash uint64, n *Node[V]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.link(hash, n)
+}
+
+func (s *Set[V]) link(hash uint64, n *Node[V]) {
 	s.room--
 	n.hash = hash
 	n.next.Store(s.bucket(hash).Load())
 	s.bucket(hash).Store(n)
-	return true
 }
 
 // Remove takes out the node with the given hash. A reader that has reached it can still

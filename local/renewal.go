@@ -222,6 +222,18 @@ func (s *Lease) lowMark(snapshot *Snapshot) int64 {
 	return low
 }
 
+// leastRefill is the least time until a limit is full again, once a token is spent.
+func leastRefill(l *Limit) time.Duration {
+	switch l.Kind {
+	case TokenBucket:
+		return time.Duration(float64(l.Per) * 1000 / float64(l.N))
+	case SlidingWindow:
+		return l.Per.Duration()
+	default:
+		return 0
+	}
+}
+
 // hasRoomForLong reports whether the reply to a renewal shows the key to be far from its limit.
 func (s *Lease) hasRoomForLong(reply *Reply) bool {
 	held := reply.Kept + reply.Granted
@@ -233,12 +245,8 @@ func (s *Lease) hasRoomForLong(reply *Reply) bool {
 func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt time.Duration) {
 	d, l := &s.meter.demand, s.limit
 	snapshot = new(NewSnapshot(&Request{Op: Renew, Limit: l, Cost: s.account.sentCost}, reply, at))
-	switch {
-	case l.Kind == TokenBucket:
-		s.refill.set(time.Duration(snapshot.step))
-	case l.Kind == SlidingWindow:
-		s.refill.set(l.Per.Duration())
-	case reply.Reset == 0:
+	s.refill.set(leastRefill(l))
+	if l.Kind.IsCounter() && reply.Reset == 0 {
 		snapshot.reset = snapshot.retry
 	}
 

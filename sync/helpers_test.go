@@ -36,6 +36,13 @@ type fakeLink struct {
 func (k *fakeLink) Up(name string) bool   { return k.Outage(name) == nil }
 func (*fakeLink) Slow(time.Duration) bool { return false }
 
+func (k *fakeLink) ServersDown() int {
+	if k.Up("") {
+		return 0
+	}
+	return 1
+}
+
 func (*fakeLink) Notify(remote.Notice) {}
 
 func (*fakeLink) CanNotify() bool { return false }
@@ -138,7 +145,7 @@ func onNode(t *testing.T, test func(*testing.T, *node)) {
 	synctest.Test(t, func(t *testing.T) {
 		link := &fakeLink{clock: clock.New(), records: map[string]*local.Record{}}
 		n := &node{link: link, config: Config{
-			Link: link, Clock: link.clock, Timeout: timeout, Delivered: (*Change).Finish,
+			Link: link, Clock: link.clock, Timeout: timeout, MaxKeys: 10_000, Delivered: (*Change).Finish,
 			Shares: local.NewShares(10_000), Overdrafts: local.NewOverdrafts(10_000),
 		}}
 		n.Reconciler = Start(n.config)

@@ -17,6 +17,8 @@ type Owner interface {
 	Outdated() bool
 	// Retired is called once, when the key is no longer hot.
 	Retired()
+	// Park is called in place of that if its lease is to be kept. It returns nil to refuse.
+	Park() Sleeper
 }
 
 // Upkeep is a hot key's calls to Redis, and what became of the tokens that they brought.
@@ -105,7 +107,7 @@ func (h *Holder) suspend() {
 
 // adapt tells the lease what it may ask for now.
 func (h *Holder) adapt() {
-	h.Lease.Adapt(local.Setting{HotKeys: int(h.leases.count.Load()), MayBeLong: h.MayBeLong && h.leases.link.HasNotices()})
+	h.Lease.Adapt(local.Setting{HotKeys: h.leases.Len(), MayBeLong: h.MayBeLong && h.leases.link.HasNotices()})
 }
 
 // Nudge asks for a review in the background. Only the first of many callers

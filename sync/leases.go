@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/local"
 )
 
 // The long leases of a window all fall due at its end. While maxBackground calls are under way,
 // further reviews wait, so that a caller's own does not queue behind them all.
 const (
 	maxBackground   = 256
-	backgroundPause = 3 * time.Millisecond
+	backgroundPause = 7 * time.Millisecond
 )
 
 // Leases looks after a node's hot keys. One goroutine reviews those whose callers find them
@@ -23,25 +24,36 @@ type Leases struct {
 	clock   *clock.Clock
 	outbox  *Outbox
 	timeout time.Duration
+	maxKeys int
 	job     *Job
+	resume  *Job // runs that again soon, if it has left reviews undone
 
-	due      chan *Holder
-	quit     chan struct{}
-	count    atomic.Int32 // the length of all
-	renewing atomic.Int64 // renewals that Redis has yet to answer
+	due         chan *Holder
+	quit        chan struct{}
+	count       atomic.Int32 // the length of all
+	parkedCount atomic.Int32
+	renewing    atomic.Int64 // renewals that Redis has yet to answer
 
 	mu       sync.Mutex
 	byRecord map[string][]*Holder // one for each limit in use
 	all      []*Holder
 	stopped  bool
+
+	parked       map[uint64]*parked // by the hash of the record's key
+	searchAt     time.Duration      // when they are next searched
+	distrustedAt time.Duration      // when a notice may last have been missed
 }
 
 func newLeases(c Config, outbox *Outbox) *Leases {
 	l := &Leases{
-		link: c.Link, clock: c.Clock, outbox: outbox, timeout: c.Timeout,
-		due: make(chan *Holder, 4096), quit: make(chan struct{}), byRecord: map[string][]*Holder{},
+		link: c.Link, clock: c.Clock, outbox: outbox, timeout: c.Timeout, maxKeys: c.MaxKeys,
+		due: make(chan *Holder, 4096), quit: make(chan struct{}), byRecord: map[string][]*Holder{}, parked: map[uint64]*parked{},
 	}
 	l.job = NewJob(reviewEvery, l.reviewDue)
+	l.resume = NewJob(backgroundPause, func() bool {
+		l.job.Run()
+		return false
+	})
 	go func() {
 		for {
 			select {
@@ -61,20 +73,31 @@ func (l *Leases) Add(h *Holder, publish func() bool) bool {
 	h.leases = l
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.wake(h.Key) // it may be this very key
 	if l.stopped || !publish() {
 		return false
 	}
+	l.list(h)
+	return true
+}
+
+// list needs l.mu.
+func (l *Leases) list(h *Holder) {
 	h.index = int32(len(l.all))
 	l.all = append(l.all, h)
 	l.count.Add(1)
 	l.byRecord[h.Name] = append(slices.Clip(l.byRecord[h.Name]), h)
 	l.job.Schedule()
-	return true
 }
 
 func (l *Leases) remove(h *Holder) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.unlist(h)
+}
+
+// unlist needs l.mu.
+func (l *Leases) unlist(h *Holder) {
 	l.count.Add(-1)
 	last := l.all[len(l.all)-1]
 	l.all[h.index], last.index = last, h.index
@@ -87,13 +110,19 @@ func (l *Leases) remove(h *Holder) {
 	}
 }
 
+// Len is the number of keys, parked ones included.
+func (l *Leases) Len() int { return int(l.count.Load() + l.parkedCount.Load()) }
+
 // Of returns the holders of one record. The slice must not be changed.
 func (l *Leases) Of(name string) []*Holder {
-	if l.count.Load() == 0 {
+	if l.Len() == 0 {
 		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if len(l.parked) > 0 {
+		l.wake(local.KeyOf(name))
+	}
 	return l.byRecord[name]
 }
 
@@ -113,19 +142,33 @@ func everyHolder(*Holder) bool { return true }
 
 func (l *Leases) reviewDue() (more bool) {
 	now := l.clock.Now()
-	for _, h := range l.holders(func(h *Holder) bool { return now >= h.Lease.RenewAt() }) {
-		if l.renewing.Load()+int64(l.outbox.underWay()) >= maxBackground {
-			time.AfterFunc(backgroundPause, l.job.Hurry)
-			break
+	if l.reviewHolders(now) && l.wakeDue(now) {
+		l.reviewHolders(now)
+	}
+	l.parkSome()
+	return l.Len() > 0
+}
+
+// reviewHolders reports whether it got to all that are due.
+func (l *Leases) reviewHolders(now time.Duration) (done bool) {
+	for _, h := range l.holders(func(h *Holder) bool { return now >= h.Lease.RenewAt() || h.Owner.Outdated() }) {
+		if l.isBusy() {
+			l.resume.Schedule()
+			return false
 		}
 		h.review()
 	}
-	return l.count.Load() > 0
+	return true
 }
+
+func (l *Leases) isBusy() bool { return l.renewing.Load()+int64(l.outbox.underWay()) >= maxBackground }
 
 // Distrust stops admissions from every long lease until it is renewed, because the node may
 // have missed a notice. Those whose server is away go on: there is no news to be had of them.
 func (l *Leases) Distrust() {
+	l.mu.Lock()
+	l.distrustedAt = l.clock.Now()
+	l.mu.Unlock()
 	for _, h := range l.holders(func(h *Holder) bool { return h.MayBeLong && l.link.Up(h.Name) }) {
 		h.mu.Lock()
 		h.cutShort()
@@ -133,27 +176,44 @@ func (l *Leases) Distrust() {
 	}
 }
 
-// Count has every holder tell its owner what it has done so far, and returns how many there are.
-func (l *Leases) Count() int {
-	holders := l.holders(everyHolder)
-	for _, h := range holders {
+// Count has every holder tell its owner what it has done so far.
+func (l *Leases) Count() {
+	for _, h := range l.holders(everyHolder) {
 		h.mu.Lock()
 		h.count()
 		h.mu.Unlock()
 	}
-	return len(holders)
 }
 
-// stop hands back every lease, and takes on no more.
-func (l *Leases) stop() {
+// stop hands back every lease, or as many as it can until giveUp is closed, and takes on no more.
+func (l *Leases) stop(giveUp <-chan struct{}) {
 	l.mu.Lock()
 	l.stopped = true
 	l.mu.Unlock()
+	l.resume.Stop()
 	l.job.Stop()
 	close(l.quit)
-	for _, h := range l.holders(everyHolder) {
-		h.mu.Lock()
-		h.retire()
-		h.mu.Unlock()
+	for holders := l.nextToStop(giveUp); len(holders) > 0; holders = l.nextToStop(giveUp) {
+		for _, h := range holders {
+			h.mu.Lock()
+			h.retire()
+			h.mu.Unlock()
+		}
 	}
+}
+
+// nextToStop waits until Redis has room for more, and returns the holders, with those of
+// some parked keys.
+func (l *Leases) nextToStop(giveUp <-chan struct{}) []*Holder {
+	for l.parkedCount.Load() > 0 && l.isBusy() {
+		select {
+		case <-time.After(backgroundPause):
+		case <-giveUp:
+			return l.holders(everyHolder)
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.wakeSome(func(*parked) bool { return true })
+	return slices.Clone(l.all)
 }

@@ -19,6 +19,7 @@ type hotKey struct {
 
 func (h *hotKey) Counted(answers local.Answers, _ Upkeep) { h.allowed.Add(answers.Allowed) }
 func (h *hotKey) Outdated() bool                          { return h.outdated.Load() }
+func (*hotKey) Park() Sleeper                             { return nil }
 func (h *hotKey) Retired()                                { h.retired.Store(true) }
 
 func (n *node) heat() *hotKey {

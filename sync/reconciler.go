@@ -33,6 +33,7 @@ const (
 // Link is the way to the records in Redis, as [remote.Link] describes it.
 type Link interface {
 	Up(name string) bool
+	ServersDown() int
 	Outage(name string) error
 	Submit(*remote.Call) error
 	Slow(roundTrip time.Duration) bool
@@ -47,6 +48,7 @@ type Config struct {
 	Link       Link
 	Clock      *clock.Clock
 	Timeout    time.Duration // after which a renewal is given up for lost
+	MaxKeys    int           // that the node may keep
 	Shares     local.Shares
 	Overdrafts local.Overdrafts
 	// Delivered is given each change that has its outcome, and must see that it is finished.
@@ -88,7 +90,7 @@ func (r *Reconciler) Stop(others, giveUp <-chan struct{}) {
 	for _, job := range []*Job{r.Outbox.job, r.Recalls.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Watermarks.job} {
 		job.Stop()
 	}
-	r.Leases.stop()
+	r.Leases.stop(giveUp)
 	r.flush(giveUp)
 	<-others
 	r.flush(giveUp)

@@ -1,6 +1,7 @@
 package waitq
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -17,6 +18,12 @@ const (
 	recheckAfter     = time.Second
 	uncertainRecheck = 50 * time.Millisecond
 
+	// With notices, and so many queues that the fleet would make more than fleetRechecks calls a
+	// second, they ask less often. They do not do so sooner, because the place of a node that has
+	// died holds tokens back until it should have asked again.
+	fleetRechecks  = 250
+	longestRecheck = 10 * time.Minute
+
 	// recheckJitter keeps one node from always being the first to ask.
 	recheckJitter = 2 * time.Millisecond
 
@@ -32,6 +39,7 @@ type batch struct {
 	last          *waiter // the last that the request's total includes
 	invalidations int     // the queue's, when it was sent
 	sent          time.Duration
+	recheck       time.Duration // the longest that the queue will sleep after it
 	Answer
 }
 
@@ -45,8 +53,7 @@ func (q *queue) serve() {
 		}
 		unbook(q.compactBookings())
 		pause := local.Never
-		if b := q.nextBatch(); b != nil {
-			b.Answer = b.waiters[0].Source.Take(&b.request)
+		if b := q.ask(); b != nil {
 			pause, listed = q.serveBatch(b), nil
 			if b.Reply.Granted < int64(len(b.waiters)) {
 				listed = b.Grant
@@ -62,6 +69,29 @@ func (q *queue) serve() {
 		}
 		q.sleep(pause)
 	}
+}
+
+// ask returns the next batch with its answer, or nil.
+func (q *queue) ask() *batch {
+	_ = q.queues.takes.Acquire(context.Background(), 1) // only a context makes it fail
+	defer q.queues.takes.Release(1)
+	b := q.nextBatch()
+	if b != nil {
+		b.Answer = b.waiters[0].Source.Take(&b.request)
+	}
+	return b
+}
+
+// recheck is how long a queue may go by an answer to a request that leaves now.
+func (qs *Queues) recheck() time.Duration {
+	switch {
+	case qs.Fleet == nil:
+		return local.Never
+	case !qs.Fleet.HasNotices():
+		return recheckAfter
+	}
+	fleetQueues := time.Duration(qs.count.Load()) * time.Duration(qs.Fleet.FleetSize())
+	return min(max(fleetQueues*time.Second/fleetRechecks, recheckAfter), longestRecheck)
 }
 
 func (q *queue) sleep(d time.Duration) {
@@ -81,7 +111,7 @@ func (q *queue) sleep(d time.Duration) {
 func (q *queue) nextBatch() *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.forecast = nil
+	q.forecast, q.reliesOnNotices = nil, false
 	first, now := q.first(), q.queues.Clock.Now()
 	if first == nil {
 		return nil
@@ -94,10 +124,9 @@ func (q *queue) nextBatch() *batch {
 	if b.limit.Kind.IsBucket() {
 		ahead = min(patience, bookAhead)
 	}
-	b.request = local.Waiters{ID: q.id, Total: min(q.needed, local.MaxUsage), BookAhead: micros(ahead), Patience: micros(patience), Recheck: local.Century}
-	if q.queues.Shared {
-		b.request.Recheck = micros(recheckAfter)
-	}
+	b.recheck = q.queues.recheck()
+	q.reliesOnNotices = b.recheck > recheckAfter
+	b.request = local.Waiters{ID: q.id, Total: min(q.needed, local.MaxUsage), BookAhead: micros(ahead), Patience: micros(patience), Recheck: micros(b.recheck)}
 
 	runs := []local.Run{{Cost: first.Cost}}
 	for _, w := range q.waiters {
@@ -160,10 +189,16 @@ func (q *queue) serveBatch(b *batch) time.Duration {
 	case b.limit.Kind.IsBucket() && reply.Status == local.Open && wait > bookAhead:
 		wait -= bookAhead / 2
 	}
-	if q.queues.Shared {
-		return min(wait, recheckAfter) + q.queues.Clock.Jitter(recheckJitter).Truncate(time.Microsecond)
+	if q.queues.Fleet == nil {
+		return wait
 	}
-	return wait
+	wait = min(wait, b.recheck)
+	if b.Announced && wait > recheckAfter {
+		q.queues.Fleet.RelyOnNotices(wait)
+	} else {
+		wait, q.reliesOnNotices = min(wait, recheckAfter), false
+	}
+	return wait + q.queues.Clock.Jitter(recheckJitter).Truncate(time.Microsecond)
 }
 
 // turnAway fails the waiters of a batch's time that a leaky bucket's queue has no room for.

@@ -48,9 +48,10 @@ type queue struct {
 	departed int       // since the list was last tidied
 	bookings bookings
 
-	policy        uint64    // of the last batch
-	forecast      *forecast // nil unless the queue sleeps until a time that is sure
-	invalidations int
+	policy          uint64    // of the last batch
+	forecast        *forecast // nil unless the queue sleeps until a time that is sure
+	invalidations   int
+	reliesOnNotices bool // whether it may sleep for longer than recheckAfter
 }
 
 type queueState uint8

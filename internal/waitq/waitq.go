@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/local"
 )
@@ -33,6 +35,8 @@ type Answer struct {
 	Limit  *local.Limit
 	Weight int64
 	Grant  Grant
+	// Announced means that other nodes will send a notice of what could shorten the wait.
+	Announced bool
 }
 
 // Grant is the way back to the record that answered a Take.
@@ -62,12 +66,19 @@ func (e LateError) Error() string {
 // Unwrap returns [context.DeadlineExceeded].
 func (LateError) Unwrap() error { return context.DeadlineExceeded }
 
+// Fleet is the other nodes, as remote.Link describes them.
+type Fleet interface {
+	FleetSize() int64
+	HasNotices() bool
+	RelyOnNotices(span time.Duration)
+}
+
 // Config is what Queues work with.
 type Config struct {
 	Clock *clock.Clock
 	NewID func() string
-	// Shared means that other nodes may change a record unseen.
-	Shared bool
+	// Fleet is nil unless other nodes may change a record.
+	Fleet Fleet
 	// Closing ends every wait, with ErrClosed.
 	Closing   <-chan struct{}
 	ErrClosed error
@@ -78,7 +89,15 @@ type Queues struct {
 	Config
 	count atomic.Int32
 	byKey sync.Map // of local.Key to *queue
+	takes *semaphore.Weighted
 }
+
+// maxTakes is how many queues may ask at once. Thousands would time out behind one another,
+// and take other callers with them.
+const maxTakes = 512
+
+// New returns a node's queues.
+func New(c Config) *Queues { return &Queues{Config: c, takes: semaphore.NewWeighted(maxTakes)} }
 
 // Waiter is a caller who is about to wait.
 type Waiter struct {
@@ -138,6 +157,18 @@ func (qs *Queues) Invalidate(key local.Key) {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		q.invalidate()
+	}
+}
+
+// Distrust has those queues ask again that rely on notices, of which one may have been missed.
+func (qs *Queues) Distrust() {
+	for _, found := range qs.byKey.Range {
+		q := found.(*queue)
+		q.mu.Lock()
+		if q.reliesOnNotices {
+			q.invalidate()
+		}
+		q.mu.Unlock()
 	}
 }
 

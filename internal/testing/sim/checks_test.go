@@ -24,8 +24,8 @@ const (
 	// lost just before takes the read timeout to fail, and then come the probes.
 	simRecovery = simReadTimeout + 2*time.Second
 
-	// simRest is time enough for every debt to be worked off.
-	simRest = time.Minute
+	// simRest is time enough for long leases to end, and every debt to be worked off.
+	simRest = 90 * time.Second
 )
 
 // failf reports a run's first failure.

@@ -56,10 +56,10 @@ var overMutations = map[string][]edit{
 	},
 	"a_key_outlives_its_leases": {
 		{"local/record.go", "s.conclude(s.refill, s.now, reply.Reset)", "s.conclude(s.refill, s.now, s.wait(s.engine.used()))"},
-		{"local/record.go", "life += LeaseLife", ""},
+		{"local/record.go", "life += LongLife", ""},
 	},
 	"a_lease_counts_from_the_request": {
-		{"local/renewal.go", "return at.Sent + life", "return at.Received + life"},
+		{"local/renewal.go", "return lastSpend(at.Sent,", "return lastSpend(at.Received,"},
 	},
 	"a_refund_leaves_out_what_has_come_back": {
 		{"local/bucket.go", "t.n = min(t.n, max(undrained, lowest))", ""},

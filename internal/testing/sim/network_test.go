@@ -64,6 +64,7 @@ type simWire struct {
 	cut         simCut
 	cutUntil    time.Time
 	pausedUntil time.Time
+	noticeFaults
 }
 
 func (w *simWire) set(change func()) {

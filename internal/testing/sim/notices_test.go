@@ -14,6 +14,20 @@ const simProbe = 2*time.Second + 23
 // The log keeps simLogSize messages, and numbers them from after simLogStart.
 const simLogSize, simLogStart = 4, 1000
 
+// noticeFaults are those of one node's notices, beyond the weather.
+type noticeFaults struct {
+	missesMessages bool // its subscription answers, but brings none
+	missesLog      bool // its reads fail
+	postsToFail    int
+	extraPosts     int // others follow each of its own into the log
+}
+
+// faults returns those that hold now.
+func (w *simWire) faults() (now noticeFaults) {
+	w.set(func() { now = w.noticeFaults })
+	return now
+}
+
 // subscription is a node's. Its inbox holds the messages that have arrived.
 type subscription struct {
 	wire  *simWire
@@ -21,8 +35,16 @@ type subscription struct {
 }
 
 func (w *simWire) Broadcast(_ context.Context, text string) error {
+	faults := w.faults()
+	if faults.postsToFail > 0 {
+		w.set(func() { w.postsToFail-- })
+		return errSimRefused
+	}
 	return w.trip(4, func(bool, bool) {
 		message := w.redis.post(text)
+		for range faults.extraPosts {
+			w.redis.post("")
+		}
 		for _, s := range w.redis.subscriptions() {
 			s.deliver(message)
 		}
@@ -30,6 +52,9 @@ func (w *simWire) Broadcast(_ context.Context, text string) error {
 }
 
 func (w *simWire) ReadNotices(_ context.Context, after int64) (tail remote.LogTail, err error) {
+	if w.faults().missesLog {
+		return tail, errSimRefused
+	}
 	err = w.trip(8, func(_, heard bool) {
 		if read := w.redis.tail(after); heard {
 			tail = read
@@ -83,7 +108,7 @@ func (w *simWire) Listen(ctx context.Context, subscribed func(), receive func(re
 // deliver has a message arrive once, twice or never.
 func (s *subscription) deliver(message remote.Message) {
 	weather, cut, d := s.wire.conditions(7)
-	if cut != simWhole || d.chance(weather.lostReply) {
+	if cut != simWhole || d.chance(weather.lostReply) || s.wire.faults().missesMessages {
 		return
 	}
 	arrive := func() {

@@ -213,6 +213,9 @@ func TestChargedIsWhatWasAdmitted(t *testing.T) {
 		for range 3 {
 			open = append(open, tr.spend(&admitted)...)
 			tr.settleDown()
+			if tr.rules[0].shards == 0 { // a long lease ends after a whole life without a request
+				time.Sleep(2 * local.LongLife.Duration())
+			}
 			if charged := tr.charged(); charged != admitted.Load() {
 				tr.failf("%v has charged %d for %d", tr.rules[0].limit, charged, admitted.Load())
 			}

@@ -12,7 +12,10 @@ import (
 	"github.com/allot/allot/remote"
 )
 
-const simChaos = 6 * time.Second
+const (
+	simChaos   = 6 * time.Second
+	simOutlast = 40 * time.Second // longer than any lease
+)
 
 // newSimFleet draws a fleet and its two rules from a seed. Most calls go to the first.
 func newSimFleet(t *testing.T, seed uint64) *simFleet {
@@ -21,6 +24,7 @@ func newSimFleet(t *testing.T, seed uint64) *simFleet {
 	offset := simPick(d, -72*time.Hour, 0, 48*time.Hour) - d.upTo(simChaos).Truncate(time.Microsecond)
 	f := &simFleet{t: t, seed: seed, dice: d, start: time.Now(), redis: newSimRedis(offset), nodes: make([]*simNode, 2+d.IntN(3))}
 	f.reach = simPick(d, remote.SameServer, remote.SameServer, remote.SameSlot, remote.OwnKey)
+	f.maxKeys = simPick(d, 64, parkingAll)
 	policy := simPick(d, allot.FailClosed, allot.FailClosed, allot.LocalShare)
 	for range 2 {
 		r := newSimRule(d, policy, f.start.Add(offset))
@@ -39,7 +43,7 @@ func newSimFleet(t *testing.T, seed uint64) *simFleet {
 }
 
 func newSimRule(d simDice, policy allot.OutagePolicy, date time.Time) *simRule {
-	r := &simRule{policy: policy, burst: simPick[int64](d, 200, 400), refills: true}
+	r := &simRule{policy: policy, burst: simPick[int64](d, 200, 400, 1200), refills: true}
 	switch n := r.burst; d.IntN(8) {
 	case 0:
 		until := simPick(d, future, date.Add(simChaos/2))
@@ -76,6 +80,15 @@ func (f *simFleet) play() {
 type simMix struct {
 	cut, pause, crash, restart, nodeClock, redisClock float64 // in a second
 	together, wait, reserve, hasty, rush              float64 // of calls
+	outlasting                                        bool    // whether a cut or a pause may outlast a long lease
+}
+
+// longestFault is how long a cut or a pause may be.
+func (mix *simMix) longestFault(d simDice) time.Duration {
+	if mix.outlasting && d.chance(0.3) {
+		return simOutlast
+	}
+	return 2 * time.Second
 }
 
 func (f *simFleet) chaos() {
@@ -99,6 +112,9 @@ func (f *simFleet) chaos() {
 			f.ambush()
 		}
 		f.spell(&mix)
+	}
+	if d.chance(0.5) {
+		f.slowDays(mix)
 	}
 	f.setWeather(simWeather{})
 	for _, n := range f.nodes {
@@ -145,6 +161,29 @@ func (f *simFleet) spell(mix *simMix) {
 			time.Sleep(d.upTo(100 * ms))
 			f.checkEscrow()
 		}
+	}
+}
+
+// slowDays is traffic so light that leases are long, with faults that may outlast them. Now and
+// then a flood calls in every token.
+func (f *simFleet) slowDays(mix simMix) {
+	d := f.dice
+	mix.outlasting, mix.rush = true, 0
+	gap, cost := simPick(d, 100*ms, 600*ms), simPick[int64](d, 1, 1, 2)
+	for range 150 {
+		step := d.upTo(gap)
+		if d.chance(0.02) { // a lull, in which leases run out
+			step = d.upTo(simOutlast)
+		}
+		for range 4 {
+			time.Sleep(step / 4)
+			f.checkEscrow()
+		}
+		f.mishap(&mix, gap.Seconds()/20)
+		if d.chance(0.03) {
+			f.flood(d.IntN(2))
+		}
+		f.launch(simPick(d, f.nodes...), f.drawCall(&mix, cost))
 	}
 }
 
@@ -206,9 +245,9 @@ func (f *simFleet) mishap(mix *simMix, seconds float64) {
 	i := d.IntN(len(f.nodes))
 	switch n := f.nodes[i]; {
 	case d.chance(mix.cut * seconds):
-		n.cutOff(simPick(d, simRefused, simBlackHole, simDeaf), d.upTo(simPick(d, 30*ms, 2*time.Second)))
+		n.cutOff(simPick(d, simRefused, simBlackHole, simDeaf), d.upTo(simPick(d, 30*ms, mix.longestFault(d))))
 	case d.chance(mix.pause*seconds) && n.pause() == 0:
-		n.set(func() { n.pausedUntil = time.Now().Add(d.upTo(simPick(d, 100*ms, 2*time.Second))) })
+		n.set(func() { n.pausedUntil = time.Now().Add(d.upTo(simPick(d, 100*ms, mix.longestFault(d)))) })
 	case d.chance(mix.crash * seconds):
 		n.cutOff(simBlackHole, time.Hour)
 		fallthrough
