@@ -20,6 +20,10 @@ func (c *call) failover(items []item) {
 			res.progress = answered // that denial stands, since Redis is merely slow
 		default:
 			q := c.message(req, res, len(items) > 1)
+			if res.Limit.Kind == local.Concurrency { // should Redis grant the first name after all, that is released
+				res.member = c.lim.newID()
+				q.Member = res.member
+			}
 			reply, from := res.withoutRedis(&q, c.now)
 			res.readReply(&q, &reply, FromFallback, from)
 			// A refund may go to the share, which has its own clock, and to Redis once the debt is paid.

@@ -43,10 +43,10 @@ func (g *grant) tableLimit() *local.Limit {
 	return g.Limit
 }
 
-// commit makes a grant final. A slot is kept alive in Redis from now on, and counts against
-// the node's share should Redis go away.
-func (g *grant) commit() {
-	l := g.rule.lim
+// commit makes a result's grant final. A slot is kept alive in Redis from now on, and counts
+// against the node's share should Redis go away.
+func (res *result) commit() {
+	g, l := &res.grant, res.rule.lim
 	if g.tentative {
 		g.tentative = false
 		l.send(g.Target, local.Request{Op: local.Confirm, Cost: g.cost}, bestEffort)
@@ -55,10 +55,13 @@ func (g *grant) commit() {
 		return
 	}
 	g.slot = &leasesync.Slot{Target: g.Target, Member: g.member, Stamp: g.stamp}
+	var taken *leasesync.SlotWrite
 	if g.origin == fromRedis {
 		g.applyShare(&local.Request{Op: local.Charge, Cost: 1, Member: g.member}, l.clock.Read(), nil)
+		step := &res.pending.Steps[res.step]
+		taken = &leasesync.SlotWrite{Sent: res.pending.Sent, Long: step.Request.GrantsLongSlot(step.Reply.Now)}
 	}
-	l.slots.Hold(g.slot)
+	l.slots.Hold(g.slot, taken)
 }
 
 // giveBack returns n of the tokens to where they came from, or frees the slot. If Redis must
@@ -69,15 +72,9 @@ func (g *grant) giveBack(n int64) *sentChange {
 	}
 	l := g.rule.lim
 	q := local.Request{Op: local.Refund, Limit: g.tableLimit(), Cost: n, Taken: g.cost, Member: g.member, Stamp: g.stamp, Tentative: g.tentative}
-	if g.slot != nil {
-		l.slots.Free(g.slot)
-	}
 	switch {
 	case g.Limit.Kind == local.Concurrency:
-		q.Stamp = 0
-		if l.link != nil { // the share counts all of the node's slots
-			g.applyShare(&q, l.clock.Read(), g.lastSnapshot())
-		}
+		return g.freeSlot(q)
 	case g.origin == fromLease:
 		if g.hot.GiveBack(g.receipt, n) {
 			return nil
@@ -95,6 +92,30 @@ func (g *grant) giveBack(n int64) *sentChange {
 	}
 	q.Taken -= n - q.Cost
 	return l.send(g.Target, q, durable)
+}
+
+// freeSlot is giveBack for a slot, whose Refund is q.
+func (g *grant) freeSlot(q local.Request) *sentChange {
+	l, inRedis := g.rule.lim, g.origin == fromRedis
+	if g.slot != nil {
+		inRedis = l.slots.Free(g.slot)
+	}
+	q.Stamp = 0
+	if l.link != nil { // the share counts all of the node's slots
+		g.applyShare(&q, l.clock.Read(), g.lastSnapshot())
+	}
+	if !inRedis {
+		return l.send(g.Target, q, durable)
+	}
+	return l.releaseSlot(g.Target, q)
+}
+
+// releaseSlot is send for the Refund of a slot that Redis may have. It is repeated if it fails.
+func (l *Limiter) releaseSlot(target local.Target, q local.Request) *sentChange {
+	sent := &sentChange{Change: leasesync.Change{Target: target, Request: q, Durable: true}, done: make(chan struct{})}
+	sent.Done = func(*leasesync.Change) { close(sent.done) }
+	l.background.Releases.Send(&sent.Change)
+	return sent
 }
 
 // chargeMore adds n tokens to the grant. While Redis is away they are charged to the node's share.
@@ -143,7 +164,7 @@ func (g *grant) cancelWait(q local.Request, fallback bool) *sentChange {
 
 // afterCall sees to what no caller will, once a call for tokens has its outcome. A debt that
 // did not reach its record is sent again. Tokens that were granted after their caller had left,
-// or in a reply that was lost, go back.
+// or in a reply that was lost, go back. So does a slot that may have been.
 func (l *Limiter) afterCall(c *remote.Call, callerLeft bool) {
 	for i := range c.Steps {
 		step := &c.Steps[i]
@@ -151,9 +172,23 @@ func (l *Limiter) afterCall(c *remote.Call, callerLeft bool) {
 		switch booked := q.Waiters != nil && q.Limit.Kind.IsBucket(); {
 		case q.Op == local.Repay && !granted && (step.Ran() || step.Unsent()):
 			l.send(local.NewTarget(step.Name, q.Limit), *q, durable)
+		case q.Op == local.Take && q.Limit.Kind == local.Concurrency:
+			l.releaseUnclaimed(step, callerLeft)
 		case q.Op != local.Take || !granted || step.Withheld || booked || q.Limit.Kind == local.ApproxDistinct:
 		case callerLeft || step.Err != nil:
 			l.send(local.NewTarget(step.Name, q.Limit), q.Undo(step.Reply.Stamp, q.Tokens(step.Reply.Granted)), durable)
 		}
+	}
+}
+
+// releaseUnclaimed frees the slot of a take, if Redis may have granted it and no caller has it.
+func (l *Limiter) releaseUnclaimed(step *remote.Step, callerLeft bool) {
+	q := &step.Request
+	granted := step.Ran() && step.Reply.Granted > 0 && !step.Withheld
+	unknown := !step.Ran() && !step.Unsent() && !remote.OneKey(step.Err)
+	if unknown || granted && (callerLeft || step.Err != nil) {
+		undo := q.Undo(0, 1)
+		undo.Tentative = q.Tentative && granted
+		l.releaseSlot(local.NewTarget(step.Name, q.Limit), undo)
 	}
 }

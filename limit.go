@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/allot/allot/local"
-	leasesync "github.com/allot/allot/sync"
 )
 
 // Limit says how much each key of a rule may use. It is a small value that can
@@ -104,7 +103,7 @@ func Distinct(n int64, per time.Duration) Limit { return periodic(local.Distinct
 // node that has crashed, or has been silent for 5 s, are freed. A limit of 1 fails closed by default.
 func Concurrency(n int64) Limit {
 	l := counted(local.Concurrency, n)
-	l.spec.Per = local.Ceil(leasesync.SlotLife)
+	l.spec.Per = local.SlotLife
 	return l
 }
 

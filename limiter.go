@@ -113,7 +113,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 		return nil, err
 	}
 	l := newLimiter(c, clock.New(), false)
-	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock, nil)
+	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock)
 	if err := l.export(); err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 func newLimiter(c config, clock *clock.Clock, shared bool) *Limiter {
 	l := &Limiter{
 		config: c, clock: clock, top: new(hotkey.Top[topGroup]),
-		node: rand.Text()[:13], names: map[string]struct{}{}, closing: make(chan struct{}),
+		node: rand.Text()[:local.NodeNameLength], names: map[string]struct{}{}, closing: make(chan struct{}),
 	}
 	l.waiters = &waitq.Queues{Config: waitq.Config{Clock: clock, NewID: l.newID, Shared: shared, Closing: l.closing, ErrClosed: ErrClosed}}
 	l.sweeper = leasesync.NewJob(sweepEvery, l.sweep)
@@ -150,6 +150,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	})
 	l.background = leasesync.Start(leasesync.Config{
 		Link: l.link, Clock: l.clock, Timeout: l.timeout, Shares: l.shares, Overdrafts: l.overdrafts, Delivered: l.delivered,
+		WantLongSlots: l.link.WantLongSlots,
 	})
 	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.closing, l.saveShards)
 	l.link.Start()
@@ -241,6 +242,9 @@ func (l *Limiter) Close() error {
 func (l *Limiter) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), l.timeout)
 	defer cancel()
+	if l.slots.Len() == 0 && l.background.Releases.Idle() {
+		l.link.SlotsAreReleased()
+	}
 	leaving, left := context.WithCancel(ctx)
 	go func() {
 		defer left()

@@ -67,11 +67,21 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 	}
 	c := call{lim: l, ctx: ctx, mode: m}
 	c.start()
+	c.awaitDeaths(items)
 	if err := c.decide(items); err != nil {
 		return nil, err
 	}
 	d.combine(items)
 	return items, nil
+}
+
+// awaitDeaths gives the node a moment to learn whose slots are free, if it does not know yet.
+func (c *call) awaitDeaths(items []item) {
+	for i := range items {
+		if req := &items[i].request; c.lim.link != nil && req.policy.spec.Kind == local.Concurrency {
+			c.lim.link.AwaitDeaths(&c.budget, req.target().Name)
+		}
+	}
 }
 
 // readCheck fills in the request for a check, or says what is wrong with it.
@@ -139,11 +149,11 @@ func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, D
 }
 
 // freeWhenDropped frees a reservation's slot once nobody has the reservation any more. It looks
-// at each renewal of the slot: runtime.AddCleanup would run outside a testing/synctest bubble.
+// once a second: runtime.AddCleanup would run outside a testing/synctest bubble.
 func (l *Limiter) freeWhenDropped(v *Reservation, g *grant) {
 	if g.slot == nil {
 		g.slot = new(leasesync.Slot)
-		l.slots.Hold(g.slot)
+		l.slots.Hold(g.slot, nil)
 	}
 	owner, orphan := weak.Make(v), *g
 	l.slots.SetCleanup(g.slot, func() {
@@ -219,11 +229,20 @@ func (r *Rule) Acquire(ctx context.Context, key string) (release func(), d Decis
 	if kind := req.policy.spec.Kind; req.policy.err == nil && kind != local.Concurrency && kind != local.Unlimited {
 		return func() {}, Decision{Rule: r}, r.wrongKind(req.policy, "Acquire")
 	}
+	if err := req.validate(ctx); err != nil {
+		return func() {}, Decision{Rule: r}, err
+	}
 	req.member = l.newID()
-	err = l.decideOne(ctx, taking, &items, &d)
+	c := call{lim: l, ctx: ctx, mode: taking}
+	c.start()
+	c.awaitDeaths(items[:])
+	if err := c.decide(items[:]); err != nil {
+		return func() {}, Decision{Rule: r}, err
+	}
+	d.setResult(req, &items[0].result)
 	if !d.Allowed {
-		return func() {}, d, err
+		return func() {}, d, nil
 	}
 	held := items[0].result.grant
-	return sync.OnceFunc(func() { _ = l.awaitAll(context.Background(), held.settle(0)) }), d, nil // failing that, the slot expires
+	return sync.OnceFunc(func() { _ = l.awaitAll(context.Background(), held.settle(0)) }), d, nil // one that fails is repeated
 }

@@ -3,7 +3,7 @@ package local
 // change carries out an op that asks for no tokens.
 func (s *step) change() {
 	q := &s.q
-	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member}
+	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member, long: q.GrantsLongSlot(s.now)}
 	if q.Op == Confirm || q.Op == Refund && q.Tentative {
 		x := s.editExtras()
 		x.pending = max(x.pending-q.Cost, 0)

@@ -90,6 +90,9 @@ func (r *Record) apply(now Micros, q *Request, fleet int64, reply *Reply) {
 	if c, ok := r.engine.(*counter); ok && s.limit.Kind == Quota {
 		c.merge(s.now, q.Watermarks)
 	}
+	if q.Liveness != nil {
+		r.engine.(*set).dropDead(s.limit, s.now, q.Liveness.Deaths)
+	}
 
 	switch q.Op {
 	case Take, Peek:

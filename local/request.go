@@ -85,6 +85,7 @@ type Request struct {
 	Waiters    *Waiters
 	Lease      *Renewal
 	Split      *Split
+	Liveness   *Liveness
 	Watermarks Watermarks // of a quota: the highest that the sender has seen
 }
 

@@ -2,11 +2,14 @@ package local
 
 import "container/list"
 
-// set is usage by members, each of which counts until Per after it was last seen.
+// set is usage by members, each of which counts until Per after it was last seen. A long slot
+// counts for longer: see liveness.go.
 type set struct {
 	members  map[string]*list.Element
 	byExpiry list.List // of member
 	weight   int64     // what a member counts for: more than one in a node's share
+
+	lastDeath Micros // the latest death of a node whose slots have been removed
 
 	// Usage that was restored from a summary, and so has no members.
 	unnamed      int64
@@ -42,6 +45,9 @@ func (s *set) lapsed(*Limit, Micros, Micros) bool { return false }
 func (s *set) charge(l *Limit, now Micros, t tokens) {
 	s.weight = max(t.n, 1)
 	m := member{t.member, now + l.Per}
+	if t.long {
+		m.expires = now + LongSlotLife
+	}
 	if old := s.members[m.name]; old != nil {
 		m.expires = max(m.expires, expiryOf(old)+1)
 		s.remove(old)
@@ -95,7 +101,8 @@ func (s *set) restore(_ *Limit, _ Micros, u Usage) {
 	}
 }
 
-func (s *set) clear() { *s = set{} }
+func (s *set) clear() { *s = set{lastDeath: s.lastDeath} }
 
-// clone shares the members: all that a Peek does is drop those that have expired.
+// clone shares the members: all that a Peek does is drop those that have expired, or whose
+// nodes have died.
 func (s *set) clone() engine { return s }

@@ -93,7 +93,7 @@ func (s *step) room(cost int64) int64 {
 func (s *step) grant(n int64) {
 	s.refillBy(s.limit)
 	s.expectRefunds()
-	s.engine.charge(s.limit, s.now, tokens{n: times(n, s.fleet), member: s.q.Member, carry: s.fleet > 1})
+	s.engine.charge(s.limit, s.now, tokens{n: times(n, s.fleet), member: s.q.Member, long: s.q.GrantsLongSlot(s.now), carry: s.fleet > 1})
 	if s.q.Tentative {
 		x := s.editExtras()
 		x.pending = min(x.pending+n, MaxUsage)

@@ -101,6 +101,17 @@ func (a arguments) flag(name string, set bool) arguments {
 	return a.text(name, "1")
 }
 
+func (a arguments) deaths(deaths []local.Death) arguments {
+	if len(deaths) > 0 {
+		a = append(a, " deaths:"...)
+	}
+	for _, death := range deaths {
+		a = append(append(a, death.Node...), '.')
+		a = append(strconv.AppendInt(a, int64(death.At), 10), ',')
+	}
+	return a
+}
+
 // request adds q. A calendar's window is the one that holds date.
 func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	l := q.Limit
@@ -116,6 +127,9 @@ func (a arguments) request(q *local.Request, date local.Micros) arguments {
 		w := &q.Watermarks
 		a = a.number("finish", int64(l.Until)).number("sold", w.Sold).number("returned", w.Returned).number("since", int64(w.Since))
 	default:
+	}
+	if v := q.Liveness; v != nil {
+		a = a.number("alive", int64(v.AliveUntil)).deaths(v.Deaths)
 	}
 	if r := q.Lease; r != nil {
 		a = append(a.text("lease", r.ID), ',').

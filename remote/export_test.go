@@ -50,12 +50,12 @@ func ApplyAt(ctx context.Context, client redis.Scripter, key string, q *local.Re
 }
 
 // BeatAt runs the heartbeat script as if Redis's clock read now.
-func BeatAt(ctx context.Context, client redis.Scripter, key, node string, last, now local.Micros) (Beat, error) {
-	v, err := timedBeat.Run(ctx, client, []string{key}, node, int64(last), int64(now)).Int64Slice()
+func BeatAt(ctx context.Context, client redis.Scripter, key, node string, last, now local.Micros, role Role) (Beat, error) {
+	v, err := timedBeat.Run(ctx, client, []string{key}, node, int64(last), int64(role), int64(now)).Slice()
 	if err != nil {
 		return Beat{}, err
 	}
-	return Beat{Now: local.Micros(v[2]), Nodes: v[3], Restoring: local.Micros(v[4])}, nil
+	return decodeBeat(v[2:])
 }
 
 var (

@@ -58,8 +58,9 @@ func (h *heartbeat) run() {
 	for first := true; ; first = false {
 		// The server with no address stands for all of them until the client has found them.
 		if h.addr != "" || h.findServers() {
-			if first || h.inFleet() || h.state() != healthy {
+			if first || h.inFleet() || h.state() != healthy || h.deathsAsked.Load() {
 				h.beat()
+				h.deathsAsked.Store(false)
 			}
 		}
 
@@ -179,18 +180,19 @@ func (h *heartbeat) beat() {
 // exchange is the heartbeat itself. What a late reply says still holds.
 func (h *heartbeat) exchange(ctx context.Context, timeout time.Duration) error {
 	k, place := h.link, h.place()
-	switch {
-	case h.tag.Load() < 0: // it holds no keys
+	if h.tag.Load() < 0 { // it holds no keys
 		return nil
-	case k.Transient:
-		return k.Backend.Leave(ctx, place, k.Node)
 	}
-	sent := k.Clock.Now()
-	beat, err := k.Backend.Beat(ctx, place, k.Node, k.lastBeats.raise(place.Tag, 0))
+	sent, role, previous := k.Clock.Now(), k.role(), k.lastBeats.raise(place.Tag, 0)
+	beat, err := k.Backend.Beat(ctx, place, k.Node, previous, role)
 	if err != nil {
 		return err
 	}
 
+	h.noteBeat(role, beat, previous, sent)
+	if role == Outsider {
+		return nil
+	}
 	now := k.Clock.Now()
 	k.lastBeats.raise(place.Tag, beat.Now)
 	k.fleet.observe(beat.Nodes, now)

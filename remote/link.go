@@ -3,7 +3,6 @@ package remote
 import (
 	"context"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -32,7 +31,7 @@ type Config struct {
 	AfterReply  func(*Step)         // sees every reply
 	OnRoundTrip func(time.Duration) // is told how long each took
 	OnNotice    func(Notice)        // is given those of other nodes
-	OnRecovery  func()              // a server is back, was replaced or has lost data
+	OnRecovery  func()              // a server is back, was replaced, or may have lost data or freed slots
 }
 
 // Link is a node's connection to Redis. It is safe for concurrent use.
@@ -53,6 +52,7 @@ type Link struct {
 
 	fleet      fleetSize
 	lastBeats  lastBeats
+	longSlots  longSlots
 	dataLosses atomic.Int64
 	heartbeats sync.WaitGroup
 
@@ -159,13 +159,7 @@ func (k *Link) Tags(b *Budget) (tags []int, err error) {
 	if err := k.Await(b, "", k.mapped); err != nil {
 		return nil, err
 	}
-	for _, s := range *k.servers.Load() {
-		if tag := s.tag.Load(); tag >= 0 {
-			tags = append(tags, int(tag))
-		}
-	}
-	slices.Sort(tags)
-	return tags, nil
+	return k.fleetTags(), nil
 }
 
 // refreshSoon has the link look for a primary that replaces a failed one.
@@ -180,7 +174,9 @@ func (k *Link) refreshTopology(ctx context.Context) error {
 	if err := k.Backend.RefreshTopology(ctx, k.urgent.Swap(false)); err != nil {
 		return err
 	}
+	tags := k.fleetTags()
 	gone := k.updateServers()
+	k.followTags(tags)
 	for _, s := range gone {
 		s.retire(errReplaced)
 	}
@@ -239,7 +235,7 @@ func (k *Link) Leave(ctx context.Context) error {
 	var leaving errgroup.Group
 	for _, s := range *k.servers.Load() {
 		if s.inFleet() && s.session.Load() != nil {
-			leaving.Go(func() error { return k.Backend.Leave(ctx, s.place(), k.Node) })
+			leaving.Go(func() error { return s.leave(ctx) })
 		}
 	}
 	k.recoverLost(ctx)

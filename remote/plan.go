@@ -60,6 +60,7 @@ func (k *Link) prepare(call *Call, date local.Micros) {
 	for i := range call.Steps {
 		if step := &call.Steps[i]; !step.finished {
 			step.Date = cmp.Or(step.Date, date)
+			k.addLiveness(step)
 			k.BeforeSend(step)
 		}
 	}

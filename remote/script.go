@@ -50,6 +50,8 @@ var constants = map[string]int64{
 	"PENDING_LIFE": int64(local.PendingLife), "WAITER_GRACE": int64(local.WaiterGrace), "MAX_WAIT_LIST": local.MaxWaitList,
 	"HOME_MEMORY": int64(local.HomeMemory), "SHARD_MEMORY": int64(local.ShardMemory),
 	"NODE_LIFE": int64(NodeLife), "FLEET_MEMORY": int64(fleetMemory),
+	"SLOT_LIFE": int64(local.SlotLife), "LONG_SLOT_LIFE": int64(local.LongSlotLife), "NODE_NAME_LENGTH": local.NodeNameLength,
+	"MAX_DEATHS": MaxDeaths, "SLOT_HOLDER": int64(SlotHolder), "OUTSIDER": int64(Outsider),
 
 	"SAY_STATUS": sayStatus, "SAY_RETRY": sayRetry, "SAY_NOW": sayNow, "SAY_STAMP": sayStamp, "SAY_OUT": sayOut,
 	"SAY_PENDING": sayPending, "SAY_CLAIMED": sayClaimed, "SAY_WAIT": sayWait, "SAY_QUEUE_ROOM": sayQueueRoom,

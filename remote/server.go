@@ -35,6 +35,8 @@ type server struct {
 	session        atomic.Pointer[session] // nil while it is down or retired
 	heard          atomic.Int64            // when a request was last answered
 	restoringUntil atomic.Int64            // when its quotas may sell again, after a loss of data
+	roster         atomic.Pointer[roster]  // nil until a heartbeat is answered
+	deathsAsked    atomic.Bool             // whether a Transient node needs a fresh roster
 	wake           chan struct{}           // has the heartbeat look at it now
 	gone           chan struct{}           // closed when it is retired
 

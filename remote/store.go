@@ -14,7 +14,7 @@ import (
 type Backend interface {
 	Exec(ctx context.Context, commands []*Command) (answered []bool)
 	Lookup(ctx context.Context, commands []*Command) (answered []bool)
-	Beat(ctx context.Context, s Server, node string, last local.Micros) (Beat, error)
+	Beat(ctx context.Context, s Server, node string, last local.Micros, role Role) (Beat, error)
 	Leave(ctx context.Context, s Server, node string) error
 	Check(ctx context.Context) error
 	Broadcast(ctx context.Context, message string) error

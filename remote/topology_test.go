@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -41,9 +42,9 @@ func TestBeatCountsLiveNodesAndNoticesLostData(t *testing.T) {
 				expect.NoError(t, client.Del(t.Context(), "fleet").Err())
 				continue
 			}
-			got, err := remote.BeatAt(t.Context(), client, "fleet", c.node, last[c.node], epoch+c.at)
+			got, err := remote.BeatAt(t.Context(), client, "fleet", c.node, last[c.node], epoch+c.at, remote.Member)
 			expect.NoError(t, err)
-			if want := (remote.Beat{Now: epoch + c.at, Nodes: c.nodes, Restoring: c.restoring}); got != want {
+			if want := (remote.Beat{Now: epoch + c.at, Nodes: c.nodes, Restoring: c.restoring}); !reflect.DeepEqual(got, want) {
 				t.Fatalf("%s got %+v, want %+v", c.node, got, want)
 			}
 			last[c.node] = got.Now
@@ -57,7 +58,7 @@ func TestLeaveShrinksTheFleet(t *testing.T) {
 		server := store.Servers()[0]
 		beat := func(node string, want int64) {
 			t.Helper()
-			if got, err := store.Beat(t.Context(), server, node, 0); err != nil || got.Nodes != want {
+			if got, err := store.Beat(t.Context(), server, node, 0, remote.Member); err != nil || got.Nodes != want {
 				t.Fatalf("%s got %+v, %v; want %d nodes", node, got, err, want)
 			}
 		}
@@ -65,7 +66,7 @@ func TestLeaveShrinksTheFleet(t *testing.T) {
 		beat("b", 2)
 		expect.NoError(t, store.Leave(t.Context(), server, "a"))
 		beat("b", 1)
-		if late, err := store.Beat(t.Context(), server, "a", local.Micros(time.Now().UnixMicro())); err != nil || late.Nodes != 1 || late.Restoring != 0 {
+		if late, err := store.Beat(t.Context(), server, "a", local.Micros(time.Now().UnixMicro()), remote.Member); err != nil || late.Nodes != 1 || late.Restoring != 0 {
 			t.Errorf("a beat that was overtaken by its node's leaving got %+v, %v", late, err)
 		}
 	})
@@ -78,7 +79,7 @@ func TestRingHasAFleetRecordOnEachServer(t *testing.T) {
 	store := remote.NewStore(ring, space)
 	expect.NoError(t, store.RefreshTopology(t.Context(), false))
 	for _, server := range store.Servers() {
-		_, err := store.Beat(t.Context(), server, "node", 0)
+		_, err := store.Beat(t.Context(), server, "node", 0, remote.Member)
 		expect.NoError(t, err)
 	}
 	if len(a.Keys()) != 1 || len(b.Keys()) != 1 {

@@ -1,8 +1,10 @@
 package remote_test
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -156,6 +158,9 @@ func (h *history) request() *local.Request {
 	if l.Kind.IsSet() {
 		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "#\xff")
 	}
+	if l.Kind == local.Concurrency && h.oneIn(2) {
+		q.Member, q.Liveness = pick(h.dice, nodeNames...)+pick(h.dice, "1", "2"), h.liveness()
+	}
 	if l.Kind == local.Quota && h.oneIn(2) {
 		if q.Watermarks = h.marks; h.oneIn(15) {
 			q.Watermarks.Sold += h.upTo(h.most)
@@ -163,6 +168,19 @@ func (h *history) request() *local.Request {
 		}
 	}
 	return q
+}
+
+var nodeNames = []string{"AAAAAAAAAAAAA", "AAAAAAAAAAAA2", "BBBBBBBBBBBBB"}
+
+func (h *history) liveness() *local.Liveness {
+	v := &local.Liveness{AliveUntil: pick(h.dice, 0, h.now, h.now+1, h.now+second, h.now+second)}
+	for _, node := range nodeNames {
+		if h.oneIn(3) {
+			v.Deaths = append(v.Deaths, local.Death{Node: node, At: max(pick(h.dice, h.stamps...), epoch) + local.Micros(h.IntN(2))})
+		}
+	}
+	slices.SortFunc(v.Deaths, func(a, b local.Death) int { return cmp.Compare(b.At, a.At) })
+	return v
 }
 
 func (h *history) waiters(first int64) *local.Waiters {
@@ -205,7 +223,7 @@ type twins struct {
 	inGo       local.Record
 	inLua      *scripted
 	limit      *local.Limit // of the latest write
-	remembers  bool         // whether it may hold a split, a lease that ran out, or a tentative take
+	remembers  bool         // whether it may hold a split, a lease that ran out, a tentative take or a death
 	transcript []string
 }
 
@@ -225,7 +243,7 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		}
 	}
 	if q.Op != local.Peek {
-		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative
+		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative || q.Liveness != nil
 	}
 	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
 	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v %+v %+v %+v\n\tunder %+v\n\t-> %+v", now, *q, q.Lease, q.Waiters, q.Split, *q.Limit, want))

@@ -23,7 +23,8 @@ var (
 
 // fakeLink is one server. It answers at once, unless it is told to keep calls waiting.
 type fakeLink struct {
-	clock *clock.Clock
+	clock    *clock.Clock
+	liveness *local.Liveness // what it adds to the renewals of slots
 
 	mu      sync.Mutex
 	outage  error
@@ -63,6 +64,9 @@ func (k *fakeLink) Submit(c *remote.Call) error {
 func (k *fakeLink) answer(c *remote.Call) {
 	for i := range c.Steps {
 		step := &c.Steps[i]
+		if step.Request.Op == local.KeepSlot {
+			step.Request.Liveness = k.liveness
+		}
 		step.Reply = k.apply(step.Name, step.Request)
 	}
 	c.Done(c)

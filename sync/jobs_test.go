@@ -69,7 +69,7 @@ func TestAnOverdraftThatIsNotSentBecomesADebt(t *testing.T) {
 }
 
 func TestASlotLastsUntilItIsFreedOrReset(t *testing.T) {
-	limit := &local.Limit{Kind: local.Concurrency, N: 1, Burst: 1, Per: local.Ceil(SlotLife)}
+	limit := &local.Limit{Kind: local.Concurrency, N: 1, Burst: 1, Per: local.SlotLife}
 	for name, end := range map[string]func(*node, *Slot){
 		"freed": func(n *node, slot *Slot) { n.Slots.Free(slot) },
 		"reset": func(n *node, _ *Slot) { n.link.apply("a", local.Request{Op: local.Reset, Limit: limit}) },
@@ -79,11 +79,11 @@ func TestASlotLastsUntilItIsFreedOrReset(t *testing.T) {
 				free := func() int64 { return n.link.apply("a", local.Request{Op: local.Peek, Limit: limit, Cost: 1}).Left }
 				reply := n.link.apply("a", local.Request{Op: local.Take, Limit: limit, Cost: 1, Member: "m"})
 				slot := &Slot{Target: local.NewTarget("a", limit), Member: "m", Stamp: reply.Stamp}
-				n.Slots.Hold(slot)
+				n.Slots.Hold(slot, &SlotWrite{})
 				time.Sleep(time.Minute)
 				expect.Equal(t, "free while it is held", free(), 0)
 				end(n, slot)
-				time.Sleep(SlotLife)
+				time.Sleep(local.SlotLife.Duration())
 				expect.Equal(t, "free afterwards", free(), 1)
 				n.link.ran()
 				time.Sleep(time.Minute)

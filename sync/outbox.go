@@ -183,6 +183,7 @@ func (o *Outbox) arrived(q *recordQueue, batch []*Change, call *remote.Call) {
 	var again []*Change
 	for i, c := range batch {
 		c.Reply, c.Err = call.Steps[i].Reply, call.Steps[i].Err
+		c.Request.Liveness = call.Steps[i].Request.Liveness                              // the link has added it
 		harmless := c.Request.Op == local.Renew && c.Err != nil && !remote.OneKey(c.Err) // the end of a lease can be repeated
 		if c.Durable && (call.Steps[i].Unsent() || harmless) {
 			again = append(again, c)

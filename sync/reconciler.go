@@ -3,9 +3,9 @@
 //
 // Each job has a type of its own: [Leases] renews and returns leases, [Recalls] asks for those
 // of others back, [Debts] repays what was admitted in an outage, [Overdrafts] reports what was
-// admitted ahead of Redis, [Slots] keeps slots alive, and [Watermarks] restores quotas after a
-// loss of data. All but renewals and recalls go through the [Outbox], which keeps the changes to
-// a record in order. None of them waits for Redis: replies come back as callbacks.
+// admitted ahead of Redis, [Slots] keeps slots alive, [Releases] frees them, and [Watermarks]
+// restores quotas after a loss of data. All but renewals and recalls go through the [Outbox], which
+// keeps the changes to a record in order. None of them waits for Redis: replies come back as callbacks.
 package leasesync
 
 import (
@@ -24,6 +24,7 @@ const (
 	reportEvery  = 47 * time.Millisecond
 	restoreEvery = 49 * time.Millisecond
 	slotsEvery   = 59 * time.Millisecond
+	releaseEvery = 61 * time.Millisecond
 	forgetEvery  = 997 * time.Millisecond
 
 	// perTick keeps each kind of catching up after an outage to about 5,000 calls a second.
@@ -49,6 +50,8 @@ type Config struct {
 	Overdrafts local.Overdrafts
 	// Delivered is given each change that has its outcome, and must see that it is finished.
 	Delivered func(*Change)
+	// WantLongSlots, if set, is told when the node holds many slots, and when no longer.
+	WantLongSlots func(bool)
 }
 
 // Reconciler is all of a node's background jobs. It is safe for concurrent use.
@@ -59,6 +62,7 @@ type Reconciler struct {
 	Debts      *Debts
 	Overdrafts *Overdrafts
 	Slots      *Slots
+	Releases   *Releases
 	Watermarks *Watermarks
 }
 
@@ -68,7 +72,8 @@ func Start(c Config) *Reconciler {
 	leases := newLeases(c, outbox)
 	return &Reconciler{
 		Outbox: outbox, Leases: leases, Recalls: newRecalls(c, leases), Debts: newDebts(c, outbox),
-		Overdrafts: newOverdrafts(c, outbox), Slots: NewSlots(c.Clock, outbox), Watermarks: newWatermarks(outbox),
+		Overdrafts: newOverdrafts(c, outbox), Watermarks: newWatermarks(outbox),
+		Slots: newSlots(c.Clock, outbox, c.WantLongSlots), Releases: newReleases(c.Clock, outbox),
 	}
 }
 
@@ -83,7 +88,7 @@ func (r *Reconciler) Resume() {
 // It returns when giveUp is closed, or when Redis has heard it all and others is closed: until
 // then, more changes may be put in the outbox.
 func (r *Reconciler) Stop(others, giveUp <-chan struct{}) {
-	for _, job := range []*Job{r.Outbox.job, r.Recalls.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Watermarks.job} {
+	for _, job := range []*Job{r.Outbox.job, r.Recalls.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Releases.job, r.Watermarks.job} {
 		job.Stop()
 	}
 	r.Leases.stop()

@@ -2,36 +2,57 @@
 -- is back: a replica, or a server out of memory, answers reads.
 --
 -- KEYS[1]  the fleet record: a sorted set of nodes, scored by their last beat
--- ARGV     node id; the time of its last beat here, or 0; or "leave"
--- Reply    now, live nodes, microseconds until quotas may sell again
+-- ARGV     node id; the time of its last beat here, or 0; its role (see remote/fleet.go)
+-- Reply    now, live nodes, microseconds until quotas may sell again; then a node and the
+--          time of its death for each of the latest deaths, the latest first
 --
 -- A node that finds its last beat missing knows that the server lost data, and
 -- marks that under the member "!lost" for the others. Silent nodes are kept for
 -- FLEET_MEMORY, so that this works after a long outage too. A node that leaves is
 -- noted for a minute under "!left:id", or a beat of its that was still on its
 -- way would look like a loss.
+--
+-- A node with long slots also has the member "!slots:id", which stays when it leaves. The node
+-- is dead once that is SLOT_LIFE old, and is reported until its slots have expired anyway.
+-- "!lost" and "!slots:id" are scored by minus their time, so that they do not count as nodes.
 
-local fleet, node, format = KEYS[1], ARGV[1], string.format
-
-if ARGV[2] == 'leave' then
-  local seen = redis.call('ZSCORE', fleet, node)
-  redis.call('ZREM', fleet, node)
-  if seen then redis.call('ZADD', fleet, format('%.0f', seen - FLEET_MEMORY + 60000000), '!left:' .. node) end
-  return {0, 0, 0}
-end
-
+local fleet, node, role, format = KEYS[1], ARGV[1], ARGV[3] + 0, string.format
 local time = redis.call('TIME')
 local now, last = time[1] * 1e6 + time[2], ARGV[2] + 0.0
-local stored = tonumber(redis.call('ZSCORE', fleet, node)) or 0
-local left = stored == 0 and redis.call('ZSCORE', fleet, '!left:' .. node)
-if not left then redis.call('ZADD', fleet, format('%.0f', math.max(now, stored)), node) end
-if not left and stored < last and last > now - FLEET_MEMORY then
-  redis.call('ZADD', fleet, format('%.0f', -now), '!lost')
-end
-redis.call('ZREMRANGEBYSCORE', fleet, 0, format('%.0f', now - FLEET_MEMORY - NODE_LIFE))
-redis.call('PEXPIRE', fleet, format('%.0f', (FLEET_MEMORY + NODE_LIFE) / 1000))
 
-local lost = -(tonumber(redis.call('ZSCORE', fleet, '!lost')) or 0)
-local live = redis.call('ZCOUNT', fleet, format('%.0f', now - NODE_LIFE), '+inf')
+local function score(member) return tonumber(redis.call('ZSCORE', fleet, member)) end
+
+local function whole(number) return format('%.0f', number) end
+
+local stored = score(node)
+if role == OUTSIDER then
+  redis.call('ZREM', fleet, node)
+  if stored then redis.call('ZADD', fleet, whole(stored - FLEET_MEMORY + 60000000), '!left:' .. node) end
+elseif stored or not score('!left:' .. node) then
+  local beat = math.max(now, stored or 0)
+  redis.call('ZADD', fleet, whole(beat), node)
+  if (stored or 0) < last and last > now - FLEET_MEMORY then redis.call('ZADD', fleet, whole(-now), '!lost') end
+  if role == SLOT_HOLDER then
+    redis.call('ZADD', fleet, whole(-beat), '!slots:' .. node)
+  else
+    redis.call('ZREM', fleet, '!slots:' .. node)
+  end
+  redis.call('ZREMRANGEBYSCORE', fleet, whole(SLOT_LIFE + LONG_SLOT_LIFE - now), whole(now - FLEET_MEMORY - NODE_LIFE))
+  redis.call('PEXPIRE', fleet, whole((FLEET_MEMORY + NODE_LIFE) / 1000))
+end
+
+local lost = -(score('!lost') or 0)
+local live = redis.call('ZCOUNT', fleet, whole(now - NODE_LIFE), '+inf')
 local restoring = math.min(math.max(lost + RESTORE_TIME - now, 0), RESTORE_TIME)
-return {math.floor(now), live, math.floor(restoring)} -- floor makes an integer in Lua 5.4
+local reply = {math.floor(now), live, math.floor(restoring)} -- floor makes an integer in Lua 5.4
+
+local silent = redis.call('ZRANGE', fleet, whole(SLOT_LIFE - now), whole(SLOT_LIFE + LONG_SLOT_LIFE - now - 1),
+  'BYSCORE', 'LIMIT', '0', whole(MAX_DEATHS + 1), 'WITHSCORES') -- one of them may be "!lost"
+for i = 1, #silent, 2 do
+  local dead = string.match(silent[i], '^!slots:(.+)')
+  if dead and #reply < 3 + 2 * MAX_DEATHS then
+    reply[#reply + 1] = dead
+    reply[#reply + 1] = math.floor(SLOT_LIFE - tonumber(silent[i + 1]))
+  end
+end
+return reply

@@ -47,7 +47,7 @@ local function take(r, q, op)
   if runs then waitlist.enqueue(r, q, refused, (q.total or 0) - spent, left, retry) end
 end
 
--- apply answers q as op, for the record with the given fields. It writes nothing but members,
+-- apply answers q as op, for the record with the given fields. It writes only what concerns members,
 -- and returns the record, with the usage and ttl to write unless it is to stay as it is.
 local function apply(q, op, key, stored)
   local engine, first = q.engine, size + 1

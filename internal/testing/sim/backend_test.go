@@ -144,9 +144,9 @@ func (w *simWire) Lookup(_ context.Context, commands []*remote.Command) (answere
 	return answered
 }
 
-func (w *simWire) Beat(_ context.Context, _ remote.Server, node string, last local.Micros) (beat remote.Beat, err error) {
+func (w *simWire) Beat(_ context.Context, _ remote.Server, node string, last local.Micros, role remote.Role) (beat remote.Beat, err error) {
 	err = w.trip(1, func(_, heard bool) {
-		if reply := w.redis.beat(node, last); heard {
+		if reply := w.redis.beat(node, last, role); heard {
 			beat = reply
 		}
 	})
@@ -154,5 +154,5 @@ func (w *simWire) Beat(_ context.Context, _ remote.Server, node string, last loc
 }
 
 func (w *simWire) Leave(_ context.Context, _ remote.Server, node string) error {
-	return w.trip(2, func(bool, bool) { w.redis.leave(node) })
+	return w.trip(2, func(bool, bool) { w.redis.beat(node, 0, remote.Outsider) })
 }

@@ -70,7 +70,7 @@ func (*forgetfulRedis) Lookup(_ context.Context, commands []*remote.Command) []b
 	return make([]bool, len(commands))
 }
 
-func (r *forgetfulRedis) Beat(context.Context, remote.Server, string, local.Micros) (remote.Beat, error) {
+func (r *forgetfulRedis) Beat(context.Context, remote.Server, string, local.Micros, remote.Role) (remote.Beat, error) {
 	if r.down.Load() {
 		return remote.Beat{}, errSimRefused
 	}

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -19,6 +21,7 @@ type simRedis struct {
 	targets  []local.Target // each record, under the limit that it was first asked with
 	receipts map[receiptLane]receipt
 	beats    map[string]local.Micros
+	holders  map[string]local.Micros // the last beats of the nodes with long slots
 	left     map[string]bool
 	lost     local.Micros // when a node last found its heartbeat missing
 
@@ -39,7 +42,7 @@ type receipt struct {
 func newSimRedis(offset time.Duration) *simRedis {
 	return &simRedis{
 		offset: offset, records: map[string]*local.Record{}, receipts: map[receiptLane]receipt{},
-		beats: map[string]local.Micros{}, left: map[string]bool{},
+		beats: map[string]local.Micros{}, holders: map[string]local.Micros{}, left: map[string]bool{},
 	}
 }
 
@@ -138,17 +141,24 @@ func (r *simRedis) lookup(wanted remote.Receipt) []local.Reply {
 }
 
 // beat is the twin of remote/lua/beat.lua, without its forgetting.
-func (r *simRedis) beat(node string, last local.Micros) remote.Beat {
+func (r *simRedis) beat(node string, last local.Micros, role remote.Role) remote.Beat {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now, stored := r.now(), r.beats[node]
-	if !r.left[node] {
+	if role == remote.Outsider {
+		r.left[node] = r.left[node] || stored > 0
+		delete(r.beats, node)
+	} else if !r.left[node] {
 		r.beats[node] = max(now, stored)
 		if stored < last {
 			r.lost = now
 		}
+		delete(r.holders, node)
+		if role == remote.SlotHolder {
+			r.holders[node] = r.beats[node]
+		}
 	}
-	reply := remote.Beat{Now: now, Restoring: min(max(r.lost+local.RestoreTime-now, 0), local.RestoreTime)}
+	reply := remote.Beat{Now: now, Restoring: min(max(r.lost+local.RestoreTime-now, 0), local.RestoreTime), Deaths: r.deaths(now)}
 	for _, at := range r.beats {
 		if at >= now-remote.NodeLife {
 			reply.Nodes++
@@ -157,9 +167,12 @@ func (r *simRedis) beat(node string, last local.Micros) remote.Beat {
 	return reply
 }
 
-func (r *simRedis) leave(node string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.left[node] = r.left[node] || r.beats[node] > 0
-	delete(r.beats, node)
+func (r *simRedis) deaths(now local.Micros) (deaths []local.Death) {
+	for node, beat := range r.holders {
+		if at := beat + local.SlotLife; at <= now && now < at+local.LongSlotLife {
+			deaths = append(deaths, local.Death{Node: node, At: at})
+		}
+	}
+	slices.SortFunc(deaths, func(a, b local.Death) int { return cmp.Or(cmp.Compare(b.At, a.At), cmp.Compare(a.Node, b.Node)) })
+	return deaths[:min(len(deaths), remote.MaxDeaths)]
 }

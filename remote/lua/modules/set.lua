@@ -1,7 +1,7 @@
 -- Usage by members, each of which counts until one period after it was last
 -- seen: the twin of local/set.go.
 --
--- Request  member
+-- Request  member; alive, the time before which a slot is long; deaths (see deaths.lua)
 -- Stored   nothing in the record; r.members is a sorted set, scored by expiry
 
 -- expiry returns that of the request's member, or false.
@@ -14,7 +14,7 @@ return {
   is_set = true, has = expiry,
 
   load = function(r, text)
-    r.members = r.key .. '+'
+    r.members, r.exists = r.key .. '+', text
     return text and assert(match(text, '^(%d+) ')) + 0.0
   end,
 
@@ -23,10 +23,12 @@ return {
   advance = function(r, _, now)
     r.used = call('ZCARD', r.members)
     if r.used > 0 then r.used = r.used - call('ZREMRANGEBYSCORE', r.members, '-inf', format('%d', now)) end
+    if r.used > 0 and r.q.deaths then use('deaths')(r) end
   end,
 
   charge = function(r, now)
-    r.expiry = max(now + r.per, (expiry(r) or 0) + 1)
+    local life = now < (r.q.alive or 0) and LONG_SLOT_LIFE or r.per
+    r.expiry = max(now + life, (expiry(r) or 0) + 1)
     r.used = r.used + call('ZADD', r.members, format('%d', r.expiry), r.q.member or '')
   end,
 
