@@ -1,12 +1,16 @@
 package allot_test
 
 import (
+	"context"
+	"log/slog"
 	"runtime"
 	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/expect"
@@ -17,14 +21,13 @@ import (
 
 const manySlots = 150
 
-// holdSlots acquires n slots of the key "k", and waits until they are all long.
-func holdSlots(t *testing.T, r *allot.Rule, n int) (releases []func()) {
+// holdSlots acquires manySlots slots of the key "k", and waits until they are all long.
+func holdSlots(t *testing.T, r *allot.Rule) {
 	t.Helper()
-	for range n {
-		releases = append(releases, acquire(t, r, true))
+	for range manySlots {
+		acquire(t, r, true)
 	}
 	time.Sleep(2 * time.Second)
-	return releases
 }
 
 // withLongSlots runs a test in which the first of two nodes holds all the slots of "k".
@@ -32,7 +35,7 @@ func withLongSlots(t *testing.T, test func(t *testing.T, b *testbed.Bed, holder 
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)
 		rules := testbed.Rules(nodes, "r", allot.Concurrency(manySlots))
-		holdSlots(t, rules[0], manySlots)
+		holdSlots(t, rules[0])
 		test(t, b, nodes[0], rules[1])
 	})
 }
@@ -107,7 +110,7 @@ func TestLongSlotsCountAgainAfterASilenceThatWasNoOutage(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2, allot.WithTimeout(time.Minute))
 		rules := testbed.Rules(nodes, "r", allot.Concurrency(manySlots))
-		holdSlots(t, rules[0], manySlots)
+		holdSlots(t, rules[0])
 		nodes[0].Freeze()
 		time.Sleep(6 * time.Second)
 		expect.Equal(t, "free in the pause", left(t, rules[1], "k"), manySlots)
@@ -121,7 +124,7 @@ func TestTheFirstNodeBackFromAnOutageLeavesTheOthersTheirSlots(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)
 		rules := testbed.Rules(nodes, "r", allot.Concurrency(manySlots))
-		holdSlots(t, rules[0], manySlots)
+		holdSlots(t, rules[0])
 		nodes[0].Refuse()
 		nodes[1].Refuse()
 		time.Sleep(10 * time.Second)
@@ -168,6 +171,35 @@ func TestASlotThatIsGrantedLateCountsOnce(t *testing.T) {
 		expect.Equal(t, "free slots", left(t, r, "k"), 9)
 		release()
 		expect.Equal(t, "free after its release", left(t, r, "k"), 10)
+	})
+}
+
+// On a cluster a take has no receipt, so the node never learns whether it was granted.
+func TestALongSlotWhoseReplyIsLostIsReleased(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		wire := b.Wire()
+		through := b.ClientOn(wire).Options()
+		cluster := redis.NewClusterClient(&redis.ClusterOptions{
+			Dialer: through.Dialer,
+			ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+				return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: through.Addr}}}}, nil
+			},
+		})
+		defer cluster.Close()
+		lim, err := allot.New(cluster, allot.WithLogger(slog.New(slog.DiscardHandler)))
+		expect.NoError(t, err)
+		defer lim.Close()
+		r, err := lim.Rule("r", allot.Concurrency(manySlots+1), allot.OnOutage(allot.FailClosed))
+		expect.NoError(t, err)
+		holdSlots(t, r)
+
+		// A renewal must not be the call whose reply is lost.
+		synctest.Wait()
+		wire.ResetAfterNextCall()
+		_, d, _ := r.Acquire(ctx, "k")
+		expect.Equal(t, "source", d.Source, allot.FromFallback)
+		time.Sleep(2 * time.Second)
+		expect.Equal(t, "free slots", left(t, r, "k"), 1)
 	})
 }
 

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -88,13 +89,21 @@ func TestLongSlotsEndWithTheirNodeUnderTheDocumentedACL(t *testing.T) {
 func TestLongSlotsFollowTheirKeysOnARing(t *testing.T) {
 	slow(t)
 	a, b := redistest.Start(t), redistest.Start(t)
+	addrs := map[string]string{"a": a.Addr, "b": b.Addr}
 	nodes := newFleet(t, 2, func() redis.UniversalClient {
-		return redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": a.Addr, "b": b.Addr}, HeartbeatFrequency: 100 * ms})
+		return redis.NewRing(&redis.RingOptions{Addrs: addrs, HeartbeatFrequency: 100 * ms})
 	})
 	jobs := rules(nodes, "jobs", allot.Concurrency(1))
 	keys := holdManySlots(t, nodes[0], jobs[0])
+	if a.Do("exists", "allot:1:_:fleet:{0}") == "1" { // the survivor is to take over the lowest tag
+		a, b = b, a
+	}
+	abandoned := a.Client(t).Keys(ctx, "allot:1:_:fleet:*").Val()[0]
 	b.Kill()
 	awaitFreeSlots(t, jobs[1], keys, 0)
+	await(t, "the holder to unmark the fleet record that it has left", func() bool {
+		return !strings.Contains(a.Do("zrange", abandoned, 0, -1), "!slots:")
+	})
 	b.Restart()
 	await(t, "the keys to move back", func() bool { return b.Do("keys", "allot:1:n:*") != "[]" })
 	awaitFreeSlots(t, jobs[1], keys, 0)
