@@ -108,15 +108,24 @@ func TestLongSlotsCountAgainAfterACutOrALoss(t *testing.T) {
 // A process that is paused sees no outage: only the time in its next heartbeat tells it.
 func TestLongSlotsCountAgainAfterASilenceThatWasNoOutage(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
-		nodes := b.Fleet(2, allot.WithTimeout(time.Minute))
-		rules := testbed.Rules(nodes, "r", allot.Concurrency(manySlots))
-		holdSlots(t, rules[0])
-		nodes[0].Freeze()
-		time.Sleep(6 * time.Second)
-		expect.Equal(t, "free in the pause", left(t, rules[1], "k"), manySlots)
-		nodes[0].Heal()
+		wire := b.Wire()
+		through := b.ClientOn(wire).Options()
+		patient := redis.NewClient(&redis.Options{Addr: through.Addr, Dialer: through.Dialer, ReadTimeout: time.Minute})
+		defer patient.Close()
+		lim, err := allot.New(patient, allot.WithTimeout(time.Minute))
+		expect.NoError(t, err)
+		defer lim.Close()
+		r, err := lim.Rule("r", allot.Concurrency(manySlots))
+		expect.NoError(t, err)
+		other := b.Node().MustRule("r", r.Limit())
+		holdSlots(t, r)
+
+		wire.Freeze()
+		time.Sleep(7 * time.Second)
+		expect.Equal(t, "free in the pause", left(t, other, "k"), manySlots)
+		wire.Heal()
 		time.Sleep(2 * time.Second)
-		expect.Equal(t, "free after it", left(t, rules[1], "k"), 0)
+		expect.Equal(t, "free after it", left(t, other, "k"), 0)
 	})
 }
 
@@ -159,14 +168,15 @@ func TestALongSlotIsFreedWithItsReservation(t *testing.T) {
 	})
 }
 
-// Redis grants the slot after its caller has had one from the share.
-func TestASlotThatIsGrantedLateCountsOnce(t *testing.T) {
+// Redis grants a slot, the reply is lost, and the caller gets one from the share. Giving the first
+// back must not free the second.
+func TestASlotThatIsGrantedTwiceCountsOnce(t *testing.T) {
 	withLongSlots(t, func(t *testing.T, _ *testbed.Bed, holder *testbed.Node, _ *allot.Rule) {
 		r := holder.MustRule("late", allot.Concurrency(10))
-		holder.Freeze()
+		synctest.Wait()
+		holder.Delay(5 * ms)
+		holder.ResetAfterNextCall()
 		release := acquire(t, r, true)
-		time.Sleep(time.Second)
-		holder.Heal()
 		time.Sleep(3 * time.Second)
 		expect.Equal(t, "free slots", left(t, r, "k"), 9)
 		release()
@@ -193,8 +203,7 @@ func TestALongSlotWhoseReplyIsLostIsReleased(t *testing.T) {
 		expect.NoError(t, err)
 		holdSlots(t, r)
 
-		// A renewal must not be the call whose reply is lost.
-		synctest.Wait()
+		synctest.Wait() // or a renewal could be the call whose reply is lost
 		wire.ResetAfterNextCall()
 		_, d, _ := r.Acquire(ctx, "k")
 		expect.Equal(t, "source", d.Source, allot.FromFallback)
