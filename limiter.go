@@ -117,7 +117,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 		return nil, err
 	}
 	l := newLimiter(c, clock.New())
-	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock, nil)
+	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock)
 	if err := l.export(); err != nil {
 		return nil, err
 	}
@@ -128,7 +128,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 func newLimiter(c config, clock *clock.Clock) *Limiter {
 	l := &Limiter{
 		config: c, clock: clock, top: new(hotkey.Top[topGroup]),
-		node: rand.Text()[:13], names: map[string]struct{}{}, closing: make(chan struct{}),
+		node: rand.Text()[:local.NodeNameLength], names: map[string]struct{}{}, closing: make(chan struct{}),
 	}
 	l.waiters = waitq.New(waitq.Config{Clock: clock, NewID: l.newID, Closing: l.closing, ErrClosed: ErrClosed})
 	l.sweeper = leasesync.NewJob(sweepEvery, l.sweep)
@@ -154,7 +154,8 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 		OnRecovery: func() { l.background.Resume() },
 	})
 	l.background = leasesync.Start(leasesync.Config{
-		Link: l.link, Clock: l.clock, Timeout: l.timeout, MaxKeys: l.maxKeys, Shares: l.shares, Overdrafts: l.overdrafts, Delivered: l.delivered,
+		Link: l.link, Clock: l.clock, Timeout: l.timeout, MaxKeys: l.maxKeys, Shares: l.shares, Overdrafts: l.overdrafts,
+		Delivered: l.delivered, WantLongSlots: l.link.WantLongSlots,
 	})
 	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.background.Recalls, l.closing, l.saveShards)
 	l.waiters.Fleet = l.link
@@ -248,6 +249,9 @@ func (l *Limiter) leave() {
 	ctx, cancel := context.WithTimeout(context.Background(), max(longestClose, l.timeout))
 	defer cancel()
 	go l.cancelWhenSilent(ctx, cancel)
+	if l.slots.Len() == 0 && l.background.Releases.Idle() {
+		l.link.SlotsAreReleased()
+	}
 	leaving, left := context.WithCancel(ctx)
 	go func() {
 		defer left()

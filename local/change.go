@@ -7,7 +7,7 @@ func (s *step) change() {
 		return
 	}
 	q := &s.q
-	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member}
+	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member, long: q.GrantsLongSlot(s.now)}
 	if q.Op == Confirm || q.Op == Refund && q.Tentative {
 		x := s.editExtras()
 		x.pending = max(x.pending-q.Cost, 0)

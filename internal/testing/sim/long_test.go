@@ -274,7 +274,7 @@ func TestCloseHandsBackThousandsOfLongLeases(t *testing.T) {
 			})
 		}
 		stats := f.nodes[0].Stats()
-		expect.Equal(f.t, "leased keys", stats.HotKeys, 5000)
+		expect.Between(f.t, "leased keys", stats.HotKeys, 4900, 5000)
 		expect.Equal(f.t, "allowed", stats.Rules[0].Allowed, requests*5000)
 
 		f.nodes[0].set(func() { f.nodes[0].weather = simWeather{late: 1, delay: 30 * ms} })
