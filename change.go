@@ -67,9 +67,7 @@ func (l *Limiter) enqueue(period int64, change *leasesync.Change) {
 	var changes []*leasesync.Change
 	if op := change.Request.Op; op == local.Refund || op == local.Reset {
 		l.background.Overdrafts.Flush(change.Key)
-		if debt, owed := l.background.Debts.Take(change.Key, l.clock.Now()); owed {
-			l.background.Debts.Send(debt)
-		}
+		l.background.Debts.Flush(change.Target)
 		for _, holder := range l.background.Leases.Of(change.Name) {
 			if report := holder.Report(period); report != nil {
 				changes = append(changes, report)

@@ -274,3 +274,26 @@ func TestACorrectionGoesOnWhenItsCallerLeaves(t *testing.T) {
 		expect.Equal(t, "left", left(t, r, "k"), 10)
 	})
 }
+
+func TestCancelsInAnOutageDoNotPileUpItsDebt(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Fleet(1)[0]
+		r := node.MustRule("r", allot.TokenBucket(10, time.Second))
+		var held []*allot.Reservation
+		for range 10 {
+			reservation, _, err := node.Reserve(ctx, allot.Check{Rule: r, Key: "k"})
+			expect.NoError(t, err)
+			held = append(held, reservation)
+		}
+		node.Refuse()
+		for _, reservation := range held {
+			time.Sleep(time.Second)
+			expect.Equal(t, "passed", passes(t, 10, "k", r), 10)
+			expect.NoError(t, reservation.Cancel(ctx))
+		}
+		node.Heal()
+		time.Sleep(3 * time.Second)
+		d := take(t, r, "k", 10)
+		expect.Equal(t, "allowed by Redis", d.Allowed && d.Source == allot.FromRedis, true)
+	})
+}

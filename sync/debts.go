@@ -40,8 +40,19 @@ func (d *Debts) Take(key local.Key, now time.Duration) (local.Debt, bool) {
 	return d.shares.TakeDebt(key, d.clock.Instant(now))
 }
 
-// Send has a debt paid, once its server is back if need be.
-func (d *Debts) Send(debt local.Debt) {
+// Flush puts the debt of one key in the outbox now, unless its server is away. It would wait
+// there at its full size, while in the share it shrinks as the limit refills.
+func (d *Debts) Flush(target local.Target) {
+	if !d.link.Up(target.Name) {
+		return
+	}
+	if debt, owed := d.Take(target.Key, d.clock.Now()); owed {
+		d.send(debt)
+	}
+}
+
+// send has a debt paid, once its server is back if need be.
+func (d *Debts) send(debt local.Debt) {
 	_ = d.outbox.Enqueue(&Change{Target: debt.Target, Request: debt.Request, Durable: true}) // it has no other way to go
 }
 
@@ -49,7 +60,7 @@ func (d *Debts) Send(debt local.Debt) {
 func (d *Debts) repay() (more bool) {
 	debts, more := d.shares.TakeDebts(d.clock.Read(), perTick, d.link.Up)
 	for _, debt := range debts {
-		d.Send(debt)
+		d.send(debt)
 	}
 	d.owing.Store(more)
 	return more
