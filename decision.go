@@ -22,7 +22,7 @@ type Decision struct {
 	Rule *Rule
 
 	Limit      int64         // the most that Remaining can be
-	Remaining  int64         // across the fleet: exact from Redis, else an estimate; 0 if the key is blocked, ended or unavailable
+	Remaining  int64         // across the fleet: an estimate if the key is leased; 0 if the key is blocked, ended or unavailable
 	RetryAfter time.Duration // until this request could pass; zero if it did
 	ResetAfter time.Duration // until Remaining is back at Limit
 }

@@ -7,8 +7,8 @@
 //
 // A request is answered in the first of these ways that can:
 //
-//  1. From a lease. A key that is asked for often has tokens leased to the node
-//     in batches, and spends them with one atomic operation.
+//  1. From a lease. A key that is busy, or in steady use and far from its limit, has
+//     tokens leased to the node in batches, and spends them with one atomic operation.
 //  2. From memory, if the key is known to be exhausted.
 //  3. By Redis, which grants exactly the cost. Concurrent calls share a pipeline.
 //  4. From the node's share of the limit, if Redis is away.

@@ -64,6 +64,7 @@ func (l *Limiter) observe(req *request, target local.Target, now time.Duration) 
 	}
 	hash := req.rule.hotHash(p, fingerprint)
 	if heat, busy := l.detector.Observe(hash, now, req.cost); busy {
+		heat.Far = l.doorkeeper.Knows(hash, now)
 		l.makeHot(req, fingerprint, target, heat, now)
 		return nil
 	}

@@ -95,8 +95,8 @@ func WithFleetSize(nodes int) Option {
 // WithMaxKeys sets how many keys are remembered in memory; the default is 100,000.
 // Where only this process knows the usage, as in an outage or under [NewLocal], ten
 // times as many again are kept as summaries. The rest share slots and keep the stricter
-// state: they may be denied early, and never get more. A quarter as many keys can be hot,
-// and as many again can have an [Overdraft].
+// state: they may be denied early, and never get more. As many keys can be leased, of
+// which a quarter can be busy, and a quarter as many can have an [Overdraft].
 func WithMaxKeys(keys int) Option {
 	return func(c *config) error {
 		if keys < 1 || keys > 100_000_000 {

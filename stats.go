@@ -20,7 +20,7 @@ type Stats struct {
 	ServersAway int // while above zero, keys on those servers follow their outage policies
 
 	TrackedKeys int // with usage, or news from Redis, in memory; an estimate
-	HotKeys     int
+	HotKeys     int // with a lease, or busy enough for one
 	SplitKeys   int
 
 	RedisCalls      int64 // requests about keys, which leaves out heartbeats

@@ -80,6 +80,12 @@ func (d *Doorkeeper) Visit(hash uint64, now time.Duration, needed int) {
 	}
 }
 
+// Knows reports whether a key has had a visit lately.
+func (d *Doorkeeper) Knows(hash uint64, now time.Duration) bool {
+	_, v := d.find(hash, now)
+	return v.count > 0
+}
+
 // Admit reports whether one more request makes a key steady, and returns its earlier ones as if
 // they had the same cost. The count then starts again.
 func (d *Doorkeeper) Admit(hash uint64, now time.Duration, cost int64) (local.Heat, bool) {
@@ -89,5 +95,5 @@ func (d *Doorkeeper) Admit(hash uint64, now time.Duration, cost int64) (local.He
 		return local.Heat{}, false
 	}
 	word.Store(0)
-	return local.Heat{Calls: calls, Tokens: calls * cost, Span: span, Far: true}, true
+	return local.Heat{Calls: calls, Tokens: calls * cost, Span: span, Far: true, Steady: true}, true
 }

@@ -23,9 +23,10 @@ const (
 	easyRequests, easyCalls = 64, 1000
 	easyHorizon             = 750 * time.Millisecond
 
-	leaseRequests = 8  // that a lease should serve
-	burstRequests = 32 // that a limit must hold, or its keys stay exact
-	coldRate      = 6  // requests per second below which a key is no longer hot
+	leaseRequests = 8   // that a lease should serve
+	roomyRequests = 1.5 // the same, where it is held only so that nobody waits
+	burstRequests = 32  // that a limit must hold, or its keys stay exact
+	coldRate      = 6   // requests per second below which a key is no longer hot
 )
 
 // demand measures what callers ask of a key, in sums that fade with time.
@@ -37,6 +38,7 @@ type demand struct {
 	roundTrip              time.Duration // of the last renewal
 	hotKeys                int32         // on the node, this one included
 	idle                   bool          // whether a whole horizon has passed without a call
+	roomy                  bool          // whether half of the limit is left
 	far                    bool          // whether Redis last had room for a long lease
 	mayBeLong              bool          // whether the rule permits one, and the node has notices
 }
@@ -48,6 +50,7 @@ func (d *demand) relax(l *Limit, left int64) {
 	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
 	}
+	d.roomy = left >= l.Burst/2
 	d.chooseLong(l)
 }
 
@@ -112,7 +115,11 @@ func (d *demand) want(l *Limit) int64 {
 	case d.long > 0:
 		return d.wantLong(l)
 	}
-	return min(int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, tokenMask/2)), largestShortLease(l))
+	want := int64(min(math.Ceil(2*d.tokenRate()*d.horizon(l).Seconds()), 2*d.tokens, tokenMask/2))
+	if d.roomy { // a few requests may come at once, however few are usual
+		want = max(want, leaseRequests*d.unit())
+	}
+	return min(want, largestShortLease(l))
 }
 
 // largestShortLease keeps a node that dies from taking much of a plan with it. Other kinds soon
@@ -139,7 +146,7 @@ func (l *Limit) isLeasable() bool {
 // leasable reports whether a lease of either sort is worth having.
 func (d *demand) leasable(l *Limit, held bool) bool { return d.long > 0 || d.suitsShort(l, held) }
 
-// suitsShort reports whether a short lease would save calls. One that is already held
+// suitsShort reports whether a short lease would save calls or, with room to spare, waits. One that is already held
 // is given up only when it clearly does not, lest the key flip to and fro.
 func (d *demand) suitsShort(l *Limit, held bool) bool {
 	slack := 1.0
@@ -148,7 +155,7 @@ func (d *demand) suitsShort(l *Limit, held bool) bool {
 	}
 	served := d.callRate() * max(maxHorizon(l), d.easy).Seconds()
 	fits := float64(l.Burst) >= slack*burstRequests*d.cost() && float64(largestShortLease(l)) >= slack*ReserveRequests*d.cost()
-	return l.isLeasable() && fits && served >= slack*leaseRequests/2
+	return l.isLeasable() && fits && (served >= slack*leaseRequests/2 || d.roomy && served >= slack*roomyRequests)
 }
 
 // trickles reports whether a bucket has run dry and refills by less than a

@@ -14,9 +14,8 @@ type Dormant struct {
 	refundable        bool
 	sent              time.Duration // when its last renewal left
 	deadline, renewAt time.Duration
-	low, left         int64
+	left              int64
 	reset             time.Duration
-	used              int64
 	usedUntil         Micros
 	demand            demand
 	measuredAt        time.Duration
@@ -45,9 +44,12 @@ func (s *Lease) Sleep(now time.Duration) Dormant {
 	d := Dormant{
 		id: a.id, seq: a.seq, owned: a.owned, held: held, period: a.period.get(), stamp: a.stamp.get(),
 		sentUnit: a.sentUnit, sentLife: a.sentLife, refundable: a.refundable.Load(),
-		sent: last.Sent, deadline: s.deadline.get(), renewAt: s.renewAt.get(), low: s.low.get(),
-		left: last.left, reset: last.reset, used: last.Usage.Used, usedUntil: last.Usage.Until,
+		sent: last.Sent, deadline: s.deadline.get(), renewAt: s.renewAt.get(),
+		left: last.left, reset: last.reset, usedUntil: last.Usage.Until,
 		demand: s.meter.demand, measuredAt: now,
+	}
+	if d.demand.runsLow(s.limit, held, s.low.get()) {
+		d.renewAt = min(d.renewAt, now)
 	}
 	s.Suspend()
 	a.nextPeriod()
@@ -69,7 +71,7 @@ func (s *Lease) Wake(l *Limit, d *Dormant) {
 	s.balance.deposit(d.held)
 	s.deadline.set(d.deadline)
 	s.renewAt.set(d.renewAt)
-	s.low.set(d.low)
+	s.low.set(d.demand.lowLong(d.sentUnit, d.held))
 	s.refill.set(leastRefill(l))
-	s.publish(&Snapshot{Limit: l, Sent: d.sent, Usage: Usage{Used: d.used, Until: d.usedUntil}, left: d.left, reachable: d.left, reset: d.reset})
+	s.publish(&Snapshot{Limit: l, Sent: d.sent, Usage: Usage{Used: l.Burst - d.left, Until: d.usedUntil}, left: d.left, reachable: d.left, reset: d.reset})
 }

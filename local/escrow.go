@@ -96,7 +96,7 @@ func (r *Record) expireLeases(refill *Limit, now Micros) {
 	maps.DeleteFunc(r.peekExtras().expired, func(_ string, h holder) bool { return h.expires+ExpiredLife <= now })
 	var spent int64
 	var when Micros
-	e.soonest = now + LongLife
+	e.soonest = now + LongestLife
 	for id, h := range e.holders {
 		if windowOver {
 			e.out -= h.tokens

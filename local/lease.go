@@ -60,11 +60,12 @@ const (
 type Heat struct {
 	Calls, Tokens int64
 	Span          time.Duration
-	Far           bool // whether it is to begin with a long lease
+	Far           bool // whether Redis has lately said that it is far from its limit
+	Steady        bool // whether it is to begin with a long lease
 }
 
 func (h Heat) demand(l *Limit) demand {
-	d := demand{far: h.Far, mayBeLong: h.Far}
+	d := demand{far: h.Far, roomy: h.Far, mayBeLong: h.Steady}
 	d.add(h.Calls, h.Tokens, h.Span, time.Second)
 	d.chooseLong(l)
 	return d
@@ -102,6 +103,8 @@ func (s *Lease) Count() Answers {
 func (s *Lease) Remember(snapshot *Snapshot) {
 	if !s.Leasing() && snapshot.Sent >= s.Snapshot().Sent {
 		s.publish(snapshot)
+		d := &s.meter.demand
+		d.far = s.limit.isFar(d.unit(), snapshot.left, snapshot.reachable-snapshot.left)
 	}
 }
 

@@ -14,8 +14,14 @@ import (
 //   - It holds a reserve beyond that part, which serves requests while a renewal is on its way.
 
 const (
-	// LongLife is the longest that leased tokens stay in escrow after a renewal.
-	LongLife = 30 * Second
+	// LongLife is how long a long lease lasts after a renewal, at most. On a node that would
+	// need more than mostRenewals a second for that, it lasts up to LongestLife.
+	LongLife, LongestLife = 30 * Second, 60 * Second
+	mostRenewals          = 2000
+
+	// BatchEvery is how often a node renews the long leases that will soon need it. Redis takes
+	// several times as long over a renewal that comes by itself.
+	BatchEvery = 500 * time.Millisecond
 
 	// UnreportedPercent is how much of a limit its long leases may have spent and not reported.
 	UnreportedPercent = 3
@@ -25,8 +31,8 @@ const (
 	// go to a long lease.
 	FreePerLeased = 8
 
-	// longMargin is how long before its end a long lease is renewed. It is above LeaseLife, so
-	// a record can tell a long lease by its expiry.
+	// longMargin is how long before its end a long lease is renewed, with the next batch. That
+	// leaves more than LeaseLife, so a record can tell a long lease by its expiry.
 	longMargin = 2 * time.Second
 	// usualHolders is how many leases a key's unreported part is shared among, at least, so that
 	// the first to ask leave some for the others.
@@ -102,6 +108,22 @@ func (r *Reply) RequestsToLease(l *Limit, cost int64) int {
 	return 2
 }
 
+// OutdatesLongLeases reports whether q, with this reply, has taken a slow limit down by another
+// eighth while others have leases. A long one would go on telling its callers what was left
+// before. Their own renewals do not count: at that pace each holder keeps up by itself.
+func (r *Reply) OutdatesLongLeases(q *Request) bool {
+	l, taken := q.Limit, r.Granted
+	if r.Out == 0 || taken == 0 || q.Op == Renew && q.Lease.Life > 0 && q.Lease.Need <= l.Burst/32 {
+		return false
+	}
+	if q.Op == Take {
+		taken = q.Tokens(r.Granted)
+	}
+	eighth := max(l.Burst/8, 1)
+	before, after := (r.Left+taken)/eighth, r.Left/eighth
+	return after < min(before, 7) && l.Refill(eighth) >= LeaseLife
+}
+
 // SuitsLongLease reports whether a key with this traffic, far from its limit, should have one.
 func (h Heat) SuitsLongLease(l *Limit) bool {
 	d := h.demand(l)
@@ -119,7 +141,8 @@ func (d *demand) chooseLong(l *Limit) {
 	if !d.mayBeLong || !d.far || d.idle {
 		return
 	}
-	seconds := min(max(easyRequests/d.callRate(), float64(d.hotKeys)/easyCalls), (LongLife.Duration() - longMargin).Seconds())
+	life := min(max(LongLife.Duration(), time.Duration(d.hotKeys)*time.Second/mostRenewals), LongestLife.Duration())
+	seconds := min(max(easyRequests/d.callRate(), float64(d.hotKeys)/easyCalls), (life - longMargin).Seconds())
 	lasts := min(seconds, float64(l.largestLongLease(d.unit()))/d.tokenRate())
 	if l.Kind == FixedWindow { // each window takes a renewal, and so must have a request as a rule
 		window := l.Per.Duration().Seconds()
@@ -154,4 +177,18 @@ func (d *demand) wantLong(l *Limit) int64 {
 // of a slow round trip.
 func (d *demand) lowLong(unit, lease int64) int64 {
 	return max(ReserveRequests*unit, min(int64(d.tokenRate()*(2*shortHorizon).Seconds()), lease/2))
+}
+
+// runsLow reports whether a long lease with so many tokens is likely to reach its low mark before
+// the next batch. That leaves out a lease so small that it nearly always is.
+func (d *demand) runsLow(l *Limit, tokens, low int64) bool {
+	soon := int64(math.Ceil(3*d.callRate()*BatchEvery.Seconds())) * d.unit()
+	return tokens < low+min(soon, (d.wantLong(l)-low)/3)
+}
+
+// HurryIfLow makes the Review of a long lease due, if it should be renewed with this batch.
+func (s *Lease) HurryIfLow() {
+	if s.Long() && s.meter.demand.runsLow(s.limit, s.balance.tokens(), s.low.get()) {
+		s.Hurry()
+	}
 }

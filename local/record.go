@@ -244,7 +244,7 @@ func (r *Record) conclude(refill *Limit, now, reset Micros) {
 // also outlives its leases, any block, and its extras.
 func (r *Record) keep(now, life Micros) {
 	if r.leases().active() {
-		life += LongLife
+		life += LongestLife
 	}
 	end := max(now+life, r.blocked)
 	if x := r.extras; x != nil {

@@ -260,7 +260,8 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	s.account.crowded.Store(rationed && reply.Share < WholeShare/8)
 	renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
 	if s.Long() && d.far {
-		renewAt = min(at.Sent+s.account.sentLife.Duration()-longMargin, at.Received+reply.TTL.Duration()) // or when the next window has begun
+		withBatch := (at.Sent + s.account.sentLife.Duration() - longMargin).Truncate(BatchEvery) + BatchEvery
+		renewAt = min(withBatch, at.Received+reply.TTL.Duration()) // or once the next window has begun
 	}
 
 	s.state = leased

@@ -25,7 +25,7 @@ type NoticeKind byte
 // The kinds, as they are written in a message.
 const (
 	Recall     NoticeKind = 'r' // a request needs the tokens that are leased: hand them back
-	RecallLong NoticeKind = 'l' // a request must know what long leases have spent: hand those back
+	RecallLong NoticeKind = 'l' // only long leases: their reports are needed, or their news is old
 	Changed    NoticeKind = 'c' // it has been blocked, reset or refunded: ask Redis again
 	Missed     NoticeKind = 'm' // it names no record: any may have changed
 )

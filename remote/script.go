@@ -46,7 +46,7 @@ var constants = map[string]int64{
 
 	"CENTURY": int64(local.Century), "MAX_TOKENS": local.MaxTokens, "MAX_USAGE": local.MaxUsage,
 	"LEASE_LIFE": int64(local.LeaseLife), "EXPIRED_LIFE": int64(local.ExpiredLife), "FLOW_WRAP": local.FlowWrap,
-	"LONG_LIFE": int64(local.LongLife), "UNREPORTED_PERCENT": local.UnreportedPercent, "RESERVE_REQUESTS": local.ReserveRequests,
+	"LONGEST_LIFE": int64(local.LongestLife), "UNREPORTED_PERCENT": local.UnreportedPercent, "RESERVE_REQUESTS": local.ReserveRequests,
 	"FREE_PER_LEASED": local.FreePerLeased, "LOG_MESSAGES": logMessages, "LOG_LIFE_MS": logLife.Milliseconds(),
 	"QUOTA_GRACE": int64(local.QuotaGrace), "RESTORE_TIME": int64(local.RestoreTime), "RUN_GAP": int64(local.RunGap),
 	"LOG_ENTRIES": local.LogEntries, "LOG_SLICES": local.LogSlices, "MAX_LOWS": local.MaxLows,

@@ -26,7 +26,8 @@ type Leases struct {
 	timeout time.Duration
 	maxKeys int
 	job     *Job
-	resume  *Job // runs that again soon, if it has left reviews undone
+	resume  *Job          // runs that again soon, if it has left reviews undone
+	batchAt time.Duration // when the job begins the next batch
 
 	due         chan *Holder
 	quit        chan struct{}
@@ -40,7 +41,6 @@ type Leases struct {
 	stopped  bool
 
 	parked       map[uint64]*parked // by the hash of the record's key
-	searchAt     time.Duration      // when they are next searched
 	distrustedAt time.Duration      // when a notice may last have been missed
 }
 
@@ -142,23 +142,36 @@ func everyHolder(*Holder) bool { return true }
 
 func (l *Leases) reviewDue() (more bool) {
 	now := l.clock.Now()
-	if l.reviewHolders(now) && l.wakeDue(now) {
-		l.reviewHolders(now)
+	if now >= l.batchAt && !l.isBusy() {
+		l.beginBatch(now)
 	}
+	l.reviewHolders(now)
 	l.parkSome()
 	return l.Len() > 0
 }
 
-// reviewHolders reports whether it got to all that are due.
-func (l *Leases) reviewHolders(now time.Duration) (done bool) {
+// beginBatch makes the long leases due that will soon need a renewal, so that they share calls.
+func (l *Leases) beginBatch(now time.Duration) {
+	for _, h := range l.holders(func(h *Holder) bool { return h.MayBeLong }) {
+		h.mu.Lock()
+		if h.renewal == nil {
+			h.Lease.HurryIfLow()
+		}
+		h.mu.Unlock()
+	}
+	if more := l.wakeDue(now); !more {
+		l.batchAt = now.Truncate(local.BatchEvery) + local.BatchEvery
+	}
+}
+
+func (l *Leases) reviewHolders(now time.Duration) {
 	for _, h := range l.holders(func(h *Holder) bool { return now >= h.Lease.RenewAt() || h.Owner.Outdated() }) {
 		if l.isBusy() {
 			l.resume.Schedule()
-			return false
+			return
 		}
 		h.review()
 	}
-	return true
 }
 
 func (l *Leases) isBusy() bool { return l.renewing.Load()+int64(l.outbox.underWay()) >= maxBackground }

@@ -17,10 +17,7 @@ const (
 	// holderWeight is how many parked keys take the memory of one holder.
 	holderWeight = 4
 
-	// Parked keys are searched every searchEvery, which is well within the margin of a long
-	// lease. Up to maxWoken of those that are due are woken at a time.
-	searchEvery = 500 * time.Millisecond
-	maxWoken    = 2000
+	maxWoken = 2000 // of those that are due, at a time
 )
 
 // Sleeper is an Owner whose key is parked.
@@ -33,10 +30,9 @@ type Sleeper interface {
 
 // parked is what is kept of a holder.
 type parked struct {
-	lease    local.Dormant
-	owner    Sleeper
-	check    uint64 // of its record's key
-	reported int64
+	lease local.Dormant
+	owner Sleeper
+	check uint64 // of its record's key
 }
 
 // HasRoom reports whether the node has the memory for another key with few requests.
@@ -76,7 +72,7 @@ func (l *Leases) park(h *Holder, now time.Duration) {
 	if sleeper != nil {
 		h.retired = true
 		l.unlist(h)
-		l.parked[h.Key.Hash] = &parked{lease: h.Lease.Sleep(now), owner: sleeper, check: h.Key.Check, reported: h.reported}
+		l.parked[h.Key.Hash] = &parked{lease: h.Lease.Sleep(now), owner: sleeper, check: h.Key.Check}
 		l.parkedCount.Add(1)
 	}
 	l.mu.Unlock()
@@ -107,7 +103,7 @@ func (l *Leases) wake(key local.Key) bool {
 func (l *Leases) unpark(p *parked) {
 	record := p.owner.Record()
 	h, publish := p.owner.Wake(record)
-	h.leases, h.reported = l, p.reported
+	h.leases = l
 	h.Lease.Wake(record.Limit, &p.lease)
 	if p.lease.Sent() <= l.distrustedAt && l.link.Up(record.Name) {
 		h.cutShort()
@@ -121,19 +117,12 @@ func (l *Leases) unpark(p *parked) {
 }
 
 // wakeDue wakes some of the keys that need a review, and whose servers are up. It reports
-// whether there were any.
-func (l *Leases) wakeDue(now time.Duration) bool {
+// whether there may be more.
+func (l *Leases) wakeDue(now time.Duration) (more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if now < l.searchAt {
-		return false
-	}
 	isDue := func(p *parked) bool { return now >= p.lease.RenewAt() || p.lease.Sent() <= l.distrustedAt }
-	woken := l.wakeSome(isDue)
-	if woken < maxWoken {
-		l.searchAt = now + searchEvery
-	}
-	return woken > 0
+	return l.wakeSome(isDue) == maxWoken
 }
 
 // wakeSome wakes up to maxWoken keys that pass a test, and whose servers are up, and returns how

@@ -106,18 +106,21 @@ func (r *Recalls) Send(notice remote.Notice, asker *Holder) {
 // meanwhile. ask makes the request, and reports whether it found any; patient tells it whether it
 // will be called again if so. The last call is not patient if a holder has not answered in time.
 func (r *Recalls) Collect(b *remote.Budget, name string, ask func(patient bool) (unreported bool)) {
-	began, patient, recalled := r.clock.Now(), true, false
-	for ask(patient) && patient {
-		patient, recalled = r.mayRecall(name), true
-		if patient {
-			r.Send(remote.Notice{Kind: remote.RecallLong, Record: name}, nil)
-			waited := r.clock.Now() - began
-			patient = b.Pause(max(waited/2, RecallPause)) && waited < RecallPatience && !b.HalfSpent()
+	if !ask(true) {
+		return
+	}
+	for began := r.clock.Now(); r.mayRecall(name); {
+		r.Send(remote.Notice{Kind: remote.RecallLong, Record: name}, nil)
+		waited := r.clock.Now() - began
+		if !b.Pause(max(waited/2, RecallPause)) || waited >= RecallPatience || b.HalfSpent() {
+			break
+		}
+		if !ask(true) {
+			r.end(name)
+			return
 		}
 	}
-	if recalled && patient {
-		r.end(name)
-	}
+	ask(false)
 }
 
 func (r *Recalls) mayRecall(name string) bool {

@@ -13,6 +13,7 @@ import (
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 // documentedACL returns the commands that set up the user in docs/failures.md: the
@@ -85,6 +86,31 @@ func wantRecall(t *testing.T, nodes []*node) {
 	})
 }
 
+// wantLongLease has one node take a long lease, which another's Peek and Block must reach.
+func wantLongLease(t *testing.T, nodes []*node) {
+	t.Helper()
+	api := rules(nodes, "steady", allot.FixedWindow(100_000, year))
+	var key string
+	lease := func() (spent int64) {
+		for source := allot.FromRedis; source != allot.FromMemory; spent++ {
+			if spent == 15 { // with 20 in a second it would be busy
+				t.Fatal("a steady key is not leased")
+			}
+			time.Sleep(300 * ms)
+			source = testbed.Take(t, api[0], key, 1).Source
+		}
+		return spent
+	}
+	await(t, "Peek to know what a long lease has spent", func() bool { // a busy machine may miss the recall's 20 ms
+		key = freshKey()
+		return 100_000-lease() == testbed.Left(t, api[1], key)
+	})
+	lease()
+	expect.NoError(t, api[1].Block(ctx, key, time.Hour))
+	time.Sleep(time.Second)
+	expect.Equal(t, "reason", testbed.Take(t, api[0], key, 1).Reason, allot.Blocked)
+}
+
 func TestAnACLWithoutPubSubIsLoggedOnce(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)
@@ -105,6 +131,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 		}
 		useEverything(t, newNode(t, connect()))
 		wantRecall(t, newFleet(t, 2, connect))
+		wantLongLease(t, newFleet(t, 2, connect))
 	})
 	t.Run("ring", func(t *testing.T) {
 		slow(t)
@@ -123,6 +150,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 		time.Sleep(time.Second / 2) // for the Ring to judge its servers
 		useEverything(t, n)
 		wantRecall(t, newFleet(t, 2, connect))
+		wantLongLease(t, newFleet(t, 2, connect))
 	})
 	t.Run("cluster", func(t *testing.T) {
 		slow(t)
@@ -137,6 +165,7 @@ func TestDocumentedACLIsEnough(t *testing.T) {
 		}
 		useEverything(t, newNode(t, connect()))
 		wantRecall(t, newFleet(t, 2, connect))
+		wantLongLease(t, newFleet(t, 2, connect))
 		api := newNode(t, connect()).rule("api", allot.TokenBucket(5, year))
 		key := keyOn(t, c, c.Primaries[0], "t:api")()
 		c.Migrate(slotOf(t, c, "t:api", key), c.Primaries[0], c.Primaries[1], func() {

@@ -153,4 +153,5 @@ func TestSentinelFailover(t *testing.T) {
 		}
 	}
 	wantRecall(t, nodes)
+	wantLongLease(t, nodes)
 }

@@ -1,7 +1,8 @@
 /*
- * A model of leases on one token bucket, for spin: renewal, expiry and recall, with messages that
- * are lost, late and repeated. It follows local/escrow.go for Redis and local/renewal.go for the
- * nodes. The property is promise 1: an exact bucket that is fed every admission never overflows.
+ * A model of leases on one token bucket, for spin: renewal for a short or a long life, expiry
+ * and recall, with messages that are lost, late and repeated. It follows local/escrow.go for
+ * Redis and local/renewal.go for the nodes. The property is promise 1: an exact bucket that is fed
+ * every admission never overflows.
  *
  * Time moves in ticks, in each of which one token drains. Anything else may happen any number of
  * times between two ticks, or not at all, so a node may pause for any span. The refund of a lease
@@ -12,7 +13,8 @@
 
 #define NODES    2
 #define BURST    2
-#define LIFE     2 /* of a lease, in ticks */
+#define SHORT    1 /* the life of a lease, in ticks */
+#define LONG     3
 
 /* The first node's lease has room for every order of two renewals and its end. */
 #define RENEWALS(n) (n == 0 -> 3 : 2)
@@ -33,7 +35,7 @@ typedef Node {
 }
 
 /* A message stays where it is when it is read, so it may be read late, again or never. */
-typedef Renewal { byte seq, spent, held; bool ends }
+typedef Renewal { byte seq, spent, held, life; bool ends }
 typedef Reply { byte seq, kept, granted }
 
 byte used;  /* the bucket in Redis */
@@ -75,15 +77,27 @@ inline renew(n, q) {
     replies[n].granted = (free > 0 -> 1 : 0);
     lend(replies[n].granted);
     holders[n].tokens = holders[n].tokens + replies[n].granted;
-    holders[n].seq = q.seq; holders[n].spent = q.spent; holders[n].life = LIFE
+    holders[n].seq = q.seq; holders[n].spent = q.spent; holders[n].life = q.life
   fi;
   newlySpent = 0
 }
 
-inline send(n, isLast) {
+inline send(n, isLast, askedLife) {
   earlier[n].seq = latest[n].seq; earlier[n].spent = latest[n].spent; earlier[n].held = latest[n].held;
+  earlier[n].life = latest[n].life; latest[n].life = askedLife;
   nodes[n].seq++;
   latest[n].seq = nodes[n].seq; latest[n].spent = nodes[n].spent; latest[n].held = nodes[n].held; latest[n].ends = isLast
+}
+
+#define mayRenew(n) (!nodes[n].ended && nodes[n].seq < RENEWALS(n) - 1)
+
+/* askFor sends a renewal. Any that is under way is given up. */
+inline askFor(n, wantedLife) {
+  send(n, false, wantedLife);
+#ifndef WITHOUT_SHORTENING
+  nodes[n].life = min(nodes[n].life, wantedLife);
+#endif
+  nodes[n].sentHeld = nodes[n].held; nodes[n].sentLife = wantedLife; nodes[n].waiting = true
 }
 
 #ifdef WITHOUT_SEQUENCE
@@ -100,11 +114,8 @@ end:
     nodes[_pid].held--; nodes[_pid].spent++;
     admit()
   }
-  :: d_step { /* a renewal leaves; any that is under way is given up */
-    !nodes[_pid].ended && nodes[_pid].seq < RENEWALS(_pid) - 1;
-    send(_pid, false);
-    nodes[_pid].sentHeld = nodes[_pid].held; nodes[_pid].sentLife = LIFE; nodes[_pid].waiting = true
-  }
+  :: d_step { mayRenew(_pid); askFor(_pid, SHORT) }
+  :: d_step { mayRenew(_pid); askFor(_pid, LONG) }
   :: d_step { /* its reply arrives */
     nodes[_pid].waiting && replies[_pid].seq == nodes[_pid].seq;
 #ifndef WITHOUT_DROPPING
@@ -112,7 +123,7 @@ end:
 #endif
     nodes[_pid].held = nodes[_pid].held + replies[_pid].granted;
 #ifdef WITHOUT_EARLY_DEADLINE
-    nodes[_pid].life = LIFE;
+    nodes[_pid].life = latest[_pid].life;
 #else
     nodes[_pid].life = nodes[_pid].sentLife;
 #endif
@@ -122,7 +133,7 @@ end:
     !nodes[_pid].ended && nodes[_pid].seq > 0;
     byte unspent = nodes[_pid].held;
     nodes[_pid].held = 0;
-    send(_pid, true);
+    send(_pid, true, 0);
 #ifdef WITHOUT_STOPPING
     nodes[_pid].held = unspent;
 #else

@@ -46,7 +46,7 @@ func TestNoStateIsOverTheLimit(t *testing.T) {
 }
 
 func TestEachRuleIsNeeded(t *testing.T) {
-	for _, rule := range []string{"ESCROW", "SEQUENCE", "DROPPING", "EARLY_DEADLINE", "STOPPING"} {
+	for _, rule := range []string{"ESCROW", "SEQUENCE", "DROPPING", "EARLY_DEADLINE", "STOPPING", "SHORTENING"} {
 		t.Run(rule, func(t *testing.T) {
 			if report := check(t, "-DWITHOUT_"+rule); !strings.Contains(report, overflow) {
 				t.Fatal(report)

@@ -212,6 +212,21 @@ func TestPeekResetAndRefundKnowWhatLongLeasesHaveSpent(t *testing.T) {
 	})
 }
 
+func TestALongLeaseDoesNotTellOfTokensThatOthersHaveSpent(t *testing.T) {
+	eachLeasedKind(t, func(t *testing.T, s subject, maxKeys int) {
+		for _, cost := range []int64{6000, 1} {
+			onCalmFleet(t, 2, maxKeys, s.limit(10_000, long), func(f *simFleet) {
+				f.lease()
+				for range 6000 / cost {
+					testbed.Take(f.t, f.nodes[0].rules[0], simKey, cost)
+				}
+				time.Sleep(10 * ms)
+				expect.Between(f.t, "remaining", testbed.Take(f.t, f.nodes[1].rules[0], simKey, 1).Remaining, 2000, 4000)
+			})
+		}
+	})
+}
+
 func TestADebtSoonStopsALongLease(t *testing.T) {
 	onCalmFleet(t, 2, roomForAll, allot.FixedWindow(100_000, long), func(f *simFleet) {
 		r := f.nodes[0].rules[0]

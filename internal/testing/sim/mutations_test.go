@@ -56,7 +56,7 @@ var overMutations = map[string][]edit{
 	},
 	"a_key_outlives_its_leases": {
 		{"local/record.go", "s.conclude(s.refill, s.now, reply.Reset)", "s.conclude(s.refill, s.now, s.wait(s.engine.used()))"},
-		{"local/record.go", "life += LongLife", ""},
+		{"local/record.go", "life += LongestLife", ""},
 	},
 	"a_lease_counts_from_the_request": {
 		{"local/renewal.go", "return lastSpend(at.Sent,", "return lastSpend(at.Received,"},
@@ -66,6 +66,15 @@ var overMutations = map[string][]edit{
 	},
 	"a_refund_keeps_to_its_window": {
 		{"local/change.go", "if !s.engine.lapsed(s.limit, s.now, t.stamp) {", "if true {"},
+	},
+	"a_node_heeds_a_shorter_life_before_it_asks": {
+		{"local/renewal.go", "s.deadline.set(min(s.deadline.get(), lastSpend(now, max(ask.Life, LeaseLife))))", ""},
+	},
+	"a_parked_lease_keeps_its_deadline": {
+		{"local/dormant.go", "s.deadline.set(d.deadline)", "s.deadline.set(Never)"},
+	},
+	"a_parked_lease_keeps_its_account": {
+		{"local/dormant.go", "s.balance.deposit(d.held)", "s.balance.deposit(d.owned)"},
 	},
 	"a_merge_keeps_the_usage": {
 		{"internal/shard/split.go", "sum.Used += shard.Limit.Burst - r.Left - r.Out", "_ = shard"},
@@ -116,6 +125,45 @@ var rareMutations = map[string][]edit{
 	"changes_are_announced": {
 		{"change.go", "\t\tl.announce(c)\n", ""},
 	},
+	"long_leases_leave_little_unreported": {
+		{"local/escrow.go", "most = max(min(most, e.longRoom(l, ask.Unit, free+kept)-kept), need)", ""},
+	},
+	"a_plan_has_small_leases": {
+		{"local/demand.go", "if l.Kind == Calendar {", "if false {"},
+	},
+	"a_split_waits_for_long_leases": {
+		{"local/long.go", "q.Op == Divide && ", "false && "},
+	},
+	"a_reset_waits_for_reports": {
+		{"admin.go", "patient && q.Op != local.Block", "patient && false"},
+	},
+	"a_falling_key_recalls_its_long_leases": {
+		{"local/long.go", "return after < min(before, 7) && ", "return after < min(before, 0) && "},
+	},
+	"a_notice_wakes_a_parked_key": {
+		{"sync/leases.go", "if len(l.parked) > 0 {", "if false {"},
+	},
+	"a_lost_message_is_read_from_the_log": {
+		{"remote/follower.go", "return tail.Messages[seen:], false", "return tail.Messages[:0*seen], false"},
+	},
+	"a_gap_in_the_log_is_noticed": {
+		{"remote/follower.go", "if gap {", "if gap && false {"},
+	},
+	"a_silent_log_is_noticed": {
+		{"remote/follower.go", "!answered && f.isReliedOn()", "!answered && false"},
+	},
+	"a_notice_of_a_change_is_sent_again": {
+		{"remote/notices.go", "n.add(failed...)", "_ = failed"},
+	},
+	"waiters_hear_of_refunds": {
+		{"change.go", "return reply.Waiting > 0 || ", "return "},
+	},
+	"waiters_distrust_notices_too": {
+		{"change.go", "l.waiters.Distrust()", ""},
+	},
+	"leases_that_save_nothing_are_tried_less": {
+		{"hot.go", "needed += req.rule.savings.Caution()", ""},
+	},
 	"an_aside_keeps_the_pace": {
 		{"local/record.go", "if q.isAside() && now < r.expires {", "if false {"},
 	},
@@ -154,7 +202,7 @@ func TestMutationsAreCaught(t *testing.T) {
 	const inASeed = `seed \d+, at \S+ `
 	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
 	try(refusalMutations, inASeed, "-run", "HalfTheLimit|RetryAfter|Charged", ".", "-sim.seeds", "30")
-	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone|Rationed", "../../..", "../../../local")
+	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone|Rationed|LongLease|Steady|IdleWaiters", ".", "../../..", "../../../local")
 }
 
 // overlay writes edited copies of files, and returns the file that lists them.

@@ -75,7 +75,7 @@ local function load(r, text, at)
       if h.expires + EXPIRED_LIFE <= now then put(r, field, false) end
     end
   end
-  e.soonest = now + LONG_LIFE
+  e.soonest = now + LONGEST_LIFE
   for field, h in pairs(all) do
     if window_over and h.tokens > 0 then
       r.out, h.tokens = r.out - h.tokens, 0

@@ -105,7 +105,7 @@ return {
     say(SAY_PENDING, pending)
     if waiters then say(SAY_WAITING, #r.waiters) end
 
-    if leases then ends = ends + LONG_LIFE end
+    if leases then ends = ends + LONGEST_LIFE end
     if r.split then ends = max(ends, use('split').describe(r, ends)) end
     return max(ends, blocked, r.reset_until or 0, waiters_end)
   end,
