@@ -14,10 +14,12 @@ import (
 //   - It holds a reserve beyond that part, which serves requests while a renewal is on its way.
 
 const (
-	// LongLife is how long a long lease lasts after a renewal, at most. On a node that would
-	// need more than mostRenewals a second for that, it lasts up to LongestLife.
-	LongLife, LongestLife = 30 * Second, 60 * Second
-	mostRenewals          = 2000
+	// LongLife is the most that a long lease lasts after a renewal, as a rule.
+	LongLife = 30 * Second
+	// LongestLife is the most on a node that would otherwise need over mostRenewals a second.
+	LongestLife = 60 * Second
+
+	mostRenewals = 2000
 
 	// BatchEvery is how often a node renews the long leases that will soon need it. Redis takes
 	// several times as long over a renewal that comes by itself.
