@@ -151,14 +151,13 @@ func (req *request) change(ctx context.Context, q local.Request) error {
 	var err error
 	budget := l.link.Budget(ctx, l.clock.Now())
 	l.background.Recalls.Collect(&budget, target.Name, func(patient bool) (unreported bool) {
-		q.NeedsReports = patient && q.Op != local.Block
+		q.NeedsReports = patient
 		sent := l.send(target, q, bestEffort)
 		err = l.awaitChange(&budget, sent)
 		return err == nil && sent.Reply.Unreported
 	})
 	switch {
 	case err == nil:
-		l.link.AwaitNotices(&budget) // the process may end as soon as this returns
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -3,7 +3,6 @@ package allot
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"time"
 
@@ -68,7 +67,7 @@ func (l *Limiter) enqueue(period int64, change *leasesync.Change) {
 	if op := change.Request.Op; op == local.Refund || op == local.Reset {
 		l.background.Overdrafts.Flush(change.Key)
 		l.background.Debts.Flush(change.Target)
-		for _, holder := range l.background.Leases.Of(change.Name) {
+		for holder := range l.background.Leases.Of(change.Name) {
 			if report := holder.Report(period); report != nil {
 				changes = append(changes, report)
 			}
@@ -123,10 +122,7 @@ func (l *Limiter) awaitAll(ctx context.Context, changes ...*sentChange) (err err
 // delivered follows every change that has been to Redis, whoever sent it.
 func (l *Limiter) delivered(c *leasesync.Change) {
 	op := c.Request.Op
-	if c.Err != nil && !c.ReplyLost() || c.Reply.Unreported {
-		if op == local.Block && !errors.Is(c.Err, remote.ErrUnsent) { // it may have been made
-			l.announce(c)
-		}
+	if c.Err != nil && !c.ReplyLost() || c.Reply.Unreported && op != local.Block {
 		c.Finish()
 		return
 	}
@@ -159,7 +155,7 @@ func (l *Limiter) invalidate(c *leasesync.Change) {
 	l.cache.Remember(c.Key, &c.Request, &c.Reply, l.clock.Exchange(c.Sent))
 	l.overdrafts.Observe(c.Target, instant, &c.Reply)
 	l.sweeper.Schedule()
-	for _, holder := range l.background.Leases.Of(c.Name) {
+	for holder := range l.background.Leases.Of(c.Name) {
 		holder.Invalidate(now, op == local.Block || c.Reply.Left < 0)
 	}
 	if op == local.Reset && c.Limit.Kind != local.Concurrency { // the share counts slots until they are released
@@ -177,7 +173,7 @@ func (l *Limiter) announce(c *leasesync.Change) {
 	}
 }
 
-// concernsOthers leaves out a refund to a key with plenty left, and most corrections of
+// concernsOthers leaves out a small refund to a key with plenty left, and most corrections of
 // reservations, of which a busy key has too many.
 func concernsOthers(q *local.Request, reply *local.Reply) bool {
 	switch q.Op {
@@ -185,7 +181,8 @@ func concernsOthers(q *local.Request, reply *local.Reply) bool {
 		return true
 	case local.Refund:
 		wasShort := reply.Left-q.Cost < q.Limit.Burst/2
-		return reply.Waiting > 0 || q.Limit.Kind != local.Concurrency && q.Stamp == 0 && wasShort
+		outdatesLeases := reply.Out > 0 && q.Cost > q.Limit.Burst/8
+		return reply.Waiting > 0 || q.Limit.Kind != local.Concurrency && q.Stamp == 0 && (wasShort || outdatesLeases)
 	case local.Unbook, local.Dequeue:
 		return reply.Waiting > 0
 	case local.Charge, local.Repay: // it has used up even the tokens that are leased
@@ -201,8 +198,12 @@ func (l *Limiter) noticed(notice remote.Notice) {
 	holders := l.background.Leases.Of(notice.Record)
 	switch notice.Kind {
 	case remote.Recall, remote.RecallLong:
-		for _, holder := range holders {
+		for holder := range holders {
 			holder.Recall(notice.Kind)
+		}
+	case remote.Outdated:
+		for holder := range holders {
+			holder.RefreshIfLong()
 		}
 	case remote.Changed:
 		key, now := local.KeyOf(notice.Record), l.clock.Now()
@@ -210,7 +211,7 @@ func (l *Limiter) noticed(notice remote.Notice) {
 		if l.overdrafts.AskForNews(notice.Record, key) {
 			l.background.Overdrafts.Incurred()
 		}
-		for _, holder := range holders {
+		for holder := range holders {
 			holder.Invalidate(now, false)
 			holder.Refresh()
 		}

@@ -181,7 +181,7 @@ func (l *Limiter) afterReply(step *remote.Step) {
 	case step.Request.Op == local.Take || step.Request.Op == local.Renew:
 		l.background.Recalls.Observe(step.Name, &step.Reply)
 		if step.Reply.OutdatesLongLeases(&step.Request) && l.link.CanNotify() {
-			l.link.Notify(remote.Notice{Kind: remote.RecallLong, Record: step.Name})
+			l.link.Notify(remote.Notice{Kind: remote.Outdated, Record: step.Name})
 		}
 	}
 }

@@ -97,7 +97,10 @@ func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
 		answer.Reply.Granted = (&local.Request{Waiters: waiters}).Count()
 	}
 	if reply := &answer.Reply; d.Source == FromRedis && res.trail.Place == shard.AtHome {
-		answer.Announced = reply.Status == local.Blocked || reply.Waiting > 0 && reply.Waiting < local.MaxWaitList
+		answer.Announced = reply.TTL.Duration()
+		if reply.Status == local.Blocked {
+			answer.Announced = reply.Retry.Duration()
+		}
 	}
 	if res.origin == fromShare {
 		answer.Weight = l.link.FleetSize()

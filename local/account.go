@@ -14,12 +14,13 @@ type account struct {
 	ration   Ration
 
 	// The renewal under way. sentAt is zero if there is none.
-	sentAt   time.Duration
-	sentHeld int64
-	reserved int64 // of those, the tokens set aside for its waiters
-	sentCost int64
-	sentUnit int64
-	sentLife Micros // if it asks for a long lease; this outlasts the renewal
+	sentAt      time.Duration
+	sentHeld    int64
+	reserved    int64 // of those, the tokens set aside for its waiters
+	sentCost    int64
+	sentUnit    int64
+	sentLife    Micros // if it asks for a long lease; this outlasts the renewal
+	batchMargin int32  // of a long lease, above its low mark
 	// reportedSince means that a Report has left after it, and may reach Redis after it.
 	reportedSince bool
 

@@ -2,11 +2,11 @@ package local
 
 // change carries out an op that asks for no tokens.
 func (s *step) change() {
-	if s.awaitsReports() {
-		s.reply.Unreported = true
+	q := &s.q
+	s.reply.Unreported = s.awaitsReports()
+	if s.reply.Unreported && q.Op != Block { // a block need not wait, and is safe to repeat
 		return
 	}
-	q := &s.q
 	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member, long: q.GrantsLongSlot(s.now)}
 	if q.Op == Confirm || q.Op == Refund && q.Tentative {
 		x := s.editExtras()
@@ -24,6 +24,9 @@ func (s *step) change() {
 		s.refund(named)
 	default:
 		s.run(named)
+	}
+	if s.extras != nil && (q.Op == Refund || q.Op == Reset || q.Op == Unbook) {
+		s.extras.waiters.shorten(s.now)
 	}
 	s.reply.Granted = 1
 	s.setStatus()

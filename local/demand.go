@@ -39,6 +39,7 @@ type demand struct {
 	hotKeys                int32         // on the node, this one included
 	idle                   bool          // whether a whole horizon has passed without a call
 	roomy                  bool          // whether half of the limit is left
+	refilling              bool          // whether over a quarter is in use, and comes back bit by bit
 	far                    bool          // whether Redis last had room for a long lease
 	mayBeLong              bool          // whether the rule permits one, and the node has notices
 }
@@ -50,7 +51,7 @@ func (d *demand) relax(l *Limit, left int64) {
 	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
 	}
-	d.roomy = left >= l.Burst/2
+	d.roomy, d.refilling = left >= l.Burst/2, left < l.Burst/4*3 && !l.Kind.IsCounter()
 	d.chooseLong(l)
 }
 

@@ -9,8 +9,9 @@ type Dormant struct {
 	seq, owned, held  int64
 	period            int64
 	stamp             Micros
-	sentUnit          int64
+	low               int64
 	sentLife          Micros
+	batchMargin       int32
 	refundable        bool
 	sent              time.Duration // when its last renewal left
 	deadline, renewAt time.Duration
@@ -43,12 +44,12 @@ func (s *Lease) Sleep(now time.Duration) Dormant {
 	s.meter.measure(&s.balance, s.limit, now)
 	d := Dormant{
 		id: a.id, seq: a.seq, owned: a.owned, held: held, period: a.period.get(), stamp: a.stamp.get(),
-		sentUnit: a.sentUnit, sentLife: a.sentLife, refundable: a.refundable.Load(),
+		low: s.low.get(), batchMargin: a.batchMargin, sentLife: a.sentLife, refundable: a.refundable.Load(),
 		sent: last.Sent, deadline: s.deadline.get(), renewAt: s.renewAt.get(),
 		left: last.left, reset: last.reset, usedUntil: last.Usage.Until,
 		demand: s.meter.demand, measuredAt: now,
 	}
-	if d.demand.runsLow(s.limit, held, s.low.get()) {
+	if s.runsLow(held) {
 		d.renewAt = min(d.renewAt, now)
 	}
 	s.Suspend()
@@ -63,7 +64,7 @@ func (s *Lease) Wake(l *Limit, d *Dormant) {
 
 	a := &s.account
 	a.id, a.seq, a.answered, a.owned = d.id, d.seq, d.seq, d.owned
-	a.sentUnit, a.sentLife = d.sentUnit, d.sentLife
+	a.batchMargin, a.sentLife = d.batchMargin, d.sentLife
 	a.period.set(d.period)
 	a.stamp.set(d.stamp)
 	a.refundable.Store(d.refundable)
@@ -71,7 +72,7 @@ func (s *Lease) Wake(l *Limit, d *Dormant) {
 	s.balance.deposit(d.held)
 	s.deadline.set(d.deadline)
 	s.renewAt.set(d.renewAt)
-	s.low.set(d.demand.lowLong(d.sentUnit, d.held))
+	s.low.set(d.low)
 	s.refill.set(leastRefill(l))
 	s.publish(&Snapshot{Limit: l, Sent: d.sent, Usage: Usage{Used: l.Burst - d.left, Until: d.usedUntil}, left: d.left, reachable: d.left, reset: d.reset})
 }

@@ -84,6 +84,9 @@ func (s *Lease) Init(l *Limit, id string, now time.Duration, heat Heat) {
 	default:
 		s.state = direct
 	}
+	if heat.Far {
+		s.left.set(l.Burst) // until Redis tells
+	}
 	s.renewAt.set(now + shortHorizon)
 	s.snapshot.Store(&Snapshot{Limit: l})
 }

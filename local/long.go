@@ -112,18 +112,20 @@ func (r *Reply) RequestsToLease(l *Limit, cost int64) int {
 
 // OutdatesLongLeases reports whether q, with this reply, has taken a slow limit down by another
 // eighth while others have leases. A long one would go on telling its callers what was left
-// before. Their own renewals do not count: at that pace each holder keeps up by itself.
+// before. Where long leases themselves do it, most holders keep up, and it takes a quarter.
 func (r *Reply) OutdatesLongLeases(q *Request) bool {
-	l, taken := q.Limit, r.Granted
-	if r.Out == 0 || taken == 0 || q.Op == Renew && q.Lease.Life > 0 && q.Lease.Need <= l.Burst/32 {
+	l, taken, parts := q.Limit, r.Granted, int64(8)
+	if r.Out == 0 {
 		return false
 	}
 	if q.Op == Take {
 		taken = q.Tokens(r.Granted)
+	} else if q.Lease.Life > 0 {
+		parts = 4
 	}
-	eighth := max(l.Burst/8, 1)
-	before, after := (r.Left+taken)/eighth, r.Left/eighth
-	return after < min(before, 7) && l.Refill(eighth) >= LeaseLife
+	part := max(l.Burst/parts, 1)
+	before, after := (r.Left+taken)/part, r.Left/part
+	return after < min(before, parts-1) && l.Refill(l.Burst/8) >= LeaseLife
 }
 
 // SuitsLongLease reports whether a key with this traffic, far from its limit, should have one.
@@ -145,6 +147,9 @@ func (d *demand) chooseLong(l *Limit) {
 	}
 	life := min(max(LongLife.Duration(), time.Duration(d.hotKeys)*time.Second/mostRenewals), LongestLife.Duration())
 	seconds := min(max(easyRequests/d.callRate(), float64(d.hotKeys)/easyCalls), (life - longMargin).Seconds())
+	if d.refilling { // what it tells its callers is left would fall behind
+		seconds = min(seconds, max(l.Refill(l.Burst/8).Duration(), longMargin).Seconds())
+	}
 	lasts := min(seconds, float64(l.largestLongLease(d.unit()))/d.tokenRate())
 	if l.Kind == FixedWindow { // each window takes a renewal, and so must have a request as a rule
 		window := l.Per.Duration().Seconds()
@@ -181,16 +186,21 @@ func (d *demand) lowLong(unit, lease int64) int64 {
 	return max(ReserveRequests*unit, min(int64(d.tokenRate()*(2*shortHorizon).Seconds()), lease/2))
 }
 
-// runsLow reports whether a long lease with so many tokens is likely to reach its low mark before
-// the next batch. That leaves out a lease so small that it nearly always is.
-func (d *demand) runsLow(l *Limit, tokens, low int64) bool {
+// batchMargin is how far above its low mark a long lease is renewed with a batch, given how far it
+// is when it has just been renewed: enough for the requests until the next batch, as a rule.
+func (d *demand) batchMargin(aboveLow int64) int32 {
 	soon := int64(math.Ceil(3*d.callRate()*BatchEvery.Seconds())) * d.unit()
-	return tokens < low+min(soon, (d.wantLong(l)-low)/3)
+	return int32(min(soon, max(aboveLow, 0)/3, math.MaxInt32))
 }
 
-// HurryIfLow makes the Review of a long lease due, if it should be renewed with this batch.
+// runsLow reports whether a long lease with so many tokens should be renewed with the next batch.
+func (s *Lease) runsLow(tokens int64) bool {
+	return s.Long() && tokens < s.low.get()+int64(s.account.batchMargin)
+}
+
+// HurryIfLow makes a Review due, if the lease should be renewed with this batch.
 func (s *Lease) HurryIfLow() {
-	if s.Long() && s.meter.demand.runsLow(s.limit, s.balance.tokens(), s.low.get()) {
+	if s.runsLow(s.balance.tokens()) {
 		s.Hurry()
 	}
 }

@@ -51,6 +51,7 @@ func (s *Lease) Review(now time.Duration) Action {
 	// Look again soon if the renewal goes unanswered, or there is none to make.
 	s.renewAt.set(now + min(max(d.horizon(s.limit), shortHorizon), easyHorizon))
 	s.low.set(0)
+	s.account.batchMargin = 0
 	if s.state == leased || s.state == dry {
 		return Refresh
 	}
@@ -185,6 +186,7 @@ func (s *Lease) FinishRenewal(seq int64, reply *Reply, now time.Duration, steady
 		renewAt = now
 	}
 	s.low.set(low)
+	a.batchMargin = s.meter.demand.batchMargin(s.balance.tokens() - low)
 	s.deadline.set(deadlineOf(reply, at))
 	s.renewAt.set(renewAt)
 	s.snapshot.Store(snapshot)
@@ -260,7 +262,8 @@ func (s *Lease) plan(reply *Reply, at Exchange) (snapshot *Snapshot, renewAt tim
 	s.account.crowded.Store(rationed && reply.Share < WholeShare/8)
 	renewAt = min(at.Received+horizon, max(at.Sent+easyHorizon, at.Received+shortHorizon)) // in time, on a slow link too
 	if s.Long() && d.far {
-		withBatch := (at.Sent + s.account.sentLife.Duration() - longMargin).Truncate(BatchEvery) + BatchEvery
+		horizon = min(horizon, s.account.sentLife.Duration()-longMargin)
+		withBatch := (at.Sent + horizon).Truncate(BatchEvery) + BatchEvery
 		renewAt = min(withBatch, at.Received+reply.TTL.Duration()) // or once the next window has begun
 	}
 

@@ -36,7 +36,7 @@ type Reply struct {
 	Claimed int64 // tokens that are kept for waiters who came first
 	// Recallable is set by the node, not the record. It would ask for those that are Out back.
 	Recallable bool
-	// Unreported means that the request has changed nothing, because long leases must report first.
+	// Unreported means that long leases are out, which must report first. Only a Block is then made.
 	Unreported bool
 	Waiting    int64 // the nodes on its wait list
 
@@ -47,7 +47,7 @@ type Reply struct {
 
 	// These answer a Renewal.
 	Kept   int64  // of Held, the tokens still in escrow
-	TTL    Micros // how long the lease lasts
+	TTL    Micros // how long the lease lasts; for Waiters who have a place, how soon they must ask again
 	Share  int64  // if tokens are rationed, the sender's share of them, in millionths
 	Ration Ration
 

@@ -74,8 +74,8 @@ type Request struct {
 	Tentative bool
 	// WithNext ties a Take to the next request of its call: all are granted, or none.
 	WithNext bool
-	// NeedsReports, in a Peek, Refund or Reset, asks whether long leases may have spent tokens
-	// that it should know of. If so, it changes nothing.
+	// NeedsReports, in a Peek, Refund, Reset or Block, asks whether long leases are out that
+	// it should know of: see [Reply.Unreported].
 	NeedsReports bool
 
 	Limit    *Limit

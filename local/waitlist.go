@@ -7,6 +7,9 @@ const (
 	// should have asked again.
 	WaiterGrace = 2 * Second
 
+	// ClaimLife is how often a node must ask while tokens are kept for its waiters.
+	ClaimLife = Second
+
 	// MaxWaitList is the most nodes on a wait list. Further ones wait without a place.
 	MaxWaitList = 256
 )
@@ -89,11 +92,35 @@ func (s *step) enqueue(first, total, left int64) {
 	if !waits {
 		return
 	}
-	x := s.editExtras()
-	p := place{w.ID, first, max(min(total, reply.QueueRoom), 1), s.now + min(reply.Retry, w.Recheck) + WaiterGrace}
-	if i := slices.IndexFunc(x.waiters, isSender); i >= 0 {
+	x, life := s.editExtras(), s.placeLife(left)
+	p := place{w.ID, first, max(min(total, reply.QueueRoom), 1), s.now + life + WaiterGrace}
+	switch i := slices.IndexFunc(x.waiters, isSender); {
+	case i >= 0:
 		x.waiters[i] = p
-	} else if len(x.waiters) < MaxWaitList {
+	case len(x.waiters) < MaxWaitList:
 		x.waiters = append(x.waiters, p)
+	default:
+		return
+	}
+	reply.TTL = life
+}
+
+// placeLife is how soon the sender must ask again. Its node may die, so while its place keeps any
+// tokens from others, that is within ClaimLife.
+func (s *step) placeLife(left int64) Micros {
+	life, unused := min(s.reply.Retry, s.q.Waiters.Recheck), left+s.leases().total()
+	switch {
+	case s.q.Waiters.Recheck == Century:
+		return life
+	case s.limit.Kind.IsCounter() && s.leases().total() == 0: // it claims nothing until the next window
+		return life
+	}
+	return min(life, max(s.wait(1-unused), ClaimLife))
+}
+
+// shorten has each node ask again soon, or lose its place, because tokens have been given back.
+func (w *waitList) shorten(now Micros) {
+	for i := range *w {
+		(*w)[i].expires = min((*w)[i].expires, now+ClaimLife+WaiterGrace)
 	}
 }

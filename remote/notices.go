@@ -25,7 +25,8 @@ type NoticeKind byte
 // The kinds, as they are written in a message.
 const (
 	Recall     NoticeKind = 'r' // a request needs the tokens that are leased: hand them back
-	RecallLong NoticeKind = 'l' // only long leases: their reports are needed, or their news is old
+	RecallLong NoticeKind = 'l' // a request must know of the long leases: hand those back
+	Outdated   NoticeKind = 'o' // much less is left of it: renew a long lease
 	Changed    NoticeKind = 'c' // it has been blocked, reset or refunded: ask Redis again
 	Missed     NoticeKind = 'm' // it names no record: any may have changed
 )
@@ -80,11 +81,11 @@ func (n *notifier) add(notices ...Notice) {
 func (k *Link) CanNotify() bool { return int64(k.Clock.Now()) >= k.notifier.refusedUntil.Load() }
 
 // send puts the notices that queued during each round trip in the next. It keeps trying those
-// about changes, without which a long lease would outlast a block.
+// about changes, without which a waiter could sleep through a reset.
 func (n *notifier) send() {
 	k := n.link
 	for batch := n.nextBatch(); batch != nil; batch = n.nextBatch() {
-		failed := slices.DeleteFunc(n.post(batch), func(notice Notice) bool { return notice.Kind == Recall || notice.Kind == RecallLong })
+		failed := slices.DeleteFunc(n.post(batch), func(notice Notice) bool { return notice.Kind != Changed && notice.Kind != Missed })
 		if len(failed) > 0 && k.sleep(k.Clock.Jitter(resendAfter)) {
 			n.add(failed...)
 		}

@@ -50,7 +50,7 @@ var constants = map[string]int64{
 	"FREE_PER_LEASED": local.FreePerLeased, "LOG_MESSAGES": logMessages, "LOG_LIFE_MS": logLife.Milliseconds(),
 	"QUOTA_GRACE": int64(local.QuotaGrace), "RESTORE_TIME": int64(local.RestoreTime), "RUN_GAP": int64(local.RunGap),
 	"LOG_ENTRIES": local.LogEntries, "LOG_SLICES": local.LogSlices, "MAX_LOWS": local.MaxLows,
-	"PENDING_LIFE": int64(local.PendingLife), "WAITER_GRACE": int64(local.WaiterGrace), "MAX_WAIT_LIST": local.MaxWaitList,
+	"PENDING_LIFE": int64(local.PendingLife), "WAITER_GRACE": int64(local.WaiterGrace), "CLAIM_LIFE": int64(local.ClaimLife), "MAX_WAIT_LIST": local.MaxWaitList,
 	"HOME_MEMORY": int64(local.HomeMemory), "SHARD_MEMORY": int64(local.ShardMemory),
 	"NODE_LIFE": int64(NodeLife), "FLEET_MEMORY": int64(fleetMemory),
 	"SLOT_LIFE": int64(local.SlotLife), "LONG_SLOT_LIFE": int64(local.LongSlotLife), "NODE_NAME_LENGTH": local.NodeNameLength,

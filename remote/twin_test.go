@@ -155,7 +155,7 @@ func (h *history) request() *local.Request {
 		q.Cost, q.Stamp = pick(h.dice, q.Cost, q.Cost, h.upTo(h.most), 0), pick(h.dice, 0, pick(h.dice, h.stamps...), pick(h.dice, h.stamps...))
 		q.Taken, q.Tentative = pick(h.dice, 0, q.Cost+h.upTo(l.Burst)), h.oneIn(3)
 	}
-	q.NeedsReports = (q.Op == local.Peek || q.Op == local.Refund || q.Op == local.Reset) && h.oneIn(2)
+	q.NeedsReports = (q.Op == local.Peek || q.Op == local.Refund || q.Op == local.Reset || q.Op == local.Block) && h.oneIn(2)
 	if l.Kind.IsSet() {
 		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "#\xff")
 	}
@@ -189,7 +189,7 @@ func (h *history) waiters(first int64) *local.Waiters {
 	w := &local.Waiters{
 		ID: pick(h.dice, "", "p", "q", "r"), Runs: []local.Run{{Cost: first, Count: h.upTo(1000)}},
 		BookAhead: pick(h.dice, 0, h.span(l.Per), h.span(local.Century)), Patience: pick(h.dice, local.Century, h.span(l.Per)),
-		Recheck: pick(h.dice, second, local.Century),
+		Recheck: pick(h.dice, second, 10*minute, local.Century),
 	}
 	if h.oneIn(2) {
 		w.Runs = append(w.Runs, local.Run{Cost: h.upTo(l.MaxCost()), Count: h.upTo(5)})

@@ -36,7 +36,8 @@ type Holder struct {
 
 	leases *Leases
 	nudged atomic.Bool
-	index  int32 // in leases.all
+	pins   atomic.Int32 // callers of Leases.Of who are about to use it
+	index  int32        // in leases.all
 
 	mu       sync.Mutex
 	renewal  *renewal  // under way
@@ -77,6 +78,16 @@ func (h *Holder) Refresh() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.urge(toRenew)
+}
+
+// RefreshIfLong has a long lease renewed, for news of what is left. It admits callers meanwhile.
+func (h *Holder) RefreshIfLong() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.Lease.Long() {
+		h.Lease.Hurry()
+		h.Nudge()
+	}
 }
 
 func (h *Holder) urge(u urge) {

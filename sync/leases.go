@@ -1,6 +1,7 @@
 package leasesync
 
 import (
+	"iter"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,6 +33,7 @@ type Leases struct {
 	due         chan *Holder
 	quit        chan struct{}
 	count       atomic.Int32 // the length of all
+	used        atomic.Bool  // whether there has ever been a holder
 	parkedCount atomic.Int32
 	renewing    atomic.Int64 // renewals that Redis has yet to answer
 
@@ -86,6 +88,7 @@ func (l *Leases) list(h *Holder) {
 	h.index = int32(len(l.all))
 	l.all = append(l.all, h)
 	l.count.Add(1)
+	l.used.Store(true)
 	l.byRecord[h.Name] = append(slices.Clip(l.byRecord[h.Name]), h)
 	l.job.Schedule()
 }
@@ -113,15 +116,32 @@ func (l *Leases) unlist(h *Holder) {
 // Len is the number of keys, parked ones included.
 func (l *Leases) Len() int { return int(l.count.Load() + l.parkedCount.Load()) }
 
-// Of returns the holders of one record. The slice must not be changed.
-func (l *Leases) Of(name string) []*Holder {
-	if l.Len() == 0 {
+// Of returns the holders of one record, none of which is parked until the loop over them ends.
+func (l *Leases) Of(name string) iter.Seq[*Holder] {
+	return func(yield func(*Holder) bool) {
+		holders := l.pin(name)
+		for _, h := range holders {
+			if !yield(h) {
+				break
+			}
+		}
+		for _, h := range holders {
+			h.pins.Add(-1)
+		}
+	}
+}
+
+func (l *Leases) pin(name string) []*Holder {
+	if !l.used.Load() {
 		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.parked) > 0 {
 		l.wake(local.KeyOf(name))
+	}
+	for _, h := range l.byRecord[name] {
+		h.pins.Add(1)
 	}
 	return l.byRecord[name]
 }

@@ -66,7 +66,7 @@ func (h *Holder) mayPark(now time.Duration) bool {
 func (l *Leases) park(h *Holder, now time.Duration) {
 	l.mu.Lock()
 	var sleeper Sleeper
-	if l.parked[h.Key.Hash] == nil { // the record may be held under several limits
+	if h.pins.Load() == 0 && l.parked[h.Key.Hash] == nil { // the record may be held under several limits
 		sleeper = h.Owner.Park()
 	}
 	if sleeper != nil {

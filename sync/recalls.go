@@ -95,7 +95,7 @@ func (r *Recalls) Send(notice remote.Notice, asker *Holder) {
 	}
 	r.job.Schedule()
 	r.link.Notify(notice)
-	for _, holder := range r.leases.Of(name) { // the node may hold it under other limits too
+	for holder := range r.leases.Of(name) { // the node may hold it under other limits too
 		if holder != asker {
 			holder.Recall(notice.Kind)
 		}

@@ -19,8 +19,7 @@ const (
 	uncertainRecheck = 50 * time.Millisecond
 
 	// With notices, and so many queues that the fleet would make more than fleetRechecks calls a
-	// second, they ask less often. They do not do so sooner, because the place of a node that has
-	// died holds tokens back until it should have asked again.
+	// second, they ask less often.
 	fleetRechecks  = 250
 	longestRecheck = 10 * time.Minute
 
@@ -192,11 +191,11 @@ func (q *queue) serveBatch(b *batch) time.Duration {
 	if q.queues.Fleet == nil {
 		return wait
 	}
-	wait = min(wait, b.recheck)
-	if b.Announced && wait > recheckAfter {
+	wait = min(wait, b.recheck, max(b.Announced, recheckAfter))
+	if wait > recheckAfter {
 		q.queues.Fleet.RelyOnNotices(wait)
 	} else {
-		wait, q.reliesOnNotices = min(wait, recheckAfter), false
+		q.reliesOnNotices = false
 	}
 	return wait + q.queues.Clock.Jitter(recheckJitter).Truncate(time.Microsecond)
 }

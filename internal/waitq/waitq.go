@@ -35,8 +35,8 @@ type Answer struct {
 	Limit  *local.Limit
 	Weight int64
 	Grant  Grant
-	// Announced means that other nodes will send a notice of what could shorten the wait.
-	Announced bool
+	// Announced is for how long the queue need not ask again, unless another node sends a notice.
+	Announced time.Duration
 }
 
 // Grant is the way back to the record that answered a Take.

@@ -69,7 +69,7 @@ type simNode struct {
 
 // spendable is the leased tokens of a record that the node may spend now.
 func (n *simNode) spendable(record string) (sum int64) {
-	for _, holder := range n.client.leases.Of(record) {
+	for holder := range n.client.leases.Of(record) {
 		sum += holder.Lease.Spendable(n.client.clock.Now())
 	}
 	return sum

@@ -101,7 +101,7 @@ func names(count int) (keys []string) {
 
 func TestSteadyTrafficStaysInMemory(t *testing.T) {
 	eachLeasedKind(t, func(t *testing.T, s subject, maxKeys int) {
-		for size, mostCalls := range map[int64]float64{3000: 8, 600: 25} {
+		for size, mostCalls := range map[int64]float64{3000: 8, 600: 30} {
 			if s.name == "calendar" {
 				size *= 1000
 			}
@@ -221,10 +221,51 @@ func TestALongLeaseDoesNotTellOfTokensThatOthersHaveSpent(t *testing.T) {
 					testbed.Take(f.t, f.nodes[0].rules[0], simKey, cost)
 				}
 				time.Sleep(10 * ms)
-				expect.Between(f.t, "remaining", testbed.Take(f.t, f.nodes[1].rules[0], simKey, 1).Remaining, 1, 4000) // a busy node's lease counts as used
+				expect.Between(f.t, "remaining", testbed.Take(f.t, f.nodes[1].rules[0], simKey, 1).Remaining, 1, 4000+10_000/8) // a busy node's lease counts as used
 			})
 		}
 	})
+}
+
+func TestALongLeaseTellsOfTokensThatHaveComeBack(t *testing.T) {
+	for name, limit := range map[string]allot.Limit{"refill": allot.TokenBucket(3000, time.Minute), "refund": allot.FixedWindow(3000, long)} {
+		onCalmFleet(t, 2, roomForAll, limit, func(f *simFleet) {
+			testbed.Take(f.t, f.nodes[0].rules[0], simKey, 1400)
+			f.lease()
+			if name == "refund" {
+				expect.NoError(f.t, f.nodes[0].rules[0].Refund(ctx, simKey, 1400))
+			}
+			var d allot.Decision
+			for range 10 {
+				time.Sleep(2 * time.Second)
+				d = testbed.Take(f.t, f.nodes[1].rules[0], simKey, 1)
+			}
+			expect.Between(f.t, "remaining after a "+name, d.Remaining, 2300, 3000)
+		})
+	}
+}
+
+func TestManySmallLongLeasesAreRenewedOnlyWhenUsed(t *testing.T) {
+	onCalmFleet(t, 24, roomForAll, allot.TokenBucket(6000, time.Minute), func(f *simFleet) {
+		f.trickle(10*time.Second, simKey)
+		time.Sleep(time.Second)
+		calls := f.redisCalls()
+		time.Sleep(5 * time.Second)
+		expect.Between(f.t, "calls in a silence", f.redisCalls()-calls, 0, 24)
+	})
+}
+
+func TestABlockReachesALongLeaseOrFails(t *testing.T) {
+	for cutAfter := time.Duration(0); cutAfter < 3*ms; cutAfter += ms / 10 {
+		onCalmFleet(t, 2, roomForAll, allot.FixedWindow(100_000, long), func(f *simFleet) {
+			f.lease()
+			time.AfterFunc(cutAfter, func() { f.nodes[0].cutOff(simBlackHole, time.Hour) })
+			if f.nodes[0].rules[0].Block(ctx, simKey, time.Hour) == nil {
+				time.Sleep(time.Second)
+				expect.Equal(f.t, "reason", testbed.Take(f.t, f.nodes[1].rules[0], simKey, 1).Reason, allot.Blocked)
+			}
+		})
+	}
 }
 
 func TestADebtSoonStopsALongLease(t *testing.T) {
@@ -347,5 +388,27 @@ func TestIdleWaitersHardlyPoll(t *testing.T) {
 		served("Refund", here.rules[0].Refund(ctx, keys[1], 1), 10*ms)
 		there.set(func() { there.missesMessages, there.missesLog = true, true })
 		served("a Reset that is not heard of", here.rules[0].Reset(ctx, keys[2]), time.Second)
+	})
+}
+
+func TestIdleWaitersThatDieKeepNoTokensForLong(t *testing.T) {
+	onCalmFleet(t, 2, roomForAll, allot.TokenBucket(10, 200*time.Second), func(f *simFleet) {
+		here, there, keys := f.nodes[0].rules[0], f.nodes[1].rules[0], names(10_000)
+		f.forEach(keys, func(key string) { testbed.Take(f.t, here, key, 10) })
+		waiting, cancel := context.WithCancel(ctx)
+		defer cancel()
+		for _, key := range keys {
+			f.running.Go(func() { _ = there.WaitN(waiting, key, 10) }) // its node dies first
+		}
+		time.Sleep(5 * time.Second)
+		f.nodes[1].cutOff(simBlackHole, time.Hour)
+		cancel()
+
+		reset, other := keys[len(keys)-1], keys[len(keys)-2]
+		expect.NoError(f.t, here.Reset(ctx, reset))
+		time.Sleep(4 * time.Second)
+		expect.Equal(f.t, "allowed after Reset", testbed.Take(f.t, here, reset, 1).Allowed, true)
+		time.Sleep(15 * time.Second)
+		expect.Equal(f.t, "allowed once a token is back", testbed.Take(f.t, here, other, 1).Allowed, true)
 	})
 }

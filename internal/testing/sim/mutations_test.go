@@ -67,9 +67,6 @@ var overMutations = map[string][]edit{
 	"a_refund_keeps_to_its_window": {
 		{"local/change.go", "if !s.engine.lapsed(s.limit, s.now, t.stamp) {", "if true {"},
 	},
-	"a_node_heeds_a_shorter_life_before_it_asks": {
-		{"local/renewal.go", "s.deadline.set(min(s.deadline.get(), lastSpend(now, max(ask.Life, LeaseLife))))", ""},
-	},
 	"a_parked_lease_keeps_its_deadline": {
 		{"local/dormant.go", "s.deadline.set(d.deadline)", "s.deadline.set(Never)"},
 	},
@@ -123,7 +120,7 @@ var rareMutations = map[string][]edit{
 		{"sync/recalls.go", "case run.notices < maxNotices:", "case true:"},
 	},
 	"changes_are_announced": {
-		{"change.go", "\t\tl.announce(c)\n", ""},
+		{"change.go", "\tl.announce(c)\n", ""},
 	},
 	"long_leases_leave_little_unreported": {
 		{"local/escrow.go", "most = max(min(most, e.longRoom(l, ask.Unit, free+kept)-kept), need)", ""},
@@ -135,10 +132,19 @@ var rareMutations = map[string][]edit{
 		{"local/long.go", "q.Op == Divide && ", "false && "},
 	},
 	"a_reset_waits_for_reports": {
-		{"admin.go", "patient && q.Op != local.Block", "patient && false"},
+		{"admin.go", "q.NeedsReports = patient", "q.NeedsReports = patient && false"},
 	},
-	"a_falling_key_recalls_its_long_leases": {
-		{"local/long.go", "return after < min(before, 7) && ", "return after < min(before, 0) && "},
+	"a_falling_key_renews_its_long_leases": {
+		{"local/long.go", "return after < min(before, parts-1) && ", "return after < min(before, 0) && "},
+	},
+	"a_node_heeds_a_shorter_life_before_it_asks": {
+		{"local/renewal.go", "s.deadline.set(min(s.deadline.get(), lastSpend(now, max(ask.Life, LeaseLife))))", ""},
+	},
+	"a_place_that_keeps_tokens_is_short": {
+		{"local/waitlist.go", "return min(life, max(s.wait(1-unused), ClaimLife))", "return life + 0*Micros(unused)"},
+	},
+	"a_reset_shortens_places": {
+		{"local/change.go", "s.extras.waiters.shorten(s.now)", ""},
 	},
 	"a_notice_wakes_a_parked_key": {
 		{"sync/leases.go", "if len(l.parked) > 0 {", "if false {"},

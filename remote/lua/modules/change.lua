@@ -42,9 +42,10 @@ local function apply(r, q, moved)
   if r.pending and (op == CONFIRM or op == REFUND and q.tentative) then r.pending = max(r.pending - q.cost, 0) end
   r.granted = 1
   if (op == KEEP_SLOT or op == REFUND) and usage.was_reset(r, stamp) then
-    return op == KEEP_SLOT and STALE
+    if op == KEEP_SLOT then return STALE end
   elseif moved and (adds or op == REFUND) then
     r.granted = 0
+    return
   elseif adds or op == KEEP_SLOT then
     charge(r, q, stamp)
   elseif op == REFUND then
@@ -62,6 +63,7 @@ local function apply(r, q, moved)
   elseif op ~= CONFIRM then
     use('split').step(r, q)
   end
+  if r.waiters and (op == REFUND or op == RESET or op == UNBOOK) then use('waitlist').shorten(r) end
 end
 
 -- repair deletes a record that cannot be read, so that a reset is a way to be rid of it. It leaves

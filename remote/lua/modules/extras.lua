@@ -71,7 +71,7 @@ return {
   dispatch = function(r, q, op, take)
     if op == RENEW then return use('escrow').renew(r, q, say_status(r, q)) end
     if op ~= TAKE and op ~= PEEK then
-      if awaits_reports(r, q, op) then return 0 end
+      if awaits_reports(r, q, op) and op ~= BLOCK then return 0 end
       local status = use('change').apply(r, q, has_moved(r, q))
       if status then say(SAY_STATUS, status) else say_status(r, q) end
       return 0

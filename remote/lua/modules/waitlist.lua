@@ -62,6 +62,13 @@ local function terms(r, q)
   return runs, runs and bookable(r, q) or 0, r.waiters and claimed(r, q) or 0
 end
 
+-- place_life is how soon the sender must ask again.
+local function place_life(r, q, left, retry)
+  local life = min(retry, q.recheck or 0)
+  if q.recheck == CENTURY or r.engine.is_counter and r.out == 0 then return life end
+  return min(life, max(r.engine.wait(r, 1 - left - r.out), CLAIM_LIFE))
+end
+
 -- enqueue updates the sender's place after a take.
 local function enqueue(r, q, first, total, left, retry)
   local index, others = find(r, q)
@@ -74,10 +81,15 @@ local function enqueue(r, q, first, total, left, retry)
   end
   r.waiters = r.waiters or {}
   if waits and (index or #r.waiters < MAX_WAIT_LIST) then
-    r.waiters[index or #r.waiters + 1] = {
-      id = q.waiter, first = first, total = max(min(total, room), 1), expires = r.now + min(retry, q.recheck or 0) + WAITER_GRACE,
-    }
+    local life = place_life(r, q, left, retry)
+    r.waiters[index or #r.waiters + 1] = {id = q.waiter, first = first, total = max(min(total, room), 1), expires = r.now + life + WAITER_GRACE}
+    say(SAY_TTL, life)
   end
 end
 
-return {read = read, dump = dump, claimed = claimed, dequeue = dequeue, terms = terms, enqueue = enqueue}
+-- shorten has each node ask again soon, or lose its place.
+local function shorten(r)
+  for _, p in ipairs(r.waiters) do p.expires = min(p.expires, r.now + CLAIM_LIFE + WAITER_GRACE) end
+end
+
+return {read = read, dump = dump, claimed = claimed, dequeue = dequeue, terms = terms, enqueue = enqueue, shorten = shorten}
