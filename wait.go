@@ -139,6 +139,7 @@ func (g *waitGrant) Unbook(n int64, due local.Micros, last bool) {
 
 func (g *waitGrant) Dequeue(id string) {
 	if g.Limit != nil { // the request got as far as a record
-		g.cancelWait(local.Request{Op: local.Dequeue, Waiters: &local.Waiters{ID: id}}, g.from == FromFallback)
+		sent := g.cancelWait(local.Request{Op: local.Dequeue, Waiters: &local.Waiters{ID: id}}, g.from == FromFallback)
+		_ = g.rule.lim.awaitAll(context.Background(), sent) // at worst the place lapses
 	}
 }

@@ -1,7 +1,6 @@
 package waitq
 
 import (
-	"context"
 	"slices"
 	"time"
 
@@ -20,7 +19,7 @@ const (
 
 	// With notices, and so many queues that the fleet would make more than fleetRechecks calls a
 	// second, they ask less often.
-	fleetRechecks  = 250
+	fleetRechecks  = 200
 	longestRecheck = 10 * time.Minute
 
 	// recheckJitter keeps one node from always being the first to ask.
@@ -59,7 +58,7 @@ func (q *queue) serve() {
 			}
 		} else {
 			if listed != nil {
-				listed.Dequeue(q.id)
+				q.queues.inTurn(func() { listed.Dequeue(q.id) })
 				listed = nil
 			}
 			if q.closeIfEmpty() {
@@ -71,13 +70,12 @@ func (q *queue) serve() {
 }
 
 // ask returns the next batch with its answer, or nil.
-func (q *queue) ask() *batch {
-	_ = q.queues.takes.Acquire(context.Background(), 1) // only a context makes it fail
-	defer q.queues.takes.Release(1)
-	b := q.nextBatch()
-	if b != nil {
-		b.Answer = b.waiters[0].Source.Take(&b.request)
-	}
+func (q *queue) ask() (b *batch) {
+	q.queues.inTurn(func() {
+		if b = q.nextBatch(); b != nil {
+			b.Answer = b.waiters[0].Source.Take(&b.request)
+		}
+	})
 	return b
 }
 
@@ -191,7 +189,11 @@ func (q *queue) serveBatch(b *batch) time.Duration {
 	if q.queues.Fleet == nil {
 		return wait
 	}
-	wait = min(wait, b.recheck, max(b.Announced, recheckAfter))
+	recheck := b.recheck
+	if recheck > 2*recheckAfter { // those that came together should not ask together again
+		recheck = recheck/4 + q.queues.Clock.Jitter(recheck/2)
+	}
+	wait = min(wait, recheck, max(b.Announced, recheckAfter))
 	if wait > recheckAfter {
 		q.queues.Fleet.RelyOnNotices(wait)
 	} else {

@@ -48,7 +48,7 @@ type Grant interface {
 	// Unbook returns tokens that were booked for a time on the record's clock. Calls take
 	// effect in their order, and the last of a run returns when they all have.
 	Unbook(n int64, due local.Micros, last bool)
-	// Dequeue gives up a place on the record's wait list.
+	// Dequeue gives up a place on the record's wait list, and returns when that is done.
 	Dequeue(id string)
 }
 
@@ -89,15 +89,22 @@ type Queues struct {
 	Config
 	count atomic.Int32
 	byKey sync.Map // of local.Key to *queue
-	takes *semaphore.Weighted
+	calls *semaphore.Weighted
 }
 
-// maxTakes is how many queues may ask at once. Thousands would time out behind one another,
+// maxCalls is how many queues may call their records at once. Thousands would time out behind one another,
 // and take other callers with them.
-const maxTakes = 512
+const maxCalls = 512
 
 // New returns a node's queues.
-func New(c Config) *Queues { return &Queues{Config: c, takes: semaphore.NewWeighted(maxTakes)} }
+func New(c Config) *Queues { return &Queues{Config: c, calls: semaphore.NewWeighted(maxCalls)} }
+
+// inTurn makes a call once there is room for it.
+func (qs *Queues) inTurn(call func()) {
+	_ = qs.calls.Acquire(context.Background(), 1) // only a context makes it fail
+	defer qs.calls.Release(1)
+	call()
+}
 
 // Waiter is a caller who is about to wait.
 type Waiter struct {

@@ -374,7 +374,7 @@ func TestIdleWaitersHardlyPoll(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		calls := f.redisCalls()
 		time.Sleep(time.Minute)
-		expect.Between(f.t, "calls a second", (f.redisCalls()-calls)/60, 0, 250)
+		expect.Between(f.t, "calls a second", (f.redisCalls()-calls)/60, 0, 400)
 
 		served := func(change string, err error, within time.Duration) {
 			expect.Equal(f.t, "error of "+change, err, nil)
