@@ -67,7 +67,7 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 	}
 	c := call{lim: l, ctx: ctx, mode: m}
 	c.start()
-	c.awaitDeaths(items)
+	l.awaitDeaths(&c.budget, items)
 	if err := c.decide(items); err != nil {
 		return nil, err
 	}
@@ -76,10 +76,10 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 }
 
 // awaitDeaths gives the node a moment to learn whose slots are free, if it does not know yet.
-func (c *call) awaitDeaths(items []item) {
+func (l *Limiter) awaitDeaths(b *remote.Budget, items []item) {
 	for i := range items {
-		if req := &items[i].request; c.lim.link != nil && req.policy.spec.Kind == local.Concurrency {
-			c.lim.link.AwaitDeaths(&c.budget, req.target().Name)
+		if req := &items[i].request; l.link != nil && req.policy.spec.Kind == local.Concurrency {
+			l.link.AwaitDeaths(b, req.target().Name)
 		}
 	}
 }
@@ -235,7 +235,7 @@ func (r *Rule) Acquire(ctx context.Context, key string) (release func(), d Decis
 	req.member = l.newID()
 	c := call{lim: l, ctx: ctx, mode: taking}
 	c.start()
-	c.awaitDeaths(items[:])
+	l.awaitDeaths(&c.budget, items[:])
 	if err := c.decide(items[:]); err != nil {
 		return func() {}, Decision{Rule: r}, err
 	}

@@ -194,7 +194,11 @@ func (l *Leases) reviewHolders(now time.Duration) {
 	}
 }
 
-func (l *Leases) isBusy() bool { return l.renewing.Load()+int64(l.outbox.underWay()) >= maxBackground }
+// isBusy reports whether enough is under way in the background. That cannot be told while a
+// server is away, whose calls may not end until it is back.
+func (l *Leases) isBusy() bool {
+	return l.link.ServersDown() == 0 && l.renewing.Load()+int64(l.outbox.underWay()) >= maxBackground
+}
 
 // Distrust stops admissions from every long lease until it is renewed, because the node may
 // have missed a notice. Those whose server is away go on: there is no news to be had of them.
