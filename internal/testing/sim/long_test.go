@@ -164,7 +164,7 @@ func TestABurstAfterSteadyTrafficGetsWhatIsLeft(t *testing.T) {
 	})
 }
 
-func TestABlockSoonStopsALongLease(t *testing.T) {
+func TestABlockOrADebtSoonStopsALongLease(t *testing.T) {
 	for name, tc := range map[string]struct {
 		within time.Duration
 		fault  func(sender, holder *simNode)
@@ -187,6 +187,16 @@ func TestABlockSoonStopsALongLease(t *testing.T) {
 					expect.NoError(f.t, sender.rules[0].Block(ctx, simKey, time.Hour))
 					time.Sleep(tc.within)
 					expect.Equal(f.t, "reason", testbed.Take(f.t, holder.rules[0], simKey, 1).Reason, allot.Blocked)
+				})
+				onCalmFleet(t, 2, maxKeys, allot.FixedWindow(100_000, long), func(f *simFleet) { // this has only one notice
+					sender, holder := f.nodes[0], f.nodes[1]
+					reservation, _, err := sender.Reserve(ctx, allot.Check{Rule: sender.rules[0], Key: simKey})
+					expect.NoError(f.t, err)
+					f.lease()
+					tc.fault(sender, holder)
+					expect.NoError(f.t, reservation.Settle(ctx, sender.rules[0], 200_000))
+					time.Sleep(tc.within)
+					expect.Equal(f.t, "allowed in debt", testbed.Take(f.t, holder.rules[0], simKey, 1).Allowed, false)
 				})
 			})
 		}
@@ -266,18 +276,6 @@ func TestABlockReachesALongLeaseOrFails(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestADebtSoonStopsALongLease(t *testing.T) {
-	onCalmFleet(t, 2, roomForAll, allot.FixedWindow(100_000, long), func(f *simFleet) {
-		r := f.nodes[0].rules[0]
-		reservation, _, err := f.nodes[0].Reserve(ctx, allot.Check{Rule: r, Key: simKey})
-		expect.NoError(f.t, err)
-		f.lease()
-		expect.NoError(f.t, reservation.Settle(ctx, r, 200_000))
-		time.Sleep(10 * ms)
-		expect.Equal(f.t, "allowed", testbed.Take(f.t, f.nodes[1].rules[0], simKey, 1).Allowed, false)
-	})
 }
 
 func TestLongLeasesOfANodeThatDies(t *testing.T) {
