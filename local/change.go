@@ -34,6 +34,7 @@ func (s *step) change() {
 
 func (s *step) run(named tokens) {
 	lapsed := s.engine.lapsed(s.limit, s.now, named.stamp)
+	named.leased = s.leases().total()
 	fitsPace := s.isHeldBack() && named.n <= s.refill.Burst // so that it is no long wait at that pace
 	if s.q.Op.MovesTokens() && named.n > 0 && s.left() >= 0 && !fitsPace {
 		s.refillBy(s.limit)
@@ -43,8 +44,10 @@ func (s *step) run(named tokens) {
 		named.stamp, named.carry = 0, lapsed
 		s.engine.charge(s.limit, s.now, named)
 	case Overdraw:
-		named.stamp, named.carry = 0, true
-		s.engine.charge(s.limit, s.now, named)
+		if !lapsed {
+			named.stamp, named.carry = 0, true
+			s.engine.charge(s.limit, s.now, named)
+		}
 		s.reply.Claimed = s.claimed()
 	case Repay:
 		if !lapsed {

@@ -60,7 +60,7 @@ func (c *counter) lapsed(_ *Limit, _, stamp Micros) bool { return stamp != 0 && 
 
 func (c *counter) charge(l *Limit, _ Micros, t tokens) {
 	if t.carry && l.Kind != Quota {
-		over := min(max(c.used()+t.n-l.N, 0), t.n)
+		over := min(max(c.used()+t.leased+t.n-l.N, 0), t.n)
 		c.owed = min(c.owed+over, MaxUsage)
 		t.n -= over
 	}

@@ -29,6 +29,7 @@ type tokens struct {
 	member string // in a set, who holds them
 	long   bool   // they are a long slot
 	carry  bool   // what exceeds the limit is owed by later periods
+	leased int64  // with carry, the tokens in escrow, which may fill a window
 }
 
 // blankEngine returns one with no usage. It may reuse old, as a bucket's record expires whenever

@@ -93,8 +93,8 @@ func beginReport(s *shard, e *entry) (Debt, bool) {
 	return d, true
 }
 
-// EndReport makes Redis's reply, unless that is nil, the view of the key. It reports whether
-// there is more to tell Redis.
+// EndReport makes Redis's reply the view of the key. If that is nil, the node stays as far ahead
+// as it was. It reports whether there is more to tell Redis.
 func (t Overdrafts) EndReport(d Debt, now Instant, reply *Reply) (more bool) {
 	s := t.lock(d.Key)
 	defer s.mu.Unlock()
@@ -102,9 +102,12 @@ func (t Overdrafts) EndReport(d Debt, now Instant, reply *Reply) (more bool) {
 	if e == nil || e.reporting == 0 { // it was evicted meanwhile
 		return false
 	}
-	e.reported = max(e.reported-d.Request.Cost, 0)
 	e.reporting--
 	if reply != nil {
+		e.reported = max(e.reported-d.Request.Cost, 0)
+		if e.reporting == 0 { // the reply includes earlier reports whose own were lost
+			e.reported = 0
+		}
 		e.view(now, d.Limit, reply)
 	}
 	if e.owed > 0 && e.reporting == 0 {

@@ -62,3 +62,30 @@ func TestGivingBackTellsWhatRedisHasHeardOf(t *testing.T) {
 		t.Errorf("%d tokens had been reported, and more is %v; want 3 and false", reported, more)
 	}
 }
+
+func TestANodeStaysAheadUntilItHasNews(t *testing.T) {
+	table, l := local.NewOverdrafts(1), bucket(100, time.Hour, 100)
+	report := func(reply *local.Reply) (allowed bool) {
+		debts, _ := table.BeginReports(1, payable)
+		table.EndReport(debts[0], clock(0), reply)
+		v, _ := table.Take(target(l), clock(0), 1, 5)
+		return v.Allowed
+	}
+	table.Take(target(l), clock(0), 5, 5)
+	if report(nil) {
+		t.Error("it went further ahead after a report whose reply was lost")
+	}
+	if !report(&local.Reply{Granted: 1, Left: 95}) {
+		t.Error("it did not go ahead again with news")
+	}
+}
+
+func TestAnOverdraftBesideLeasesIsOwedByTheNextWindow(t *testing.T) {
+	var r local.Record
+	l := limit(local.FixedWindow, 100, second)
+	r.Apply(date(0), &local.Request{Op: local.Renew, Limit: l, Lease: &local.Renewal{ID: "a", Seq: 1, Unit: 1, Need: 100, Demand: 1}})
+	r.Apply(date(0), &local.Request{Op: local.Overdraw, Limit: l, Cost: 7})
+	if left := r.Apply(date(time.Second), &local.Request{Op: local.Peek, Limit: l, Cost: 1}).Left; left != 93 {
+		t.Errorf("the next window has %d left, want 93", left)
+	}
+}

@@ -24,7 +24,8 @@ const (
 	// Charge adds Cost now, whatever is left, for a request that was admitted at Stamp. If
 	// that period is over, what does not fit in this one is owed by later ones.
 	Charge
-	// Overdraw adds Cost now. What does not fit is owed by later periods.
+	// Overdraw adds Cost now, unless it has a Stamp whose period is over. What does not fit is
+	// owed by later periods.
 	Overdraw
 	// Repay adds Cost to the period of Stamp, unless that is over.
 	Repay

@@ -64,7 +64,7 @@ func TestAnOverdraftThatIsNotSentBecomesADebt(t *testing.T) {
 		n.Overdrafts.Flush(target.Key)
 		n.link.set(nil, false)
 		time.Sleep(time.Second)
-		expectRan(t, n, entry(local.Repay, 3))
+		expectRan(t, n, entry(local.Overdraw, 3))
 	})
 }
 

@@ -74,12 +74,12 @@ func (o *Overdrafts) send(debt local.Debt, more bool) {
 			o.job.Hurry()
 		}
 	}
-	repay := func(c *Change) { // it is now like any other debt of an outage
+	repay := func(c *Change) { // like any debt of an outage, it waits for the server and ends with its period
 		if debt.Request.Cost == 0 {
 			end(c)
 			return
 		}
-		repayment := local.Request{Op: local.Repay, Cost: debt.Request.Cost, Stamp: o.clock.Read().Date}
+		repayment := local.Request{Op: local.Overdraw, Cost: debt.Request.Cost, Stamp: o.clock.Read().Date}
 		if o.outbox.Enqueue(&Change{Target: debt.Target, Request: repayment, Durable: true, Done: end}) != nil {
 			end(c)
 		}

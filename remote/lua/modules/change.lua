@@ -26,10 +26,10 @@ local function charge(r, q, stamp)
   local lapsed = usage.lapsed(r, stamp)
   local fits_pace = r.held_back_burst and q.cost <= r.held_back_burst
   if q.op ~= KEEP_SLOT and q.cost > 0 and r.used + r.out <= q.burst and not fits_pace then usage.refill_by(r, q.n, q.per, q.pace) end
-  if q.op ~= REPAY then
-    r.engine.charge(r, r.now, q.cost, nil, lapsed or q.op == OVERDRAW)
+  if q.op ~= REPAY and q.op ~= OVERDRAW then
+    r.engine.charge(r, r.now, q.cost, nil, lapsed)
   elseif not lapsed then
-    r.engine.charge(r, r.now, q.cost, q.stamp)
+    r.engine.charge(r, r.now, q.cost, q.op == REPAY and q.stamp or nil, q.op == OVERDRAW)
   end
   if q.op == OVERDRAW and r.waiters then say(SAY_CLAIMED, use('waitlist').claimed(r, q)) end
 end

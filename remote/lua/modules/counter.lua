@@ -81,7 +81,7 @@ return {
 
   charge = function(r, _, tokens, _, carry)
     if carry and not r.since then
-      local over = min(max(r.used + tokens - r.q.n, 0), tokens)
+      local over = min(max(r.used + r.out + tokens - r.q.n, 0), tokens)
       r.owed, tokens = min(r.owed + over, MAX_USAGE), tokens - over
     end
     r.used = min(r.used + tokens, MAX_USAGE - r.returned)
