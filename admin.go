@@ -2,11 +2,10 @@ package allot
 
 import (
 	"context"
-	"fmt"
-	"time"
 
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
 )
 
 // Peek answers as [Rule.Allow] would, and takes nothing. For a [Distinct] or
@@ -20,7 +19,14 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	}
 	c := call{lim: r.lim, ctx: ctx, mode: peeking}
 	c.start()
-	return c.peek(req)
+	if r.lim.link != nil && r.blockedFor(key, c.now) > 0 { // another node may just have changed that
+		r.lim.lookUp(&c, req.subject())
+	}
+	d, err := c.peek(req)
+	if err == nil {
+		d.addBlock(r.blockedFor(key, c.now))
+	}
+	return d, err
 }
 
 // peek looks at a key and, if it has long leases out, again once those are back.
@@ -97,71 +103,60 @@ func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
 	}
 	n = min(n, local.MaxUsage)
 	if l.link == nil || !l.shares.Cancel(req.target().Key, l.clock.Read(), n) {
-		if err := req.change(ctx, local.Request{Op: local.Refund, Cost: n}); err != nil {
-			return err
+		budget := remote.NewBudget(ctx, l.clock, l.clock.Now(), l.timeout)
+		if err := req.change(&budget, local.Request{Op: local.Refund, Cost: n}); err != nil {
+			return changeError(ctx, err)
 		}
 	}
 	r.refunded.Add(min(n, req.policy.capacity))
 	return nil
 }
 
-// Block denies key for d, with the reason [Blocked], in place of any earlier block.
-// It holds on this node when Block returns, and on the others within a second. It does
-// not stop waiters whose tokens are booked, another node's [Overdraft], or calls under
-// [Unlimited] or a window of another length.
-func (r *Rule) Block(ctx context.Context, key string, d time.Duration) error {
-	req := r.request(key, 1)
-	switch err := req.validate(ctx); {
-	case err != nil:
-		return err
-	case req.policy.spec.Kind == local.Unlimited:
-		return r.wrongKind(req.policy, "Block")
-	case d <= 0:
-		return fmt.Errorf("allot: Block needs a duration above zero, not %v; Reset lifts a block", d)
-	}
-	return req.change(ctx, local.Request{Op: local.Block, BlockFor: min(local.Ceil(d), local.Century)})
-}
-
-// Reset clears key's usage, frees its slots, and lifts any block. It holds on this node when
-// Reset returns, and on the others within a second. Reservations from before it have nothing
+// Reset clears key's usage, frees its slots, and lifts any block, whichever limit it was set under.
+// It holds on this node when Reset returns, and on the others within a second. Reservations from before it have nothing
 // left to give back.
 //
 // While Redis is away it clears only what this node has admitted meanwhile, and returns
 // [ErrUnavailable].
 func (r *Rule) Reset(ctx context.Context, key string) error {
 	l, req := r.lim, r.request(key, 1)
-	if err := req.validate(ctx); err != nil || req.policy.spec.Kind == local.Unlimited {
+	if err := req.validate(ctx); err != nil {
 		return err
 	}
 	if l.link != nil {
 		l.shares.Cancel(req.target().Key, l.clock.Read(), local.AllOwed)
 	}
-	return req.change(ctx, local.Request{Op: local.Reset})
+	return req.ban(ctx, local.Request{Op: local.Reset})
 }
 
-// change makes a change to the request's key, and waits for it.
-func (req *request) change(ctx context.Context, q local.Request) error {
-	l := req.rule.lim
-	q.Limit = req.policy.lastingSlots
-	target := req.target()
+// change makes a change to the record of the request's key, and waits for it.
+func (req *request) change(b *remote.Budget, q local.Request) (err error) {
+	l, target := req.rule.lim, req.target()
+	q.Limit, q.Seedable = req.policy.lastingSlots, req.isSeedable()
 	if l.link == nil {
 		l.send(target, q, bestEffort)
 		return nil
 	}
-	var err error
-	budget := l.link.Budget(ctx, l.clock.Now())
-	l.background.Recalls.Collect(&budget, target.Name, func(patient bool) (unreported bool) {
+	began, span := l.clock.Now(), q.BlockFor
+	l.background.Recalls.Collect(b, target.Name, func(patient bool) (unreported bool) {
 		q.NeedsReports = patient
+		if span < local.Century { // a block that is sent again ends no later
+			q.BlockFor = max(span-local.Micros((l.clock.Now()-began).Microseconds()), 0)
+		}
 		sent := l.send(target, q, bestEffort)
-		err = l.awaitChange(&budget, sent)
+		err = l.awaitChange(b, sent)
 		return err == nil && sent.Reply.Unreported
 	})
+	return err
+}
+
+// changeError is what a caller is told of a change's failure, if there was one.
+func changeError(ctx context.Context, cause error) error {
 	switch {
-	case err == nil:
+	case cause == nil:
 		return nil
 	case ctx.Err() != nil:
 		return ctx.Err()
-	default:
-		return unavailable(err)
 	}
+	return unavailable(cause)
 }

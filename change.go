@@ -36,6 +36,12 @@ type sentChange struct {
 	done chan struct{} // closed when it has its outcome
 }
 
+func newSentChange(target local.Target, q local.Request, d delivery) *sentChange {
+	sent := &sentChange{Change: leasesync.Change{Target: target, Request: q, Durable: bool(d)}, done: make(chan struct{})}
+	sent.Done = func(*leasesync.Change) { close(sent.done) }
+	return sent
+}
+
 // send makes a change to a record. It returns nil if that is done, in a limiter without Redis.
 func (l *Limiter) send(target local.Target, q local.Request, d delivery) *sentChange {
 	const allPeriods, noPeriod = math.MaxInt64, -1
@@ -54,8 +60,7 @@ func (l *Limiter) sendAfter(period int64, target local.Target, q local.Request, 
 		l.waiters.Invalidate(target.Key)
 		return nil
 	}
-	sent := &sentChange{Change: leasesync.Change{Target: target, Request: q, Durable: bool(d)}, done: make(chan struct{})}
-	sent.Done = func(*leasesync.Change) { close(sent.done) }
+	sent := newSentChange(target, q, d)
 	l.enqueue(period, &sent.Change)
 	return sent
 }
@@ -131,7 +136,7 @@ func (l *Limiter) delivered(c *leasesync.Change) {
 	}
 	l.announce(c)
 	refused := op.MovesTokens() && c.Reply.Granted == 0 && c.Request.Cost > 0
-	concernsShards := (op == local.Block || op == local.Reset) && c.Reply.Layout.Epoch != 0
+	concernsShards := (op == local.Block || op == local.Unblock || op == local.Reset) && c.Reply.Layout.Epoch != 0
 	if refused || concernsShards {
 		go l.redirect(c)
 		return
@@ -146,7 +151,10 @@ func (l *Limiter) delivered(c *leasesync.Change) {
 func (l *Limiter) invalidate(c *leasesync.Change) {
 	op, now := c.Request.Op, l.clock.Now()
 	switch op {
-	case local.Refund, local.Unbook, local.Dequeue, local.Block, local.Reset, local.Charge:
+	case local.Refund, local.Unbook, local.Dequeue, local.Block, local.Reset, local.Charge, local.Seed:
+	case local.Unblock: // its limit only names the record
+		l.forget(c.Name)
+		return
 	default: // its sender has what it needs of the reply
 		return
 	}
@@ -177,7 +185,7 @@ func (l *Limiter) announce(c *leasesync.Change) {
 // reservations, of which a busy key has too many.
 func concernsOthers(q *local.Request, reply *local.Reply) bool {
 	switch q.Op {
-	case local.Block, local.Reset:
+	case local.Block, local.Unblock, local.Reset:
 		return true
 	case local.Refund:
 		wasShort := reply.Left-q.Cost < q.Limit.Burst/2
@@ -206,20 +214,28 @@ func (l *Limiter) noticed(notice remote.Notice) {
 			holder.RefreshIfLong()
 		}
 	case remote.Changed:
-		key, now := local.KeyOf(notice.Record), l.clock.Now()
-		l.cache.Invalidate(key, now)
-		if l.overdrafts.AskForNews(notice.Record, key) {
-			l.background.Overdrafts.Incurred()
-		}
-		for holder := range holders {
-			holder.Invalidate(now, false)
-			holder.Refresh()
-		}
-		l.waiters.Invalidate(key)
+		l.forget(notice.Record)
+	case remote.Listed:
+		l.mirror.Hurry()
 	case remote.Missed:
 		l.background.Leases.Distrust()
 		l.waiters.Distrust()
 	}
+}
+
+// forget has the node ask Redis again about a record, which has changed in some unknown way.
+func (l *Limiter) forget(name string) {
+	key, now := local.KeyOf(name), l.clock.Now()
+	l.cache.Invalidate(key, now)
+	l.cache.Unblock(key)
+	if l.overdrafts.AskForNews(name, key) {
+		l.background.Overdrafts.Incurred()
+	}
+	for holder := range l.background.Leases.Of(name) {
+		holder.Invalidate(now, false)
+		holder.Refresh()
+	}
+	l.waiters.Invalidate(key)
 }
 
 // redirect sends a change on to where its key is now, and finishes it when that is done.
@@ -238,12 +254,11 @@ func (l *Limiter) redirect(c *leasesync.Change) {
 	var sending errgroup.Group
 	for _, part := range parts {
 		sending.Go(func() error {
-			done := make(chan struct{})
-			next := &leasesync.Change{Target: part.Target, Request: part.Request, Durable: c.Durable, Hops: c.Hops + 1}
-			next.Done = func(*leasesync.Change) { close(done) }
-			l.enqueue(math.MaxInt64, next)
+			next := newSentChange(part.Target, part.Request, delivery(c.Durable))
+			next.Hops = c.Hops + 1
+			l.enqueue(math.MaxInt64, &next.Change)
 			select {
-			case <-done:
+			case <-next.done:
 				return next.Err
 			case <-l.closing:
 				return ErrClosed

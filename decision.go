@@ -77,6 +77,7 @@ func nameOf(names []string, i int) string {
 var reasons = [...]Reason{
 	local.Open: Exhausted, local.Blocked: Blocked, local.Ended: Ended,
 	local.Unavailable: Unavailable, local.Moved: Unavailable, local.Stale: Unavailable, local.Expired: Unavailable, local.OffDate: Unavailable,
+	local.Unseeded: Unavailable,
 }
 
 // set puts a verdict under p in the caller's terms. It fills d in place, because

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/allot/allot/internal/waitq"
+	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )
 
@@ -21,6 +22,8 @@ var (
 	// ErrUnavailable means that Redis was needed and did not answer. Decisions
 	// never return it: they follow the rule's [OutagePolicy].
 	ErrUnavailable = errors.New("allot: Redis is unavailable")
+	// ErrTooManyBlocks means that [Rule.Block] has no room for another key.
+	ErrTooManyBlocks = fmt.Errorf("allot: %d keys are blocked already, which is the most that a fleet can have", local.MaxBlocks)
 	// ErrEvicts, from [Limiter.Ping], means that Redis works but is set to delete
 	// keys when it runs short of memory.
 	ErrEvicts = remote.ErrEvicts

@@ -1,10 +1,14 @@
 package allot
 
 import (
+	"context"
+	"fmt"
 	"time"
 
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+	leasesync "github.com/allot/allot/sync"
 )
 
 // This file is what a node decides without Redis. remote/server.go judges when that must be,
@@ -44,14 +48,14 @@ func (res *result) deniedEarlier() bool {
 // outagePolicy is the rule's policy, unless that is a share which is no judge of q.
 func (res *result) outagePolicy(q *local.Request, now time.Duration) OutagePolicy {
 	switch policy := res.policy.onOutage; {
-	case policy != LocalShare:
+	case !policy.isShare():
 		return policy
 	case res.trail.Place == shard.TooLarge: // the node's share is in shards that cannot hold the cost
 		return FailClosed
 	case res.Limit.Kind == local.Distinct && res.rule.lim.cache.HasValue(res.Key, q.Member, now): // it keeps its place
 		return FailOpen
 	}
-	return LocalShare
+	return res.policy.onOutage
 }
 
 // withoutRedis answers a Take or a Peek by the rule's policy, and says where its tokens are from.
@@ -63,7 +67,7 @@ func (res *result) withoutRedis(q *local.Request, now time.Duration) (local.Repl
 	}
 
 	policy := res.outagePolicy(q, now)
-	if policy == LocalShare {
+	if policy.isShare() {
 		return res.applyShare(q, instant, res.lastSnapshot()), fromShare
 	}
 
@@ -88,7 +92,7 @@ func (g *grant) applyShare(q *local.Request, now local.Instant, last *local.Snap
 	l, target := g.rule.lim, g.Target
 	target.Limit = g.tableLimit()
 	q.Limit = target.Limit
-	reply := l.shares.Apply(target, now, q, l.link.FleetSize(), last)
+	reply := l.shares.Apply(target, now, q, g.shareWeight(), last)
 	if !q.Limit.Kind.IsSet() {
 		l.background.Debts.Incurred()
 	}
@@ -96,13 +100,103 @@ func (g *grant) applyShare(q *local.Request, now local.Instant, last *local.Snap
 	return reply
 }
 
-// lastSnapshot is what Redis last said about the record, or nil.
+// shareWeight is the size of the node's share of the record.
+func (g *grant) shareWeight() local.Weight {
+	l := g.rule.lim
+	if g.policy.onOutage != LocalShare {
+		return local.EqualWeight(l.link.FleetSize())
+	}
+	return l.portions.Weight(g.Name, l.link.LastUp(g.Name, l.clock.Now()), l.link.FleetSize())
+}
+
+// lastSnapshot is what the node last heard about the record, or nil. It has a block only if the
+// fleet list has no word on that, as with one that an older node has set.
 func (g *grant) lastSnapshot() *local.Snapshot {
-	last := g.rule.lim.cache.Get(g.Key)
+	l := g.rule.lim
+	last := l.cache.Get(g.Key)
 	if g.hot != nil {
 		if leased := g.hot.Lease.Snapshot(); leased.Sent > 0 && (last == nil || leased.Sent >= last.Sent) {
-			return leased
+			last = leased
 		}
 	}
+	if last != nil && last.Usage.Blocked > 0 {
+		if _, listed := l.blocks.Left(remote.SubjectOf(g.Name), 0); listed {
+			last = last.Unblocked()
+		}
+	}
+	if g.Limit.Kind == local.Calendar {
+		return l.ledger.Snapshot(g.Name, g.Limit, last)
+	}
 	return last
+}
+
+// The rest is for a record that Redis does not have, and whose rule can Restore it.
+
+const (
+	// maxSeeds is how often one request has its record seeded: a period may end meanwhile.
+	maxSeeds = 3
+	// longestRestore is when the context of the user's function ends.
+	longestRestore = 10 * time.Second
+)
+
+func (req *request) isSeedable() bool {
+	return req.rule.restore != nil && req.policy.spec.Kind.IsLasting()
+}
+
+func (res *result) isUnseeded() bool { return res.denied() && res.verdict.Status == local.Unseeded }
+
+// seedAll gives the records their usage that have answered with the status Unseeded. Their requests
+// can then start again. Those for which that fails, or takes too long, are left unreachable.
+func (l *Limiter) seedAll(c *call, items []item) error {
+	var seedings []*leasesync.Seeding
+	for i := range items {
+		if req, res := &items[i].request, &items[i].result; res.isUnseeded() {
+			seedings = append(seedings, req.rule.beginSeeding(c.ctx, req.key, res.Target))
+		}
+	}
+	if seedings == nil {
+		return nil
+	}
+	for i := range items {
+		req, res := &items[i].request, &items[i].result
+		if !res.isUnseeded() {
+			continue
+		}
+		seeding := seedings[0]
+		seedings = seedings[1:]
+		res.seeds++
+		switch seeded := c.budget.Await(seeding.Done) == nil && seeding.Err == nil; {
+		case seeded && res.seeds <= maxSeeds:
+		case l.link != nil:
+			res.progress = unreachable
+		default:
+			q := c.message(req, res, false)
+			res.readReply(&q, &local.Reply{Status: local.Unavailable, Retry: local.OutageRetry}, FromFallback, nowhere)
+		}
+	}
+	c.now = l.clock.Now()
+	return l.usable(c.ctx)
+}
+
+// beginSeeding asks the program for a key's usage, and tells its record.
+func (s *ruleState) beginSeeding(caller context.Context, key string, record local.Target) *leasesync.Seeding {
+	l := s.lim
+	return l.seeds.Begin(record.Key, func() error {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(caller), longestRestore)
+		defer cancel()
+		asked := l.clock.Read().Date
+		used, err := leasesync.Guarded(func() (int64, error) { return s.restore.used(ctx, key) })
+		if err == nil && used < 0 {
+			err = fmt.Errorf("it returned a usage of %d", used)
+		}
+		if err != nil {
+			l.seedLog.Do(func() {
+				l.log.Warn("allot: the function given to Restore failed, so its key follows the rule's outage policy", "rule", s.name, "cause", err.Error())
+			})
+			return err
+		}
+		budget := remote.NewBudget(context.Background(), l.clock, l.clock.Now(), l.timeout)
+		seed := local.Request{Op: local.Seed, Cost: min(used, local.MaxTokens), Stamp: asked, Seedable: true}
+		return l.awaitChange(&budget, l.send(record, seed, bestEffort))
+	})
 }

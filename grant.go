@@ -112,8 +112,7 @@ func (g *grant) freeSlot(q local.Request) *sentChange {
 
 // releaseSlot is send for the Refund of a slot that Redis may have. It is repeated if it fails.
 func (l *Limiter) releaseSlot(target local.Target, q local.Request) *sentChange {
-	sent := &sentChange{Change: leasesync.Change{Target: target, Request: q, Durable: true}, done: make(chan struct{})}
-	sent.Done = func(*leasesync.Change) { close(sent.done) }
+	sent := newSentChange(target, q, durable)
 	l.background.Releases.Send(&sent.Change)
 	return sent
 }
@@ -125,7 +124,7 @@ func (g *grant) chargeMore(n int64) *sentChange {
 	switch {
 	case g.origin == fromLease && g.hot.TakeMore(n):
 		return nil
-	case l.link != nil && g.policy.onOutage == LocalShare && !l.link.Up(g.Name):
+	case l.link != nil && g.policy.onOutage.isShare() && !l.link.Up(g.Name):
 		now := l.clock.Read()
 		q.Stamp += now.For(g.Limit) - now.Date
 		g.applyShare(&q, now, g.lastSnapshot())

@@ -9,6 +9,7 @@ import (
 	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
 )
 
@@ -168,6 +169,13 @@ func (l *Limiter) saveShards(home local.Target, shards []local.Target) {
 }
 
 func (h *hotKey) Outdated() bool { return !h.rule.policy.Load().same(h.policy) }
+
+func (h *hotKey) BlockedFor() (left time.Duration) {
+	if l := h.rule.lim; l.blocks.Any() {
+		left, _ = l.blocks.Left(remote.SubjectOf(h.Name), l.clock.Now())
+	}
+	return left
+}
 
 func (h *hotKey) Retired() {
 	l := h.rule.lim

@@ -46,6 +46,9 @@ func (r *Rule) allowFromTable(ctx context.Context, p *policy, key string, finger
 		return false
 	}
 	id, now := r.tableKey(p, fingerprint), l.clock.Now()
+	if r.blockedFor(key, now) > 0 {
+		return false
+	}
 	v, ok := l.table.Take(id, l.clock.Instant(now), &p.spec, n)
 	l.sweeper.Schedule()
 	if ok {
@@ -107,6 +110,7 @@ type result struct {
 	unreported bool
 	// recalledAt is when it first waited for leased tokens to be handed back, or zero.
 	recalledAt time.Duration
+	seeds      uint8 // how often its record has been given its usage by [Restore]
 }
 
 // progress is how far a request has got.
@@ -163,9 +167,7 @@ type call struct {
 // start reads the clock, from which the call's timeout runs.
 func (c *call) start() {
 	c.now = c.lim.clock.Now()
-	if c.lim.link != nil {
-		c.budget = c.lim.link.Budget(c.ctx, c.now)
-	}
+	c.budget = remote.NewBudget(c.ctx, c.lim.clock, c.now, c.lim.timeout)
 }
 
 // decide answers valid requests: all of them pass, or none is charged. Its only errors are
@@ -177,18 +179,28 @@ func (c *call) decide(items []item) (err error) {
 		}
 	}
 
+	if l := c.lim; l.link != nil && !l.mirror.IsWhole(c.now) {
+		l.consultList(c, items)
+	}
+
 	// One denial decides the call. Later stages would only take tokens in order to return
 	// them, so they are skipped, and the other requests may be left without an answer.
 	for again := true; again; {
 		c.route(items)
 		open := c.tryMemory(items)
-		if open > 0 && c.mode != trying && !anyDenied(items) {
-			err = c.askRedis(items)
-			if err == nil && (c.mode == peeking || !anyDenied(items)) {
-				c.failover(items)
-			}
+		if c.mode == trying {
+			break
 		}
-		again = err == nil && c.mode != trying && c.reopen(items)
+		if open > 0 && !anyDenied(items) {
+			err = c.askRedis(items)
+		}
+		if err == nil {
+			err = c.lim.seedAll(c, items)
+		}
+		if err == nil && open > 0 && (c.mode == peeking || !anyDenied(items)) {
+			c.failover(items)
+		}
+		again = err == nil && c.reopen(items)
 	}
 
 	switch {
@@ -266,6 +278,7 @@ func (c *call) route(items []item) {
 		if p.spec.Kind == local.Unlimited {
 			res.Limit = &p.spec
 			res.answer(local.Verdict{Ruling: local.Ruling{Allowed: true}, Left: p.capacity}, FromMemory, nowhere)
+			c.tryBlock(req, res)
 			continue
 		}
 		if res.trail.Place == shard.Pinned {
@@ -307,6 +320,8 @@ func (c *call) tryMemory(items []item) (open int) {
 		req, res := &items[i].request, &items[i].result
 		if res.progress == routed && c.mode != peeking && c.mode != queueing { // those need Redis's own answer
 			c.askMemory(req, res, len(items) > 1)
+		} else if !res.hasAnswer() {
+			c.tryBlock(req, res)
 		}
 		if !res.hasAnswer() {
 			open++
@@ -318,11 +333,18 @@ func (c *call) tryMemory(items []item) (open int) {
 // askMemory answers a request if it can. undoable means that another request of the call may
 // yet be denied, and this one's tokens returned.
 func (c *call) askMemory(req *request, res *result, undoable bool) {
-	if res.hot == nil {
-		c.tryKnownDenial(req, res)
+	wasCold := res.hot == nil
+	if wasCold {
+		res.hot = c.lim.observe(req, res.Target, c.now)
 	}
-	if res.hot != nil && !res.hasAnswer() {
+	if res.hot != nil { // the lease of a blocked key admits nobody
 		c.tryLease(res, undoable)
+	}
+	if !res.hasAnswer() {
+		c.tryBlock(req, res)
+	}
+	if wasCold && !res.hasAnswer() {
+		res.tryKnownDenial(c.now)
 	}
 	if !res.hasAnswer() && req.policy.overdraft >= req.cost {
 		c.tryOverdraft(res)
@@ -333,6 +355,14 @@ func (c *call) askMemory(req *request, res *result, undoable bool) {
 func (c *call) askTable(items []item) {
 	l, now := c.lim, c.lim.clock.Instant(c.now)
 	defer l.sweeper.Schedule()
+	for i := 0; l.blocks.Any() && i < len(items); i++ {
+		if req, res := &items[i].request, &items[i].result; res.progress == routed {
+			c.tryBlock(req, res)
+		}
+	}
+	if anyDenied(items) {
+		return
+	}
 	if req, res := &items[0].request, &items[0].result; len(items) == 1 && res.progress == routed {
 		var reply local.Reply
 		q := c.message(req, res, false)
@@ -376,13 +406,12 @@ func (c *call) tryLease(res *result, undoable bool) {
 	}
 }
 
-// tryKnownDenial denies a request for a cold key if it is known not to pass yet. Enough such
-// requests make the key hot.
-func (c *call) tryKnownDenial(req *request, res *result) {
-	res.hot = c.lim.observe(req, res.Target, c.now)
-	if v, denied := c.lim.cache.Deny(res.Target, req.cost, req.member, c.now); denied {
+// tryKnownDenial denies a request for a cold key if it is known not to pass yet.
+func (res *result) tryKnownDenial(now time.Duration) {
+	l := res.rule.lim
+	if v, denied := l.cache.Deny(res.Target, res.cost, res.member, now); denied {
 		res.answer(v, FromMemory, nowhere)
-		c.lim.yielder.answered()
+		l.yielder.answered()
 	}
 }
 
@@ -414,6 +443,9 @@ func (c *call) askRedis(items []item) error {
 	direct, othersOpen := make([]int, 0, 4), false
 	for i := range items {
 		res := &items[i].result
+		if res.progress == routed {
+			l.link.AwaitBeat(&c.budget, res.Target)
+		}
 		if res.progress == routed && !l.link.Serves(res.Target, c.now) {
 			res.progress = unreachable
 		}
@@ -517,7 +549,7 @@ func (c *call) message(req *request, res *result, undoable bool) local.Request {
 	q := local.Request{Op: local.Take, Limit: res.Limit, Cost: req.cost, Member: req.member, Waiters: req.waiters}
 	q.Refundable = (c.mode == reserving || undoable) && res.Limit.Kind.IsBucket()
 	if c.lim.link == nil {
-		q.Limit = res.tableLimit()
+		q.Limit, q.Seedable = res.tableLimit(), req.isSeedable()
 	}
 	if c.mode == peeking || undoable && res.Limit.Kind == local.ApproxDistinct && !res.peeked {
 		q.Op = local.Peek
@@ -621,6 +653,8 @@ func (c *call) reopen(items []item) (again bool) {
 
 func (c *call) mayPassElsewhere(res *result) bool {
 	switch status := res.verdict.Status; {
+	case status == local.Unseeded: // it has its usage now
+		return true
 	case c.mode == peeking:
 		return false
 	case status == local.Moved:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
 
 	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/internal/clock"
@@ -38,6 +39,8 @@ type Limiter struct {
 	hot     *hotkey.Set[hotKey]
 	waiters *waitq.Queues
 	slots   *leasesync.Slots
+	blocks  local.Blocks
+	seeds   leasesync.Seeds
 	sweeper *leasesync.Job // must be scheduled by whatever adds to a table or the cache
 
 	table *local.Table // all usage, in a limiter without Redis; else nil
@@ -48,8 +51,10 @@ type Limiter struct {
 	top     *hotkey.Top[topGroup]
 	metrics atomic.Pointer[metrics]
 
+	bySubjects sync.Map // the rules, by how their subjects begin
+	seedLog    rate.Sometimes
+
 	mu      sync.Mutex
-	names   map[string]struct{} // of the rules
 	rules   []*Rule
 	closed  atomic.Bool
 	closing chan struct{}
@@ -64,6 +69,9 @@ type fleet struct {
 	detector   *hotkey.Detector
 	doorkeeper *hotkey.Doorkeeper
 	cache      *statecache.Cache
+	mirror     *leasesync.Mirror
+	ledger     *local.Ledger
+	portions   *local.Portions
 	shares     local.Shares
 	overdrafts local.Overdrafts
 	yielder    yielder
@@ -128,7 +136,8 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 func newLimiter(c config, clock *clock.Clock) *Limiter {
 	l := &Limiter{
 		config: c, clock: clock, top: new(hotkey.Top[topGroup]),
-		node: rand.Text()[:local.NodeNameLength], names: map[string]struct{}{}, closing: make(chan struct{}),
+		node: rand.Text()[:local.NodeNameLength], closing: make(chan struct{}),
+		seedLog: rate.Sometimes{Interval: time.Minute},
 	}
 	l.waiters = waitq.New(waitq.Config{Clock: clock, NewID: l.newID, Closing: l.closing, ErrClosed: ErrClosed})
 	l.sweeper = leasesync.NewJob(sweepEvery, l.sweep)
@@ -145,37 +154,54 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	l.hot, l.detector = hotkey.NewSet[hotKey](maxHot), new(hotkey.Detector)
 	l.doorkeeper = hotkey.NewDoorkeeper(l.maxKeys)
 	l.shares, l.overdrafts = local.NewShares(l.maxKeys), local.NewOverdrafts(maxHot)
+	l.ledger, l.portions = local.NewLedger(l.maxKeys), local.NewPortions(l.node, (l.maxKeys+1)/2)
 	l.yielder.clock, l.onOutcome = l.clock, l.afterCall
 
 	l.link = remote.NewLink(remote.Config{
 		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: l.log,
 		Node: l.node, Timeout: l.timeout, Assumed: l.fleetSize, Transient: l.transient,
 		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip, OnNotice: l.noticed,
-		OnRecovery: func() { l.background.Resume() },
+		OnRecovery:  func(doubtfulFrom time.Duration) { l.background.Resume(doubtfulFrom) },
+		OnLoss:      func(loss remote.Loss) { l.background.Restore(loss) },
+		IsRestoring: func() bool { return l.background.Recovery.IsRestoring() },
+	})
+	l.mirror = leasesync.NewMirror(leasesync.MirrorConfig{
+		Link: l.link, Space: l.link.Space, Clock: l.clock, Blocks: &l.blocks, Ledger: l.ledger, MaxKeys: l.maxKeys,
+		OnDemand: l.transient, Changed: l.listChanged,
 	})
 	l.background = leasesync.Start(leasesync.Config{
 		Link: l.link, Clock: l.clock, Timeout: l.timeout, MaxKeys: l.maxKeys, Shares: l.shares, Overdrafts: l.overdrafts,
-		Delivered: l.delivered, WantLongSlots: l.link.WantLongSlots,
+		Mirror: l.mirror, Log: l.log, Delivered: l.delivered, WantLongSlots: l.link.WantLongSlots,
 	})
 	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.background.Recalls, l.closing, l.saveShards)
 	l.waiters.Fleet = l.link
 	l.link.Start()
+	l.mirror.Start()
 	return nil
 }
 
-// beforeSend adds to a request for a quota the most sales that the node has seen of it.
+// beforeSend adds to a request what the node knows of its key's usage, and any claim to a portion.
 func (l *Limiter) beforeSend(step *remote.Step) {
-	if step.Request.Limit.Kind == local.Quota {
-		step.Request.Watermarks = l.background.Watermarks.Get(step.Name, step.Date)
+	q := &step.Request
+	if q.Limit.Kind.IsLasting() {
+		r := l.ruleOf(remote.SubjectOf(step.Name))
+		q.Watermarks, q.Seedable = l.ledger.Watermarks(step.Name, step.Date), r != nil && r.restore != nil
+	}
+	if q.Op.IsTraffic() {
+		q.Claim = l.portions.Claim(step.Name, q.Limit, l.clock.Now(), l.link.FleetSize())
 	}
 }
 
 // afterReply keeps what must be known of every reply, whoever asked.
 func (l *Limiter) afterReply(step *remote.Step) {
+	if step.Request.Limit.Kind.IsLasting() && !step.Withheld {
+		l.noteSales(step)
+	}
+	if step.Request.Op.IsTraffic() && l.link.FleetSize() > 1 {
+		l.noteTraffic(step)
+	}
 	switch limit := step.Request.Limit; {
-	case limit.Kind == local.Quota && !step.Withheld:
-		l.background.Watermarks.Raise(step.Name, limit, step.Reply.Watermarks)
-		l.sweeper.Schedule()
+	case limit.Kind == local.Quota:
 	case limit.Whole != nil:
 		l.shards.NoteCall(step.Name)
 	case step.Request.Op == local.Take || step.Request.Op == local.Renew:
@@ -186,16 +212,33 @@ func (l *Limiter) afterReply(step *remote.Step) {
 	}
 }
 
+func (l *Limiter) noteSales(step *remote.Step) {
+	if due := l.ledger.Observe(step.Name, step.Request.Limit, &step.Reply, l.clock.Now()); due {
+		l.mirror.Hurry()
+	}
+	l.sweeper.Schedule()
+}
+
+func (l *Limiter) noteTraffic(step *remote.Step) {
+	if r := l.ruleOf(remote.SubjectOf(step.Name)); r != nil && r.takesPortions.Load() {
+		if begun := l.portions.Observe(step.Name, &step.Request, &step.Reply, !step.Unwritten, l.clock.Now(), l.link.FleetSize()); begun {
+			l.sweeper.Schedule()
+		}
+	}
+}
+
 // sweep frees the memory of keys that have expired, and reports whether any others are left.
 func (l *Limiter) sweep() (occupied bool) {
 	now := l.clock.Now()
 	instant := l.clock.Instant(now)
+	blocks := l.blocks.Sweep(l.listTime(now))
 	if l.link == nil {
-		return l.table.Sweep(instant)
+		return l.table.Sweep(instant) || blocks
 	}
 	shares, overdrafts := l.shares.Sweep(instant), l.overdrafts.Sweep(instant)
-	cache, watermarks := l.cache.Sweep(now), l.background.Watermarks.Sweep(instant.Date)
-	return shares || overdrafts || cache || watermarks
+	cache, ledger := l.cache.Sweep(now), l.ledger.Sweep(instant.Date)
+	portions := l.link.ServersDown() > 0 || l.portions.Sweep(now) // they last through an outage
+	return blocks || shares || overdrafts || cache || ledger || portions
 }
 
 // Prefix returns the start of the limiter's Redis keys, which names its fleet.
@@ -261,6 +304,7 @@ func (l *Limiter) leave() {
 		_ = l.link.Leave(ctx) // failing that, the node times out of the fleet
 	}()
 	l.background.Stop(leaving.Done(), ctx.Done())
+	l.mirror.Close(ctx)
 	budget := l.link.Budget(ctx, l.clock.Now())
 	l.link.AwaitNotices(&budget)
 	l.link.Close(ErrClosed)
@@ -273,7 +317,7 @@ func (l *Limiter) cancelWhenSilent(ctx context.Context, cancel context.CancelFun
 	defer cancel()
 	answered := func() int64 {
 		traffic := l.link.Traffic()
-		return traffic.Requests - traffic.Errors
+		return traffic.Requests - traffic.Errors + l.mirror.Written()
 	}
 	for before, progress := answered(), true; progress; {
 		select {

@@ -1,6 +1,7 @@
 package allot
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -96,7 +97,8 @@ func WithFleetSize(nodes int) Option {
 // Where only this process knows the usage, as in an outage or under [NewLocal], ten
 // times as many again are kept as summaries. The rest share slots and keep the stricter
 // state: they may be denied early, and never get more. As many keys can be leased, of
-// which a quarter can be busy, and a quarter as many can have an [Overdraft].
+// which a quarter can be busy, and a quarter as many can have an [Overdraft]. The usage of as
+// many [Quota] and [Calendar] keys is kept, to be put back should Redis lose it.
 func WithMaxKeys(keys int) Option {
 	return func(c *config) error {
 		if keys < 1 || keys > 100_000_000 {
@@ -147,14 +149,21 @@ type OutagePolicy uint8
 
 // The outage policies.
 const (
-	// LocalShare admits 1/N of the limit on each of N nodes, and tells Redis on its
-	// return. It is the default, except for [Cooldown], [Quota] and a [Concurrency] of 1.
+	// LocalShare has each node admit a share of the limit, and tell Redis on its return. A node's
+	// share of a key follows its part of the key's traffic before the outage. Of a key that it has
+	// not used steadily, it is 1/N on each of N nodes.
+	// It is the default, except for [Cooldown], [Quota] and a [Concurrency] of 1.
 	LocalShare OutagePolicy = iota + 1
 	// FailClosed denies, with the reason [Unavailable].
 	FailClosed
 	// FailOpen allows, unless the key is known to be blocked, and counts nothing.
 	FailOpen
+	// EqualShare is LocalShare with 1/N on every node. A fleet that is all cut off then keeps to
+	// the limit however its traffic moves, but refuses a client that keeps to one node at 1/N.
+	EqualShare
 )
+
+func (p OutagePolicy) isShare() bool { return p == LocalShare || p == EqualShare }
 
 // RuleOption changes how a [Rule] works.
 type RuleOption func(*ruleConfig) error
@@ -164,14 +173,20 @@ type ruleConfig struct {
 	noLease   bool
 	overdraft int64
 	shards    int
+	restore   *restorer
+}
+
+// restorer is the function given to [Restore], as a value that can be compared.
+type restorer struct {
+	used func(ctx context.Context, key string) (int64, error)
 }
 
 // OnOutage sets how the rule decides when Redis is away. A [Quota] refuses
-// [LocalShare].
+// [LocalShare] and [EqualShare].
 func OnOutage(policy OutagePolicy) RuleOption {
 	return func(c *ruleConfig) error {
-		if policy < LocalShare || policy > FailOpen {
-			return fmt.Errorf("OnOutage(%d): the policy must be LocalShare, FailClosed or FailOpen", policy)
+		if policy < LocalShare || policy > EqualShare {
+			return fmt.Errorf("OnOutage(%d): the policy must be LocalShare, EqualShare, FailClosed or FailOpen", policy)
 		}
 		c.outage = policy
 		return nil
@@ -215,6 +230,27 @@ func Shards(n int) RuleOption {
 	}
 }
 
+// Restore has the program say how much of a [Quota] or [Calendar] key is used, whenever Redis has no
+// record of it: at the key's first request, as a rule at its first in each period, and after Redis
+// has lost it. For a Calendar, used returns the usage of the current period. Where nodes remember
+// more than it says, they are believed.
+//
+// A node asks once for all its callers of a key, and for up to 1,000 keys at a time. Callers wait
+// no longer than the timeout. Until used has answered without an error, the key follows the rule's
+// [OutagePolicy]. The context that it gets ends after 10 s.
+//
+// It can only be given to [Limiter.Rule], and holds for all that [Rule.With] makes of that rule.
+func Restore(used func(ctx context.Context, key string) (int64, error)) RuleOption {
+	restore := &restorer{used}
+	return func(c *ruleConfig) error {
+		if used == nil {
+			return errors.New("Restore: the function is nil")
+		}
+		c.restore = restore
+		return nil
+	}
+}
+
 func (c *ruleConfig) apply(opts []RuleOption) error {
 	for _, opt := range opts {
 		if opt == nil {
@@ -233,8 +269,10 @@ func (c *ruleConfig) apply(opts []RuleOption) error {
 // suit reports whether the options make sense for a kind of limit.
 func (c *ruleConfig) suit(kind local.Kind) error {
 	switch {
-	case kind == local.Quota && c.outage == LocalShare:
-		return fmt.Errorf("%w: a Quota cannot use LocalShare, which could oversell it", ErrKind)
+	case kind == local.Quota && c.outage.isShare():
+		return fmt.Errorf("%w: a Quota cannot use LocalShare or EqualShare, which could oversell it", ErrKind)
+	case c.restore != nil && !kind.IsLasting() && kind != local.Unlimited:
+		return fmt.Errorf("%w: only a Quota or a Calendar can Restore its usage", ErrKind)
 	case c.shards > 0 && kind != local.TokenBucket && kind != local.FixedWindow && kind != local.Unlimited:
 		return fmt.Errorf("%w: only a TokenBucket or FixedWindow has Shards", ErrKind)
 	case c.overdraft > 0 && (kind == local.Quota || kind.IsSet()):

@@ -67,21 +67,11 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 	}
 	c := call{lim: l, ctx: ctx, mode: m}
 	c.start()
-	l.awaitDeaths(&c.budget, items)
 	if err := c.decide(items); err != nil {
 		return nil, err
 	}
 	d.combine(items)
 	return items, nil
-}
-
-// awaitDeaths gives the node a moment to learn whose slots are free, if it does not know yet.
-func (l *Limiter) awaitDeaths(b *remote.Budget, items []item) {
-	for i := range items {
-		if req := &items[i].request; l.link != nil && req.policy.spec.Kind == local.Concurrency {
-			l.link.AwaitDeaths(b, req.target().Name)
-		}
-	}
 }
 
 // readCheck fills in the request for a check, or says what is wrong with it.
@@ -229,19 +219,9 @@ func (r *Rule) Acquire(ctx context.Context, key string) (release func(), d Decis
 	if kind := req.policy.spec.Kind; req.policy.err == nil && kind != local.Concurrency && kind != local.Unlimited {
 		return func() {}, Decision{Rule: r}, r.wrongKind(req.policy, "Acquire")
 	}
-	if err := req.validate(ctx); err != nil {
-		return func() {}, Decision{Rule: r}, err
-	}
 	req.member = l.newID()
-	c := call{lim: l, ctx: ctx, mode: taking}
-	c.start()
-	l.awaitDeaths(&c.budget, items[:])
-	if err := c.decide(items[:]); err != nil {
-		return func() {}, Decision{Rule: r}, err
-	}
-	d.setResult(req, &items[0].result)
-	if !d.Allowed {
-		return func() {}, d, nil
+	if err := l.decideOne(ctx, taking, &items, &d); !d.Allowed {
+		return func() {}, d, err
 	}
 	held := items[0].result.grant
 	return sync.OnceFunc(func() { _ = l.awaitAll(context.Background(), held.settle(0)) }), d, nil // one that fails is repeated

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"strings"
 	"sync/atomic"
 
 	"github.com/allot/allot/hotkey"
@@ -30,7 +31,10 @@ type Rule struct {
 type ruleState struct {
 	lim           *Limiter
 	name          string
+	subjects      string // how those of its keys begin
 	kind          local.Kind
+	restore       *restorer
+	takesPortions atomic.Bool // whether any of its policies is LocalShare
 	index         int32
 	secret, check hotkey.Secret                  // for two independent hashes of a key
 	recent        atomic.Pointer[recentPolicies] // nil until With is called
@@ -69,23 +73,32 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 	if name == "" {
 		return nil, errors.New("allot: a rule needs a name")
 	}
-	state := &ruleState{lim: l, name: name, kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
+	state := &ruleState{lim: l, name: name, subjects: remote.Subject(name, ""), kind: limit.spec.Kind, secret: hotkey.NewSecret(), check: hotkey.NewSecret()}
 	r := state.under(state.newPolicy(limit, ruleConfig{}, opts))
 	if err := r.policy.Load().err; err != nil {
 		return nil, err
 	}
+
+	state.restore = r.policy.Load().restore
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed.Load() {
 		return nil, ErrClosed
 	}
-	if _, taken := l.names[name]; taken {
+	state.index = int32(len(l.rules))
+	if _, taken := l.bySubjects.LoadOrStore(state.subjects, r); taken {
 		return nil, fmt.Errorf("allot: there is already a rule named %q", name)
 	}
-	state.index = int32(len(l.names))
-	l.names[name], l.rules = struct{}{}, append(l.rules, r)
+	l.rules = append(l.rules, r)
 	return r, nil
+}
+
+// ruleOf returns the rule of a subject, or nil if the limiter does not have it.
+func (l *Limiter) ruleOf(subject string) *Rule {
+	found, _ := l.bySubjects.Load(subject[:strings.IndexByte(subject, ':')+1])
+	r, _ := found.(*Rule)
+	return r
 }
 
 func (s *ruleState) under(p *policy) *Rule {
@@ -139,10 +152,13 @@ func (s *ruleState) newPolicy(limit Limit, config ruleConfig, opts []RuleOption)
 	}
 	if l.link == nil {
 		p.recordSalt = maphash.Comparable(saltSeed, [2]int64{int64(kind), int64(p.spec.Span())})
-		if !kind.IsSet() && kind != local.Unlimited {
+		if !kind.IsSet() && kind != local.Unlimited && p.restore == nil {
 			p.tableCost = uint64(p.capacity)
 		}
 		return p
+	}
+	if p.onOutage == LocalShare && !l.transient {
+		s.takesPortions.Store(true)
 	}
 	p.namer, p.splittable = l.link.Space.Namer(s.name, &p.spec), kind == local.TokenBucket || kind == local.FixedWindow
 	if !kind.IsSet() && kind != local.Unlimited {
@@ -193,10 +209,14 @@ func (r *Rule) AllowValue(ctx context.Context, key, value string) (d Decision, e
 // has the rule's options, and then any that are given here.
 func (r *Rule) With(limit Limit, opts ...RuleOption) *Rule {
 	config := &r.policy.Load().ruleConfig
-	if len(opts) > 0 {
-		return r.under(r.newPolicy(limit, *config, opts))
+	if len(opts) == 0 {
+		return r.under(r.recentPolicy(&limit, config))
 	}
-	return r.under(r.recentPolicy(&limit, config))
+	p := r.newPolicy(limit, *config, opts)
+	if p.err == nil && p.restore != r.restore {
+		p.err = fmt.Errorf("allot: rule %q: Restore can only be given to Limiter.Rule", r.name)
+	}
+	return r.under(p)
 }
 
 // SetLimit changes the limit of r on this node, on the terms of [Rule.With]. While

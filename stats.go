@@ -62,7 +62,7 @@ type ruleCounters struct {
 // count counts the answer to a request.
 func (req *request) count(res *result, now time.Duration) {
 	r := req.rule
-	if req.policy.spec.Kind == local.Unlimited { // it has no keys to tell apart
+	if req.policy.spec.Kind == local.Unlimited && res.verdict.Allowed { // it has no keys to tell apart
 		r.outcomes[res.source][0].Add(1)
 		r.surcharge.Add(req.cost - 1)
 		return
@@ -101,7 +101,7 @@ func (l *Limiter) Stats() Stats {
 		s.FleetSize, s.ServersAway = int(l.link.FleetSize()), l.link.ServersDown()
 		l.background.Leases.Count()
 		s.HotKeys, s.SplitKeys = l.background.Leases.Len(), l.shards.Live()
-		s.TrackedKeys = l.shares.Len() + l.overdrafts.Len() + l.cache.Len() + s.HotKeys
+		s.TrackedKeys = l.shares.Len() + l.overdrafts.Len() + l.cache.Len() + l.ledger.Len() + s.HotKeys
 		s.RedisCalls, s.RedisErrors, s.RedisRoundTrips, s.RedisTime = traffic.Requests, traffic.Errors, traffic.RoundTrips, traffic.Time
 	}
 	l.mu.Lock()

@@ -89,7 +89,7 @@ func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
 	var d Decision
 	err := l.decideOne(context.Background(), queueing, &items, &d)
 
-	answer := waitq.Answer{Limit: res.Limit, Weight: 1, Grant: &waitGrant{s, res.grant, d.Source}, Refusal: err}
+	answer := waitq.Answer{Limit: res.Limit, Weight: local.FullWeight, Grant: &waitGrant{s, res.grant, d.Source}, Refusal: err}
 	switch {
 	case res.reply != nil:
 		answer.Reply = *res.reply
@@ -103,7 +103,7 @@ func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
 		}
 	}
 	if res.origin == fromShare {
-		answer.Weight = l.link.FleetSize()
+		answer.Weight = res.shareWeight()
 	}
 	// A quota that is being restored denies too, but only for seconds.
 	if err == nil && (d.RetryAfter == Never || d.Reason == Unavailable && d.Source == FromFallback) {

@@ -7,7 +7,7 @@ func (s *step) change() {
 	if s.reply.Unreported && q.Op != Block { // a block need not wait, and is safe to repeat
 		return
 	}
-	named := tokens{n: times(q.Cost, s.fleet), taken: times(q.Taken, s.fleet), stamp: q.Stamp, member: q.Member, long: q.GrantsLongSlot(s.now)}
+	named := tokens{n: s.weight.Of(q.Cost), taken: s.weight.Of(q.Taken), stamp: q.Stamp, member: q.Member, weight: s.weight, long: q.GrantsLongSlot(s.now)}
 	if q.Op == Confirm || q.Op == Refund && q.Tentative {
 		x := s.editExtras()
 		x.pending = max(x.pending-q.Cost, 0)
@@ -63,6 +63,11 @@ func (s *step) run(named tokens) {
 		s.blocked = s.now + s.q.BlockFor
 	case Reset:
 		s.reset()
+	case Seed:
+		if !lapsed && s.peekExtras().unseeded {
+			s.engine.restore(s.limit, s.now, Usage{Used: named.n})
+			s.extras.unseeded = false
+		}
 	case Divide, OpenShard, CloseShard, Merge:
 		s.resplit()
 	default:
@@ -98,6 +103,9 @@ func (s *step) reset() {
 	}
 	s.engine.clear()
 	s.blocked = 0
+	if s.extras != nil {
+		s.extras.unseeded = false
+	}
 }
 
 // unbook returns a booking only if it is the last. Were A, then B booked, and

@@ -40,20 +40,23 @@ func (c *counter) advance(l *Limit, from, now Micros) {
 	skipped := int64((max(start-c.end, 0) + l.Per/2) / l.Per) // a calendar's periods are only about Per long
 	owed := max(c.owed-times(skipped, l.N), 0)
 	due := min(owed, l.N)
-	*c = counter{Watermarks: Watermarks{Sold: due}, start: start, end: end, owed: owed - due}
+	*c = counter{Watermarks: Watermarks{Sold: due, Since: max(start, 1)}, start: start, end: end, owed: owed - due}
 }
 
-// merge raises a quota's counters to watermarks that a node has seen. If that adds
-// sales then data was lost, and other nodes may know of more. Watermarks from
-// before the current run cannot include its sales, so the two add up.
-func (c *counter) merge(now Micros, seen Watermarks) {
-	if seen.Since < c.Since {
+// merge raises the counters to watermarks that a node has seen. If that adds sales to a
+// quota then data was lost, and other nodes may know of more. Watermarks from before its
+// current run cannot include the sales of that, so the two add up.
+func (c *counter) merge(l *Limit, now Micros, seen Watermarks) {
+	switch {
+	case l.Kind == Calendar && seen.Since != c.Since: // they are of another period
+		return
+	case seen.Since < c.Since:
 		seen.Sold = min(seen.Sold+c.run, MaxUsage)
 	}
-	if seen.Sold > c.Sold {
-		c.Sold, c.restoring = seen.Sold, now+RestoreTime
+	if seen.Sold > c.Sold && l.Kind == Quota {
+		c.restoring = now + RestoreTime
 	}
-	c.Returned = max(c.Returned, seen.Returned)
+	c.Sold, c.Returned = max(c.Sold, seen.Sold), max(c.Returned, seen.Returned)
 }
 
 func (c *counter) lapsed(_ *Limit, _, stamp Micros) bool { return stamp != 0 && stamp < c.start }

@@ -7,8 +7,9 @@ type debt struct {
 	firstAt   Micros // a share's own time at the first admission that is owed
 	lastAt    Micros // Redis's time at the latest
 	reported  int64  // of an overdraft, what Redis is being told of; of a share, what it has been
-	fleet     int32  // in a share, the number of nodes; else zero
-	reporting int32  // reports of an overdraft that are under way
+	weight    Weight
+	overpaid  int16 // the parts of a token by which a share's usage has been rounded up
+	reporting int16 // reports of an overdraft that are under way
 }
 
 // Debt is usage that Redis has yet to be told of, and the request that tells it.

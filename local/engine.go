@@ -27,6 +27,7 @@ type tokens struct {
 	stamp  Micros // when they were granted; zero means now
 	taken  int64  // for a credit with a stamp, the grant that they are a part of
 	member string // in a set, who holds them
+	weight Weight // in a set, what a member counts for
 	long   bool   // they are a long slot
 	carry  bool   // what exceeds the limit is owed by later periods
 	leased int64  // with carry, the tokens in escrow, which may fill a window

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"math"
 	"sync/atomic"
 	"time"
 )
@@ -117,14 +118,23 @@ func (s *Lease) publish(snapshot *Snapshot) {
 	s.snapshot.Store(snapshot)
 }
 
-// Invalidate stops denials from memory until the next reply.
+// Invalidate stops denials from memory until the next reply, in an outage too if they are for a block.
 func (s *Lease) Invalidate() {
 	snapshot := *s.Snapshot()
-	snapshot.trust = 0
+	snapshot.trust, snapshot.Usage.Blocked = 0, 0
 	s.snapshot.Store(&snapshot)
 	if s.state == exhausted {
 		s.state = dry
 	}
+}
+
+// Block has requests denied from memory for a span, but for no longer than Redis's own denials are.
+func (s *Lease) Block(now, span time.Duration) {
+	last, until := s.Snapshot(), after(now, span)
+	s.publish(&Snapshot{
+		Limit: s.limit, Sent: last.Sent, Usage: last.Usage, status: Blocked, most: math.MaxInt64,
+		trust: now + trustLongest, earliest: until, retry: until, reset: max(last.reset, until),
+	})
 }
 
 // Long reports whether the node's last renewal asked for a long lease.

@@ -54,6 +54,9 @@ func (k Kind) IsBucket() bool { return k == TokenBucket || k == LeakyBucket || k
 // IsCounter reports whether tokens come back all at once, if at all.
 func (k Kind) IsCounter() bool { return k == FixedWindow || k == Calendar || k == Quota }
 
+// IsLasting reports whether the kind's usage must outlast a loss of Redis's data.
+func (k Kind) IsLasting() bool { return k == Calendar || k == Quota }
+
 // IsSet reports whether the kind counts members, not tokens.
 func (k Kind) IsSet() bool { return k == Distinct || k == ApproxDistinct || k == Concurrency }
 

@@ -25,6 +25,7 @@ type extras struct {
 	escrow  *escrow // nil without leases
 	split   split
 	waiters waitList
+	claims  claims
 	expired map[string]holder // leases that ran out, until their nodes say what was spent
 
 	// Tokens with a stamp before resetAt were cleared by a Reset, and would all have come
@@ -33,6 +34,9 @@ type extras struct {
 
 	pending      int64 // tokens of tentative takes
 	pendingUntil Micros
+
+	// unseeded means that the record was made by a Seedable request, and awaits a Seed.
+	unseeded bool
 }
 
 var noExtras extras
@@ -60,35 +64,38 @@ type step struct {
 	limit  *Limit
 	refill *Limit // the limit that tokens come back by
 	now    Micros
-	// fleet is 1, except in the share of one of that many nodes that cannot reach each other.
-	// Each token is then counted fleet times, as if every node had spent one, which gives
-	// shares that are fractional and need no limit of their own.
-	fleet   int64
-	isShare bool
+	weight Weight
 }
-
-// wholeLimit is the size of the fleet for a record that is not a share.
-const wholeLimit = 0
 
 // Apply answers q at the time now.
 func (r *Record) Apply(now Micros, q *Request) (reply Reply) {
-	r.apply(now, q, wholeLimit, &reply)
+	r.apply(now, q, noShare, &reply)
 	return reply
 }
 
-func (r *Record) apply(now Micros, q *Request, fleet int64, reply *Reply) {
-	if q.Op == Peek {
+func (r *Record) apply(now Micros, q *Request, weight Weight, reply *Reply) {
+	if q.Op == Unblock {
+		r.blocked = 0
+	}
+	if q.Op == Peek || q.Op == Unblock {
 		r = r.clone()
 	}
-	s := step{Record: r, q: *q, limit: q.Limit, fleet: max(fleet, 1), isShare: fleet != wholeLimit}
+	s := step{Record: r, q: *q, limit: q.Limit, weight: weight}
+	isNew := r.engine == nil || now >= r.expires
 	if q.isAside() && now < r.expires {
 		s.now, s.refill = r.advance(r.atPace(q.Limit), now)
 	} else {
 		s.now, s.refill = r.advance(q.Limit, now)
 	}
 	s.reply.Now, s.reply.Stamp = s.now, max(s.now, r.peekExtras().resetAt)
-	if c, ok := r.engine.(*counter); ok && s.limit.Kind == Quota {
-		c.merge(s.now, q.Watermarks)
+	if s.limit.Kind.IsLasting() {
+		r.engine.(*counter).merge(s.limit, s.now, q.Watermarks)
+	}
+	if q.Seedable && isNew {
+		r.editExtras().unseeded = true
+	}
+	if q.Claim != nil {
+		s.apportion()
 	}
 	if q.Liveness != nil {
 		r.engine.(*set).dropDead(s.limit, s.now, q.Liveness.Deaths)
@@ -142,6 +149,7 @@ func (x *extras) lapse(now Micros) {
 		x.pending = 0
 	}
 	x.waiters.lapse(now)
+	x.claims.lapse(now)
 }
 
 // refillLimit returns l, at the rate of the limit that the usage was incurred under if that
@@ -193,7 +201,9 @@ func (s *step) setStatus() {
 		reply.Status, reply.Retry = Moved, max(s.blocked-s.now, 0)
 	case s.now < s.blocked:
 		reply.Status, reply.Retry = Blocked, s.blocked-s.now
-	case c != nil && s.now < c.restoring:
+	case s.q.Seedable && s.peekExtras().unseeded:
+		reply.Status = Unseeded
+	case c != nil && s.now < c.restoring && c.used() < s.limit.Burst: // more news could not change a refusal
 		reply.Status, reply.Retry = Unavailable, c.restoring-s.now
 	}
 }
@@ -210,11 +220,11 @@ func (s *step) describe() {
 	reply.Left = s.left()
 	reply.Reset = s.wait(s.limit.Burst - reply.Left)
 	reply.Out += out
-	if c, ok := s.engine.(*counter); ok && s.limit.Kind == Quota {
-		reply.Watermarks = c.Watermarks
+	if s.limit.Kind.IsLasting() {
+		reply.Watermarks = s.engine.(*counter).Watermarks
 	}
 	if x := s.extras; x != nil {
-		reply.Pending, reply.Waiting = x.pending, int64(len(x.waiters))
+		reply.Pending, reply.Waiting, reply.Demand = x.pending, int64(len(x.waiters)), x.claims.demand()
 		if x.split.tags != "" {
 			reply.Layout = Layout{Epoch: x.split.epoch, Tags: x.split.tags, Wanted: max(x.split.until-s.now, 0)}
 		}
@@ -248,7 +258,7 @@ func (r *Record) keep(now, life Micros) {
 	}
 	end := max(now+life, r.blocked)
 	if x := r.extras; x != nil {
-		end = max(end, x.split.keepUntil(now+life), x.resetUntil, x.waiters.keepUntil())
+		end = max(end, x.split.keepUntil(now+life), x.resetUntil, x.waiters.keepUntil(), x.claims.keepUntil())
 	}
 	r.expires = end + Millisecond
 }

@@ -15,6 +15,7 @@ const (
 	OffDate            // a calendar window that does not hold Now; it did nothing
 	Moved              // a home that is split, or a shard that is not open; Retry is the span of any block
 	Expired            // a renewal that holds tokens of a lease that has run out; it did nothing
+	Unseeded           // a new record, which grants nothing to a Seedable request until it has had a Seed
 )
 
 // Reply is a record's answer.
@@ -50,6 +51,9 @@ type Reply struct {
 	TTL    Micros // how long the lease lasts; for Waiters who have a place, how soon they must ask again
 	Share  int64  // if tokens are rationed, the sender's share of them, in millionths
 	Ration Ration
+
+	Demand  int64 // of the nodes that have claimed portions
+	Portion int64 // for a Claim, in millionths
 
 	Watermarks Watermarks
 	Layout     Layout // of a home that is split

@@ -36,8 +36,12 @@ const (
 	Unbook
 	// Block denies everything for BlockFor.
 	Block
+	// Unblock lifts any block, and changes nothing else.
+	Unblock
 	// Reset clears usage and any block.
 	Reset
+	// Seed raises the usage of an [Unseeded] record to Cost, unless the period of Stamp is over.
+	Seed
 
 	// Divide and the next three are the steps of a Split, which split.go explains.
 	Divide
@@ -49,6 +53,9 @@ const (
 // MovesTokens reports whether the op adds or removes usage that has no lease. A record
 // whose key has moved refuses these, and the sender must follow the key.
 func (op Op) MovesTokens() bool { return op == Charge || op == Overdraw || op == Repay || op == Refund }
+
+// IsTraffic reports whether the op brings a node tokens for its callers.
+func (op Op) IsTraffic() bool { return op == Take || op == Renew || op == Overdraw }
 
 // isAside reports whether no caller is asking for tokens through q. Its limit may then be one
 // that is no longer in force, as with a late Settle or an idle lease. Were the record to refill
@@ -78,6 +85,8 @@ type Request struct {
 	// NeedsReports, in a Peek, Refund, Reset or Block, asks whether long leases are out that
 	// it should know of: see [Reply.Unreported].
 	NeedsReports bool
+	// Seedable means that the sender's program knows the key's usage, should Redis have no record.
+	Seedable bool
 
 	Limit    *Limit
 	Cost     int64
@@ -90,7 +99,8 @@ type Request struct {
 	Lease      *Renewal
 	Split      *Split
 	Liveness   *Liveness
-	Watermarks Watermarks // of a quota: the highest that the sender has seen
+	Claim      *Claim
+	Watermarks Watermarks // of a quota or a calendar: the highest that the sender has seen
 }
 
 // Waiters is a node's callers who wait for tokens, in their order.
@@ -141,11 +151,11 @@ type Split struct {
 	DrainsIn     Micros // if a bucket is over its burst, the time until it is empty
 }
 
-// Watermarks are a quota's counters. They only grow, so after a loss of data the
-// highest that any node has seen are the truth.
+// Watermarks are the counters of a quota, or of a calendar's period. They only grow, so after a
+// loss of data the highest that any node has seen are the truth.
 type Watermarks struct {
 	Sold, Returned int64
-	Since          Micros // the start of the run of sales in which Sold was seen
+	Since          Micros // the start of the period, or of the run of sales in which Sold was seen
 }
 
 // Tokens is the cost of the first so many requests of a Take.

@@ -7,7 +7,7 @@ import "container/list"
 type set struct {
 	members  map[string]*list.Element
 	byExpiry list.List // of member
-	weight   int64     // what a member counts for: more than one in a node's share
+	weight   Weight
 
 	lastDeath Micros // the latest death of a node whose slots have been removed
 
@@ -25,7 +25,7 @@ func expiryOf(e *list.Element) Micros { return e.Value.(member).expires }
 
 func (s *set) has(name string) bool { return s.members[name] != nil }
 
-func (s *set) named() int64 { return int64(len(s.members)) * s.weight }
+func (s *set) named() int64 { return s.weight.Of(int64(len(s.members))) }
 
 func (s *set) used() int64 { return s.named() + s.unnamed }
 
@@ -43,7 +43,7 @@ func (s *set) lapsed(*Limit, Micros, Micros) bool { return false }
 // charge moves a member's expiry by at least a microsecond, so that credit can
 // tell whether anyone has relied on the member since it was added.
 func (s *set) charge(l *Limit, now Micros, t tokens) {
-	s.weight = max(t.n, 1)
+	s.weight = t.weight
 	m := member{t.member, now + l.Per}
 	if t.long {
 		m.expires = now + LongSlotLife
@@ -77,7 +77,7 @@ func (s *set) wait(_ *Limit, now Micros, n int64) Micros {
 	}
 	if n < s.named() {
 		e := s.byExpiry.Front()
-		for ; n > s.weight; n -= s.weight {
+		for range s.weight.tokensIn(n - 1) {
 			e = e.Next()
 		}
 		return expiryOf(e) - now

@@ -17,27 +17,27 @@ type Shares struct{ *Table }
 // NewShares returns shares for up to size keys.
 func NewShares(size int) Shares { return Shares{NewTable(size)} }
 
-// Apply answers q from the share of one of fleet nodes. last is what Redis last said about
-// the key, or nil.
-func (t Shares) Apply(target Target, now Instant, q *Request, fleet int64, last *Snapshot) (reply Reply) {
+// Apply answers q from a share with a weight. last is what Redis last said about the key, or nil.
+func (t Shares) Apply(target Target, now Instant, q *Request, weight Weight, last *Snapshot) (reply Reply) {
 	s := t.lock(target.Key)
 	defer s.mu.Unlock()
 	defer s.trim(now)
 	l := q.Limit
 	e, at := s.entry(target.Key, now, l), now.For(l)
-	e.fleet = int32(fleet)
+	e.weight = weight
 	if last != nil && int64(last.Sent) > e.heard {
 		e.applySnapshot(last, l, at)
 	}
 	e.trimDebt(at)
 
-	e.apply(at, q, fleet, &reply)
+	e.apply(at, q, weight, &reply)
 	if q.Op != Peek && q.Op != Refund && reply.Granted > 0 && !l.Kind.IsSet() {
 		if e.owed == 0 {
 			e.firstAt = reply.Stamp
 		}
 		e.owed, e.lastAt, e.limit = min(e.owed+q.Tokens(reply.Granted), MaxUsage), now.Date, l
 		s.owe(e, target.Name)
+		e.evenOut(l, weight.roundedUp(q.Tokens(reply.Granted)))
 	}
 	if reply.Status == Open && reply.Retry > OutageRetry && reply.Retry < Century {
 		soonest := OutageRetry
@@ -47,6 +47,20 @@ func (t Shares) Apply(target Target, now Instant, q *Request, fleet int64, last 
 		reply.Retry = min(reply.Retry, soonest)
 	}
 	return reply
+}
+
+// evenOut keeps count of the parts of a token by which charges and refunds were rounded, and
+// corrects the usage once they make a whole one.
+func (e *entry) evenOut(l *Limit, overpaid int64) {
+	e.overpaid += int16(overpaid)
+	switch whole := int16(FullWeight); {
+	case e.overpaid >= whole:
+		e.engine.credit(l, e.at, tokens{n: 1})
+		e.overpaid -= whole
+	case e.overpaid < 0:
+		e.engine.charge(l, e.at, tokens{n: 1})
+		e.overpaid += whole
+	}
 }
 
 // applySnapshot makes a share at least as strict as a snapshot. Of slots, the node knows its
@@ -73,7 +87,7 @@ func (e *entry) applySnapshot(last *Snapshot, l *Limit, now Micros) {
 // all that neither the latest one nor the share's own admissions account for.
 func (e *entry) dropCleared(latest Usage, l *Limit, now Micros) {
 	now, refill := e.advance(l, now)
-	own := times(e.owed+e.reported+1, int64(e.fleet)) - 1 // trimDebt rounds down
+	own := e.weight.Of(e.owed+e.reported+1) - 1 // trimDebt rounds down
 	if cleared := e.engine.used() - own - max(latest.Used, 0); cleared > 0 {
 		e.engine.credit(refill, now, tokens{n: cleared})
 	}
@@ -89,7 +103,7 @@ func (e *entry) trimDebt(now Micros) {
 	e.keep(now, e.engine.life(refill, now, 0))
 	switch {
 	case !e.limit.Kind.IsCounter():
-		inUse := e.engine.used() / int64(e.fleet)
+		inUse := e.weight.tokensIn(e.engine.used())
 		e.owed = min(e.owed, inUse)
 		e.reported = min(e.reported, inUse-e.owed)
 	case e.engine.lapsed(e.limit, now, e.lastAt):
@@ -114,13 +128,16 @@ func (t Shares) GiveBack(key Key, now Instant, q *Request) (reported int64) {
 
 func (e *entry) giveBack(now Micros, q *Request) (cancelled int64) {
 	e.advance(q.Limit, now)
-	before, fleet := e.engine.used()+e.carried(), int64(max(e.fleet, 1))
-	e.apply(now, q, fleet, new(Reply))
+	before := e.engine.used() + e.carried()
+	e.apply(now, q, e.weight, new(Reply))
 	if q.Op == Refund && q.Stamp != 0 && q.Stamp < e.firstAt { // they are no part of this debt
 		return 0
 	}
-	cancelled = min(ceilDiv(before-e.engine.used()-e.carried(), fleet), e.owed, q.Cost)
-	e.owed -= cancelled
+	if freed := before - e.engine.used() - e.carried(); freed > 0 {
+		cancelled = min(e.weight.tokensIn(freed-1)+1, e.owed, q.Cost)
+		e.owed -= cancelled
+		e.evenOut(q.Limit, -e.weight.roundedUp(cancelled))
+	}
 	return cancelled
 }
 

@@ -10,13 +10,13 @@ import (
 // offline is one key on a node that cannot reach Redis.
 type offline struct {
 	local.Shares
-	limit *local.Limit
-	fleet int64
-	last  *local.Snapshot
+	limit  *local.Limit
+	weight local.Weight
+	last   *local.Snapshot
 }
 
 func newOffline(l *local.Limit, fleet int64) *offline {
-	return &offline{Shares: local.NewShares(10), limit: l, fleet: fleet}
+	return &offline{Shares: local.NewShares(10), limit: l, weight: local.EqualWeight(fleet)}
 }
 
 func target(l *local.Limit) local.Target { return local.Target{Name: "name", Key: key(1), Limit: l} }
@@ -26,7 +26,7 @@ func payable(string) bool { return true }
 // saturate takes all that it can, every millisecond from one time to another.
 func (o *offline) saturate(from, to time.Duration) (passed int64) {
 	for now := from; now <= to; now += ms {
-		passed += o.Apply(target(o.limit), clock(now), takeMany(o.limit, 1000), o.fleet, o.last).Granted
+		passed += o.Apply(target(o.limit), clock(now), takeMany(o.limit, 1000), o.weight, o.last).Granted
 	}
 	return passed
 }
@@ -118,9 +118,9 @@ func TestDebtIsWhatTheShareHasNotRegained(t *testing.T) {
 
 func TestRefundCancelsDebtFirst(t *testing.T) {
 	o := newOffline(bucket(100, time.Hour, 100), 4)
-	o.Apply(target(o.limit), clock(0), take(o.limit, 2), o.fleet, nil)
+	o.Apply(target(o.limit), clock(0), take(o.limit, 2), o.weight, nil)
 	o.TakeDebt(key(1), clock(0))
-	o.Apply(target(o.limit), clock(0), take(o.limit, 3), o.fleet, nil)
+	o.Apply(target(o.limit), clock(0), take(o.limit, 3), o.weight, nil)
 	unpaid := o.GiveBack(key(1), clock(0), &local.Request{Op: local.Refund, Limit: o.limit, Cost: 5})
 	if debt, owed := o.TakeDebt(key(1), clock(0)); unpaid != 2 || owed {
 		t.Errorf("refunding 5 with 3 owed left %d unpaid and a debt of %d", unpaid, debt.Request.Cost)

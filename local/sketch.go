@@ -21,7 +21,7 @@ type sketch struct {
 	few     map[uint64]struct{}
 	many    *registers
 	count   int64
-	weight  int64 // what a member counts for: more than one in a node's share
+	weight  Weight
 	unnamed int64 // usage that was restored from a summary
 }
 
@@ -30,7 +30,7 @@ type registers struct {
 	histogram [sketchRanks + 1]int32
 }
 
-func (s *sketch) used() int64 { return s.count*s.weight + s.unnamed }
+func (s *sketch) used() int64 { return s.weight.Of(s.count) + s.unnamed }
 
 func (s *sketch) advance(l *Limit, _, now Micros) {
 	if now >= s.end {
@@ -40,7 +40,7 @@ func (s *sketch) advance(l *Limit, _, now Micros) {
 }
 
 func (s *sketch) charge(_ *Limit, _ Micros, t tokens) {
-	s.weight = max(t.n, 1)
+	s.weight = t.weight
 	hash := maphash.String(sketchSeed, t.member)
 	if s.many != nil {
 		if s.many.add(hash) {

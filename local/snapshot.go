@@ -57,7 +57,7 @@ func NewSnapshot(q *Request, reply *Reply, at Exchange) Snapshot {
 		retry:    after(at.Received, reply.Retry.Duration()),
 		reset:    after(at.Received, reply.Reset.Duration()),
 	}
-	if reply.Status == Moved { // that is for the caller to find out
+	if reply.Status == Moved || reply.Status == Unseeded { // that is for the caller to find out
 		s.trust = 0
 	}
 	if reply.Status != Open {
@@ -96,6 +96,11 @@ func NewSnapshot(q *Request, reply *Reply, at Exchange) Snapshot {
 
 // Status is that of the record.
 func (s *Snapshot) Status() Status { return s.status }
+
+// Unblocked returns what s says of the usage alone. It denies nothing, and counts as later than s.
+func (s *Snapshot) Unblocked() *Snapshot {
+	return &Snapshot{Limit: s.Limit, Sent: s.Sent + 1, Usage: Usage{Used: s.Usage.Used, Until: s.Usage.Until}, reachable: max(s.Limit.Burst-s.Usage.Used, 0)}
+}
 
 // Deny answers a request of the given cost if it is known not to pass yet, with
 // so many tokens leased.
@@ -146,6 +151,6 @@ func (s *Snapshot) soonestRetry(l *Limit, now Micros, cost int64) Micros {
 	u.Used = min(u.Used, s.Limit.Burst-s.reachable)
 	r.restore(l, now, u)
 	var reply Reply
-	r.apply(now, &Request{Op: Take, Limit: l, Cost: cost}, 1, &reply)
+	r.apply(now, &Request{Op: Take, Limit: l, Cost: cost}, FullWeight, &reply)
 	return reply.Retry
 }

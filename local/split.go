@@ -59,7 +59,7 @@ func (s *step) moved() bool {
 	if s.limit.Epoch == 0 {
 		return state.live
 	}
-	return !s.isShare && (!state.live || state.epoch != s.limit.Epoch)
+	return s.weight == noShare && (!state.live || state.epoch != s.limit.Epoch)
 }
 
 func (s *step) resplit() {

@@ -109,7 +109,7 @@ func (t *Table) lock(key Key) *shard {
 // Apply answers q as the only limiter there is.
 func (t *Table) Apply(key Key, now Instant, q *Request, reply *Reply) {
 	s := t.lock(key)
-	s.entry(key, now, q.Limit).apply(now.For(q.Limit), q, wholeLimit, reply)
+	s.entry(key, now, q.Limit).apply(now.For(q.Limit), q, noShare, reply)
 	s.trim(now)
 	s.mu.Unlock()
 }
@@ -189,7 +189,7 @@ func (e *entry) evictionCost(now Instant) float64 {
 		return evictFree
 	case e.limit.Kind == Concurrency && members.named() > 0:
 		return evictNever
-	case at < e.blocked || e.extras != nil || e.fleet == 0 && (e.owed > 0 || e.reporting > 0): // an overdraft is soon reported
+	case at < e.blocked || e.extras != nil || e.weight == noShare && (e.owed > 0 || e.reporting > 0): // an overdraft is soon reported
 		return evictCostly
 	}
 	return min(float64(e.usage().Used)/float64(max(e.limit.Burst, 1)), 1)

@@ -25,7 +25,7 @@ func (s *step) take() {
 	left := before
 	var spent, lastCost, refused int64
 	for _, run := range runs {
-		price, room := times(run.Cost, s.fleet), s.room(run.Cost)
+		price, room := s.weight.Of(run.Cost), s.room(run.Cost)
 		var count int64
 		if spare := left + ahead - reply.Claimed - room; spare >= 0 && room+s.leases().total() <= s.limit.Burst {
 			count = min(run.Count, 1+spare/price)
@@ -46,7 +46,7 @@ func (s *step) take() {
 			reply.Stamp = s.now + s.limit.Per
 		}
 		if ahead > 0 {
-			reply.Wait = s.wait(s.room(lastCost) - (left + times(lastCost, s.fleet)))
+			reply.Wait = s.wait(s.room(lastCost) - (left + s.weight.Of(lastCost)))
 		}
 	}
 	if refused > 0 {
@@ -84,7 +84,7 @@ func (r *Record) takePlain(l *Limit, now Micros, cost int64) (v Verdict, ok bool
 // need room for the true cost, and carry the rest of the price into later periods.
 func (s *step) room(cost int64) int64 {
 	if s.limit.Kind.IsBucket() {
-		return min(times(cost, s.fleet), s.limit.Burst)
+		return min(s.weight.Of(cost), s.limit.Burst)
 	}
 	return cost
 }
@@ -93,7 +93,9 @@ func (s *step) room(cost int64) int64 {
 func (s *step) grant(n int64) {
 	s.refillBy(s.limit)
 	s.expectRefunds()
-	s.engine.charge(s.limit, s.now, tokens{n: times(n, s.fleet), member: s.q.Member, long: s.q.GrantsLongSlot(s.now), carry: s.fleet > 1})
+	s.engine.charge(s.limit, s.now, tokens{
+		n: s.weight.Of(n), member: s.q.Member, weight: s.weight, long: s.q.GrantsLongSlot(s.now), carry: s.weight > FullWeight,
+	})
 	if s.q.Tentative {
 		x := s.editExtras()
 		x.pending = min(x.pending+n, MaxUsage)
@@ -127,7 +129,7 @@ func TakeAll(records []*Record, now []Micros, requests []Request, replies []Repl
 		if q.Limit.Kind == ApproxDistinct { // it cannot forget a value, so it is told of one last
 			q.Op = Peek
 		}
-		records[i].apply(now[i], &q, wholeLimit, &replies[i])
+		records[i].apply(now[i], &q, noShare, &replies[i])
 		granted = granted && replies[i].Granted > 0
 	}
 	for i := range requests {

@@ -29,10 +29,11 @@ type Budget struct {
 
 // Budget returns a whole timeout, counted from start, for a caller with the given context.
 func (k *Link) Budget(ctx context.Context, start time.Duration) Budget {
-	return newBudget(ctx, k.Clock, start, k.Timeout)
+	return NewBudget(ctx, k.Clock, start, k.Timeout)
 }
 
-func newBudget(ctx context.Context, c *clock.Clock, start, timeout time.Duration) Budget {
+// NewBudget returns a timeout that is counted from start.
+func NewBudget(ctx context.Context, c *clock.Clock, start, timeout time.Duration) Budget {
 	return Budget{ctx: ctx, clock: c, timeout: timeout, deadline: start + timeout}
 }
 
@@ -41,6 +42,11 @@ func (b *Budget) Context() context.Context { return b.ctx }
 
 // HalfSpent reports whether less is left than has been used, so that as long a wait would not fit.
 func (b *Budget) HalfSpent() bool { return b.spent || b.deadline-b.clock.Now() <= b.timeout/2 }
+
+// FirstQuarter returns a budget for a wait that must leave most of this one to others.
+func (b *Budget) FirstQuarter() Budget {
+	return NewBudget(b.ctx, b.clock, b.deadline-b.timeout, b.timeout/4)
+}
 
 // Pause waits for d, or what is left of the budget, and reports whether the caller is still there.
 func (b *Budget) Pause(d time.Duration) bool {

@@ -18,6 +18,8 @@ type Step struct {
 	Err   error
 	// Withheld means that a Take would have been granted, but was tied to one that was not.
 	Withheld bool
+	// Unwritten means that it is one of some tied takes which were refused, and so changed nothing.
+	Unwritten bool
 
 	finished bool    // whether it has its outcome, and is not to be sent again
 	merged   []*Step // those that it stands for, if it is the link's own: see merge.go
@@ -106,7 +108,7 @@ func withhold(steps []*Step) {
 			}
 		}
 		for _, step := range steps[start:min(end+1, len(steps))] {
-			step.Withheld = refused && step.Reply.Granted > 0
+			step.Withheld, step.Unwritten = refused && step.Reply.Granted > 0, refused && end > start
 		}
 		start = end + 1
 	}

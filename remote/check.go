@@ -41,7 +41,7 @@ func (k *Link) ping(ctx context.Context) error {
 		quickest := local.Never
 		for try := 0; try < 3 && quickest > k.Timeout; try++ {
 			start := k.Clock.Now()
-			if err := k.Backend.Leave(ctx, server, "ping"); err != nil { // no node has that name
+			if _, err := k.Backend.Beat(ctx, server, Pulse{Node: "ping", Role: Outsider}); err != nil { // no node has that name
 				return err
 			}
 			quickest = min(quickest, k.Clock.Now()-start)

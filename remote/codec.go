@@ -35,6 +35,8 @@ const (
 	sayTag
 	sayUnreported
 	sayWaiting
+	sayDemand
+	sayPortion
 )
 
 var errBadReply = errors.New("the record script's reply is not in the expected form")
@@ -119,16 +121,19 @@ func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	l := q.Limit
 	a = a.list(' ', int64(q.Op), int64(l.Kind), l.N, int64(l.Per), l.Burst, q.Cost).
 		flag("refundable", q.Refundable).flag("tentative", q.Tentative).flag("tied", q.WithNext).flag("reports", q.NeedsReports).
-		number("epoch", int64(l.Epoch)).text("member", q.Member).
+		flag("seedable", q.Seedable).number("epoch", int64(l.Epoch)).text("member", q.Member).
 		number("stamp", int64(q.Stamp)).number("taken", q.Taken).number("span", int64(q.BlockFor))
 	switch l.Kind {
 	case local.Calendar:
 		start, end := l.Window(date)
 		a = a.number("start", max(int64(start), 1)).number("finish", int64(end))
 	case local.Quota:
-		w := &q.Watermarks
-		a = a.number("finish", int64(l.Until)).number("sold", w.Sold).number("returned", w.Returned).number("since", int64(w.Since))
+		a = a.number("finish", int64(l.Until))
 	default:
+	}
+	a = a.number("sold", q.Watermarks.Sold).number("returned", q.Watermarks.Returned).number("since", int64(q.Watermarks.Since))
+	if c := q.Claim; c != nil {
+		a = append(a.text("claim", c.Node), ',').list(',', c.Seq, c.Demand, c.Want)
 	}
 	if v := q.Liveness; v != nil {
 		a = a.number("alive", int64(v.AliveUntil)).deaths(v.Deaths)
@@ -207,6 +212,10 @@ func setField(r *local.Reply, name, n int64) {
 		r.Unreported = true
 	case sayWaiting:
 		r.Waiting = n
+	case sayDemand:
+		r.Demand = n
+	case sayPortion:
+		r.Portion = n
 	case sayKept:
 		r.Kept = n
 	case sayTTL:

@@ -57,7 +57,7 @@ func TestDamagedKeyIsOneKeyAndCanBeReset(t *testing.T) {
 func wantAway(t *testing.T, client *redis.Client) {
 	t.Helper()
 	store := remote.NewStore(client, space)
-	_, beat := store.Beat(t.Context(), remote.Server{}, "node", 0, remote.Member)
+	_, beat := store.Beat(t.Context(), remote.Server{}, remote.Pulse{Node: "node"})
 	request := exec(t, store, "key", take(bucket(5, hour, 5), 1)).Err
 	for call, err := range map[string]error{"request": request, "heartbeat": beat, "check": store.Check(t.Context())} {
 		if err == nil || remote.OneKey(err) {

@@ -35,44 +35,59 @@ const (
 	Outsider
 )
 
-// Beat is a server's answer to a heartbeat.
-type Beat struct {
-	Now       local.Micros
-	Nodes     int64
-	Restoring local.Micros  // if the server has lost data, for how much longer quotas must wait
-	Deaths    []local.Death // the latest first
+// Pulse is what a node says in a heartbeat.
+type Pulse struct {
+	Node      string
+	Last      local.Micros // Now from its previous heartbeat there, or zero
+	Role      Role
+	Restoring bool // whether it has more lost data to put back
 }
 
-// Beat tells a server that node is alive. last is Now from its previous beat there.
-func (s *Store) Beat(ctx context.Context, server Server, node string, last local.Micros, role Role) (Beat, error) {
-	if p := s.proof.Load(); p != nil && p.err != nil {
-		return Beat{}, p.err
+// Beat is a server's answer to a heartbeat.
+type Beat struct {
+	Now     local.Micros
+	Nodes   int64
+	Missing bool          // whether the node's previous heartbeat has been lost
+	Deaths  []local.Death // the latest first
+
+	// For how much longer quotas must wait: because data was lost, because some node is still
+	// putting it back, and if the node has cause to doubt a fleet record that is new.
+	Restoring, Prolonged, Young local.Micros
+}
+
+// Beat tells a server that a node is alive, or with the role Outsider that it has left.
+func (s *Store) Beat(ctx context.Context, server Server, p Pulse) (Beat, error) {
+	if proof := s.proof.Load(); proof != nil && proof.err != nil {
+		return Beat{}, proof.err
 	}
-	values, err := s.run(ctx, beatScript, []string{s.space.own("fleet", server.Tag)}, node, int64(last), int64(role)).Slice()
+	var channel string
+	if server.Tag == 0 {
+		channel = s.channel()
+	}
+	values, err := s.run(ctx, beatScript, []string{s.space.own("fleet", server.Tag)}, p.Node, int64(p.Last), int64(p.Role), p.Restoring, channel).Slice()
 	if err != nil {
 		return Beat{}, err
 	}
 	return decodeBeat(values)
 }
 
-// Leave takes node out of a server's fleet record.
-func (s *Store) Leave(ctx context.Context, server Server, node string) error {
-	_, err := s.Beat(ctx, server, node, 0, Outsider)
-	return err
-}
-
 func decodeBeat(values []any) (Beat, error) {
-	if len(values) < 3 || len(values)%2 == 0 {
+	var head [6]int64
+	if len(values) < len(head) || len(values)%2 != 0 {
 		return Beat{}, errBadBeat
 	}
-	now, hasNow := values[0].(int64)
-	nodes, hasNodes := values[1].(int64)
-	restoring, hasRestoring := values[2].(int64)
-	if !hasNow || !hasNodes || !hasRestoring {
-		return Beat{}, errBadBeat
+	for i := range head {
+		number, ok := values[i].(int64)
+		if !ok {
+			return Beat{}, errBadBeat
+		}
+		head[i] = number
 	}
-	beat := Beat{Now: local.Micros(now), Nodes: nodes, Restoring: local.Micros(restoring)}
-	for i := 3; i < len(values); i += 2 {
+	beat := Beat{
+		Now: local.Micros(head[0]), Nodes: head[1], Missing: head[2] == 1,
+		Restoring: local.Micros(head[3]), Prolonged: local.Micros(head[4]), Young: local.Micros(head[5]),
+	}
+	for i := len(head); i < len(values); i += 2 {
 		node, hasNode := values[i].(string)
 		at, hasTime := values[i+1].(int64)
 		if !hasNode || !hasTime {

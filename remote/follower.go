@@ -90,7 +90,7 @@ func (f *follower) readLog() {
 			}
 		}
 		round, after := f.beginRound()
-		if k.Up(k.Space.channel()) && f.stuck.Load() < maxStuck && k.CanNotify() {
+		if k.Up(k.Space.noticeLog()) && f.stuck.Load() < maxStuck && k.CanNotify() {
 			f.stuck.Add(1)
 			go f.read(round, after)
 		}
@@ -155,13 +155,17 @@ func (f *follower) catchUp(round, after int64, tail LogTail) (unseen []string, g
 	return tail.Messages[seen:], false
 }
 
-// listen keeps the node subscribed until it leaves. While every server is down, the heartbeats
-// are the only probes.
+// listen keeps the node subscribed until it leaves. While the server is down, the heartbeats are
+// the only probes. One must also have been answered first: see lua/beat.lua.
 func (f *follower) listen() {
 	k := f.link
 	for open := true; open; {
 		pause := resubscribeSoon
-		if k.anyServerUp() {
+		switch s := k.server(k.Space.noticeLog()); {
+		case s.session.Load() == nil:
+		case s.roster.Load() == nil:
+			pause = firstProbe
+		default:
 			err := k.Backend.Listen(untraced.Context(k.open), f.confirm, f.receive)
 			f.subscribed.Store(false)
 			if k.notifier.noteIfRefused(err) {

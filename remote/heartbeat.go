@@ -25,6 +25,10 @@ const (
 	// maxStuck is how many of the client's connections may be stuck in heartbeats
 	// to one server.
 	maxStuck = 4
+
+	// A server that has the node's last heartbeat has all that the node wrote before it. So only
+	// the writes of this span before an outage can be lost without a heartbeat showing it.
+	unreplicatedFor = 3 * BeatEvery
 )
 
 // heartbeat tells one server that the node is alive, and probes it while it is down. It
@@ -58,9 +62,9 @@ func (h *heartbeat) run() {
 	for first := true; ; first = false {
 		// The server with no address stands for all of them until the client has found them.
 		if h.addr != "" || h.findServers() {
-			if first || h.inFleet() || h.state() != healthy || h.deathsAsked.Load() {
+			if first || h.inFleet() || h.state() != healthy || h.rosterAsked.Load() {
 				h.beat()
-				h.deathsAsked.Store(false)
+				h.rosterAsked.Store(false)
 			}
 		}
 
@@ -128,7 +132,7 @@ func (h *heartbeat) attempt(timeout time.Duration, exchange func(context.Context
 		h.stuck.Add(-1)
 		close(done)
 	}()
-	budget := newBudget(k.open, k.Clock, began, timeout)
+	budget := NewBudget(k.open, k.Clock, began, timeout)
 	switch late := budget.await(done, n); {
 	case late == nil && failure == nil:
 		return true
@@ -166,8 +170,8 @@ func (h *heartbeat) beat() {
 		return
 	}
 	now := k.Clock.Now()
-	if h.answered(now) {
-		k.OnRecovery()
+	if began, wasDown := h.answered(now); wasDown {
+		k.OnRecovery(began - unreplicatedFor - k.Timeout)
 	}
 	if n := h.session.Load(); n != nil && n != h.warmed && now-began >= k.slowTrip() {
 		h.warmed = n
@@ -184,39 +188,23 @@ func (h *heartbeat) exchange(ctx context.Context, timeout time.Duration) error {
 		return nil
 	}
 	sent, role, previous := k.Clock.Now(), k.role(), k.lastBeats.raise(place.Tag, 0)
-	beat, err := k.Backend.Beat(ctx, place, k.Node, previous, role)
+	beat, err := k.Backend.Beat(ctx, place, Pulse{Node: k.Node, Last: previous, Role: role, Restoring: k.IsRestoring()})
 	if err != nil {
 		return err
 	}
 
+	now := k.Clock.Now()
+	h.noteLoss(beat, previous == 0, now) // before the roster, which lets quotas sell
 	h.noteBeat(role, beat, previous, sent)
 	if role == Outsider {
 		return nil
 	}
-	now := k.Clock.Now()
 	k.lastBeats.raise(place.Tag, beat.Now)
 	k.fleet.observe(beat.Nodes, now)
 	if now-sent <= timeout {
 		k.Clock.SetDate(beat.Now, now)
 	}
-	if beat.Restoring > 0 {
-		h.pauseQuotas(now, now+beat.Restoring.Duration())
-	}
 	return nil
-}
-
-// pauseQuotas follows a loss of data, and has the node report what it knows of them. Each
-// node that notices a loss prolongs the pause, and so does a second loss.
-func (s *server) pauseQuotas(now, until time.Duration) {
-	k := s.link
-	last := time.Duration(s.restoringUntil.Swap(int64(until)))
-	if last == 0 || now-last > 2*BeatEvery {
-		k.Log.Warn("allot: Redis has lost data; quotas pause while the nodes restore them", "server", s.label())
-	}
-	if until-last > BeatEvery/2 {
-		k.dataLosses.Add(1)
-		k.OnRecovery()
-	}
 }
 
 // warmUp has the client open a connection for each lane, and the server load the script. On a

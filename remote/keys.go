@@ -3,6 +3,7 @@ package remote
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"net/url"
 	"strconv"
 	"strings"
 
@@ -40,7 +41,7 @@ func (s Space) Key(rule string, l *local.Limit, key string) string {
 type Namer struct{ before, after string }
 
 // Key names the record of a key.
-func (n Namer) Key(key string) string { return n.before + text(key) + n.after }
+func (n Namer) Key(key string) string { return n.before + Text(key) + n.after }
 
 // Namer returns what [Space.Key] has worked out before it knows the key.
 func (s Space) Namer(rule string, l *local.Limit) Namer {
@@ -49,9 +50,30 @@ func (s Space) Namer(rule string, l *local.Limit) Namer {
 		tag += strings.TrimSuffix(strconv.FormatInt(int64(span), 10)+"u", "000000u")
 	}
 	if l.Kind.IsSet() { // it has a second key, which must be on the same server
-		return Namer{string(s) + tag + ":{" + text(rule) + ":", "}"}
+		return Namer{string(s) + tag + ":{" + Text(rule) + ":", "}"}
 	}
-	return Namer{string(s) + tag + ":" + text(rule) + ":", ""}
+	return Namer{string(s) + tag + ":" + Text(rule) + ":", ""}
+}
+
+// Subject names a key of a rule, whatever its limit: the end that the names of its records share.
+func Subject(rule, key string) string { return Text(rule) + ":" + Text(key) }
+
+// SubjectOf returns the subject of a record or a shard.
+func SubjectOf(name string) string {
+	keyStart := strings.LastIndexByte(name, ':')
+	subject := strings.TrimPrefix(name[strings.LastIndexByte(name[:max(keyStart, 0)], ':')+1:], "{")
+	if end := strings.IndexAny(subject, "{}"); end >= 0 {
+		return subject[:end]
+	}
+	return subject
+}
+
+// ReadSubject returns a subject's rule and key. One that was too long to keep is its [Digest].
+func ReadSubject(subject string) (rule, key string) {
+	rule, key, _ = strings.Cut(subject, ":")
+	rule, _ = url.PathUnescape(rule) // Text has escaped them
+	key, _ = url.PathUnescape(key)
+	return rule, key
 }
 
 // ShardKey names a shard of a record, on the server that holds a hash tag.
@@ -69,9 +91,9 @@ func (s Space) own(purpose string, tag int) string {
 	return string(s) + "_:" + purpose + ":{" + strconv.Itoa(tag) + "}"
 }
 
-// text makes any bytes safe in a key and in a terminal. Short text stays
+// Text makes any bytes safe in a key and in a terminal. Short text stays
 // readable, with %XX for all but plain characters; long text becomes a digest.
-func text(s string) string {
+func Text(s string) string {
 	if len(s) > longestText {
 		return Digest(s)
 	}

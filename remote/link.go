@@ -31,7 +31,11 @@ type Config struct {
 	AfterReply  func(*Step)         // sees every reply
 	OnRoundTrip func(time.Duration) // is told how long each took
 	OnNotice    func(Notice)        // is given those of other nodes
-	OnRecovery  func()              // a server is back, was replaced, or may have lost data or freed slots
+	OnLoss      func(Loss)          // is told of each loss of data
+	IsRestoring func() bool         // tells whether the node has more of that to put back
+	// OnRecovery is told that a server is back, was replaced, or may have freed slots. What the
+	// node has written from some time on may be lost.
+	OnRecovery func(doubtfulFrom time.Duration)
 }
 
 // Link is a node's connection to Redis. It is safe for concurrent use.
@@ -54,8 +58,11 @@ type Link struct {
 	fleet      fleetSize
 	lastBeats  lastBeats
 	longSlots  longSlots
-	dataLosses atomic.Int64
 	heartbeats sync.WaitGroup
+
+	dataLosses     atomic.Int64
+	hasPaused      atomic.Bool  // whether any server's quotas ever have
+	allPausedUntil atomic.Int64 // when those of every server may sell again
 
 	traffic       traffic
 	damagedKeyLog rate.Sometimes
@@ -142,29 +149,19 @@ func (k *Link) Outage(name string) error {
 	return err
 }
 
-// Serves is Up for a request for tokens. After a loss of data, quotas wait until they are restored.
-func (k *Link) Serves(target local.Target, now time.Duration) bool {
-	restoring := target.Limit.Kind == local.Quota && k.dataLosses.Load() > 0 && int64(now) < k.server(target.Name).restoringUntil.Load()
-	return k.Up(target.Name) && !restoring
+// LastUp is when the server that holds a record was last thought to answer.
+func (k *Link) LastUp(name string, now time.Duration) time.Duration {
+	if k.Up(name) {
+		return now
+	}
+	return time.Duration(k.server(name).failedAt.Load())
 }
 
 // ServersDown is how many servers are.
 func (k *Link) ServersDown() int { return int(k.down.Load()) }
 
-func (k *Link) anyServerUp() bool {
-	for _, s := range *k.servers.Load() {
-		if s.tag.Load() >= 0 && s.session.Load() != nil {
-			return true
-		}
-	}
-	return false
-}
-
 // FleetSize is the number of nodes, as heartbeats tell it.
 func (k *Link) FleetSize() int64 { return k.fleet.size.Load() }
-
-// DataLosses is how often a server has been found to have lost data.
-func (k *Link) DataLosses() int64 { return k.dataLosses.Load() }
 
 // Tags returns a hash tag on each primary, lowest first. It waits until they are known.
 func (k *Link) Tags(b *Budget) (tags []int, err error) {
@@ -193,7 +190,7 @@ func (k *Link) refreshTopology(ctx context.Context) error {
 		s.retire(errReplaced)
 	}
 	if len(gone) > 0 { // their successors may have less data
-		k.OnRecovery()
+		k.OnRecovery(0)
 	}
 	return nil
 }

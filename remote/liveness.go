@@ -20,8 +20,8 @@ const (
 	rejoinAfter = 3 * local.Second
 	rejoinGrace = 3 * local.Second
 
-	// awaitDeathsEvery is how often a caller looks whether a heartbeat has been answered.
-	awaitDeathsEvery = time.Millisecond
+	// awaitBeatEvery is how often a caller looks whether a heartbeat has been answered.
+	awaitBeatEvery = time.Millisecond
 )
 
 // longSlots is a node's use of long slots.
@@ -75,7 +75,7 @@ func (s *server) noteBeat(role Role, beat Beat, previous local.Micros, sent time
 	}
 	s.mu.Unlock()
 	if role == SlotHolder && previous != 0 && beat.Now-previous >= local.SlotLife {
-		s.link.OnRecovery()
+		s.link.OnRecovery(sent)
 	}
 }
 
@@ -131,14 +131,25 @@ func (k *Link) addLiveness(step *Step) {
 	}
 }
 
-// AwaitDeaths waits until the node knows which nodes have died on a record's server, and for a
-// quarter of the timeout at most. A request for a slot would otherwise be denied for theirs. Only
-// a node that has just started ever waits, or a Transient one, which beats when it must know.
-func (k *Link) AwaitDeaths(b *Budget, name string) {
-	giveUp := k.Clock.Now() + k.Timeout/4
+// AwaitBeat waits for what a heartbeat tells of a record's server, if a request to the record needs
+// that. A slot would otherwise be denied for those of dead nodes, and waits for a quarter of the
+// timeout at most. A quota cannot sell at all until it is known whether data was lost. Only a node
+// that has just started ever waits, or a Transient one, which beats when it must know.
+func (k *Link) AwaitBeat(b *Budget, target local.Target) {
+	switch target.Limit.Kind {
+	case local.Concurrency:
+		k.awaitRoster(b, target.Name, k.Timeout/4)
+	case local.Quota:
+		k.awaitRoster(b, target.Name, k.Timeout)
+		k.awaitRoster(b, k.Space.noticeLog(), k.Timeout/4) // a new node learns of a loss there
+	default:
+	}
+}
+
+func (k *Link) awaitRoster(b *Budget, name string, patience time.Duration) {
 	k.server(name).refreshRoster()
-	for k.server(name).awaitsDeaths() && k.Clock.Now() < giveUp && !b.HalfSpent() {
-		if callerLeft := !b.Pause(awaitDeathsEvery); callerLeft {
+	for began := b.deadline - b.timeout; k.server(name).awaitsRoster() && k.Clock.Now() < began+patience; {
+		if callerLeft := !b.Pause(awaitBeatEvery); callerLeft {
 			return
 		}
 	}
@@ -148,13 +159,13 @@ func (k *Link) AwaitDeaths(b *Budget, name string) {
 func (s *server) refreshRoster() {
 	k := s.link
 	if r := s.roster.Load(); k.Transient && r != nil && k.Clock.Now()-r.received > BeatEvery/2 {
-		s.deathsAsked.Store(true)
+		s.rosterAsked.Store(true)
 		s.nudge()
 	}
 }
 
-// awaitsDeaths reports whether a heartbeat is needed to know the deaths, and may be answered.
-func (s *server) awaitsDeaths() bool {
+// awaitsRoster reports whether a heartbeat is needed, and may be answered.
+func (s *server) awaitsRoster() bool {
 	k, r := s.link, s.roster.Load()
 	unknown := r == nil || k.Transient && k.Clock.Now()-r.received > BeatEvery
 	return unknown && s.tag.Load() >= 0 && s.session.Load() != nil
@@ -174,9 +185,10 @@ func (k *Link) SlotsAreReleased() {
 func (s *server) leave(ctx context.Context) error {
 	k := s.link
 	if s.roster.Load().aliveUntil() != 0 && k.role() == Member {
-		_, _ = k.Backend.Beat(ctx, s.place(), k.Node, 0, Member) // failing that, its death is reported
+		_, _ = k.Backend.Beat(ctx, s.place(), Pulse{Node: k.Node, Role: Member}) // failing that, its death is reported
 	}
-	return k.Backend.Leave(ctx, s.place(), k.Node)
+	_, err := k.Backend.Beat(ctx, s.place(), Pulse{Node: k.Node, Role: Outsider})
+	return err
 }
 
 // fleetTags returns the tags of the fleet records that the node beats in, lowest first.
@@ -195,14 +207,14 @@ func (k *Link) followTags(before []int) {
 	if k.role() != SlotHolder || slices.Equal(before, k.fleetTags()) {
 		return
 	}
-	k.OnRecovery() // a Ring has moved keys to a server that lacks their slots
+	k.OnRecovery(0) // a Ring has moved keys to a server that lacks their slots
 
 	// A node with an older map still reads a record that this one has left, and would find it
 	// dead there. The pause lets a heartbeat that is under way arrive first.
 	time.AfterFunc(BeatEvery, func() {
 		for _, tag := range before {
 			if k.open.Err() == nil && !slices.Contains(k.fleetTags(), tag) {
-				_, _ = k.Backend.Beat(untraced.Context(k.open), Server{Tag: tag}, k.Node, 0, Member) // its server may be gone
+				_, _ = k.Backend.Beat(untraced.Context(k.open), Server{Tag: tag}, Pulse{Node: k.Node, Role: Member}) // its server may be gone
 			}
 		}
 	})

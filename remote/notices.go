@@ -28,6 +28,7 @@ const (
 	RecallLong NoticeKind = 'l' // a request must know of the long leases: hand those back
 	Outdated   NoticeKind = 'o' // much less is left of it: renew a long lease
 	Changed    NoticeKind = 'c' // it has been blocked, reset or refunded: ask Redis again
+	Listed     NoticeKind = 'f' // it names no record: the fleet list has changed
 	Missed     NoticeKind = 'm' // it names no record: any may have changed
 )
 
@@ -95,7 +96,7 @@ func (n *notifier) send() {
 // post adds notices to the log, and returns those that it could not.
 func (n *notifier) post(notices []Notice) (failed []Notice) {
 	k := n.link
-	for len(notices) > 0 && k.Up(k.Space.channel()) {
+	for len(notices) > 0 && k.Up(k.Space.noticeLog()) {
 		var text strings.Builder
 		text.WriteString(k.Node)
 		count := min(len(notices), maxMessage)
@@ -133,7 +134,7 @@ func (k *Link) AwaitNotices(b *Budget) {
 	}
 	n.mu.Unlock()
 	if tried != nil {
-		_ = k.Await(b, k.Space.channel(), tried) // they go on in the background
+		_ = k.Await(b, k.Space.noticeLog(), tried) // they go on in the background
 	}
 }
 
@@ -147,7 +148,7 @@ func (n *notifier) noteIfRefused(err error) bool {
 	n.refusal.Do(func() {
 		n.link.Log.Warn("allot: Redis refuses pub/sub, so only busy keys are leased, leases are not recalled, "+
 			"and a block, reset or refund takes up to 1 s to reach other nodes",
-			"cause", err.Error(), "needs", "+publish +subscribe &"+n.link.Space.channel())
+			"cause", err.Error(), "needs", "+publish +subscribe &"+string(n.link.Space)+"*")
 	})
 	return true
 }

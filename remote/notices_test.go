@@ -35,7 +35,7 @@ func TestTheLogOfNoticesShowsWhatAReaderHasMissed(t *testing.T) {
 		expect.Equal(t, "they are the messages since", slices.Equal(tail.Messages, posted[1:]), true)
 		expect.Equal(t, "messages past a gap", len(read(start.Last).Messages), 0)
 
-		expect.NoError(t, client.Del(ctx, "log:1:_:notices").Err())
+		expect.NoError(t, client.Del(ctx, "log:1:_:notices:{0}").Err())
 		anew := read(tail.Last)
 		expect.Equal(t, "a log that was lost has no gap", tail.Last+int64(len(anew.Messages)) == anew.Last, false)
 	})

@@ -28,14 +28,14 @@ func (s *Store) PublishSummary(ctx context.Context, node string, summary []byte,
 func (s *Store) PublishLimits(ctx context.Context, limits map[string][]byte) error {
 	args := []any{limitsLife.Milliseconds()}
 	for rule, limit := range limits {
-		args = append(args, text(rule), limit)
+		args = append(args, Text(rule), limit)
 	}
 	return s.run(ctx, publishScript, []string{s.space.LimitsKey()}, args...).Err()
 }
 
 // Limit returns what was last published of a rule's limit, or nil.
 func (s *Store) Limit(ctx context.Context, rule string) ([]byte, error) {
-	limit, err := s.client.HGet(ctx, s.space.LimitsKey(), text(rule)).Bytes()
+	limit, err := s.client.HGet(ctx, s.space.LimitsKey(), Text(rule)).Bytes()
 	if errors.Is(err, redis.Nil) {
 		return nil, nil
 	}

@@ -21,21 +21,36 @@ var (
 	errNotPublished = errors.New("the server would not publish")
 )
 
-// channel names the one on which the nodes of a fleet send each other notices, and their log.
-func (s Space) channel() string { return string(s) + "_:notices" }
+// noticeLog names the log of the notices that the nodes of a fleet send each other.
+func (s Space) noticeLog() string { return s.own("notices", 0) }
+
+// channel names the one on which they are published. All databases of a server share its channels.
+func (s *Store) channel() string {
+	db := 0
+	switch c := s.inner.(type) {
+	case *redis.Client:
+		db = c.Options().DB
+	case *redis.Ring:
+		db = c.Options().DB
+	}
+	if db == 0 {
+		return s.space.noticeLog()
+	}
+	return s.space.noticeLog() + strconv.Itoa(db)
+}
 
 // channelClient is the client that reaches every subscriber. The servers of a Ring do not pass
 // messages on to each other, so there it is the one that the channel's name leads to.
 func (s *Store) channelClient() (redis.UniversalClient, error) {
 	if ring, ok := s.inner.(*redis.Ring); ok {
-		return ring.GetShardClientForKey(s.space.channel())
+		return ring.GetShardClientForKey(s.space.noticeLog())
 	}
 	return s.inner, nil
 }
 
 // Broadcast adds a message to the log, and sends it to every node that listens, this one included.
 func (s *Store) Broadcast(ctx context.Context, text string) error {
-	refusal, err := s.run(ctx, noticesScript, []string{s.space.channel()}, "post", text).Text()
+	refusal, err := s.run(ctx, noticesScript, []string{s.space.noticeLog()}, "post", text, s.channel()).Text()
 	if refusal != "" {
 		return fmt.Errorf("%w: %s", errNotPublished, refusal)
 	}
@@ -44,7 +59,7 @@ func (s *Store) Broadcast(ctx context.Context, text string) error {
 
 // ReadNotices returns the log's messages after the one with a number.
 func (s *Store) ReadNotices(ctx context.Context, after int64) (LogTail, error) {
-	reply, err := s.run(ctx, noticesScript, []string{s.space.channel()}, "read", after).StringSlice()
+	reply, err := s.run(ctx, noticesScript, []string{s.space.noticeLog()}, "read", after).StringSlice()
 	if err != nil {
 		return LogTail{}, err
 	}
@@ -63,7 +78,7 @@ func (s *Store) Listen(ctx context.Context, subscribed func(), receive func(Mess
 	defer subscription.Close()
 	for {
 		// To subscribe again needs no further permission, as PING would.
-		if err := subscription.Subscribe(ctx, s.space.channel()); err != nil {
+		if err := subscription.Subscribe(ctx, s.channel()); err != nil {
 			return redact(err)
 		}
 		if err := receiveUntilQuiet(ctx, subscription, subscribed, receive); err != nil {

@@ -26,6 +26,7 @@ var (
 	checkScript   = newScript("check")
 	publishScript = newScript("publish")
 	nodesScript   = newScript("nodes")
+	listScript    = newScript("list")
 	noticesScript = newScript("notices")
 )
 
@@ -36,9 +37,11 @@ var constants = map[string]int64{
 	"CHARGE": int64(local.Charge), "OVERDRAW": int64(local.Overdraw), "REPAY": int64(local.Repay), "REFUND": int64(local.Refund),
 	"UNBOOK": int64(local.Unbook), "BLOCK": int64(local.Block), "RESET": int64(local.Reset), "DIVIDE": int64(local.Divide),
 	"OPEN_SHARD": int64(local.OpenShard), "CLOSE_SHARD": int64(local.CloseShard), "MERGE": int64(local.Merge),
+	"UNBLOCK": int64(local.Unblock), "SEED": int64(local.Seed),
 
 	"OPEN": int64(local.Open), "BLOCKED": int64(local.Blocked), "ENDED": int64(local.Ended), "UNAVAILABLE": int64(local.Unavailable),
 	"MOVED": int64(local.Moved), "STALE": int64(local.Stale), "EXPIRED": int64(local.Expired), "OFF_DATE": int64(local.OffDate),
+	"UNSEEDED": int64(local.Unseeded),
 
 	"LEAKY_BUCKET": int64(local.LeakyBucket), "FIXED_WINDOW": int64(local.FixedWindow), "CALENDAR": int64(local.Calendar),
 	"QUOTA": int64(local.Quota), "SLIDING_WINDOW": int64(local.SlidingWindow), "DISTINCT": int64(local.Distinct),
@@ -51,15 +54,18 @@ var constants = map[string]int64{
 	"QUOTA_GRACE": int64(local.QuotaGrace), "RESTORE_TIME": int64(local.RestoreTime), "RUN_GAP": int64(local.RunGap),
 	"LOG_ENTRIES": local.LogEntries, "LOG_SLICES": local.LogSlices, "MAX_LOWS": local.MaxLows,
 	"PENDING_LIFE": int64(local.PendingLife), "WAITER_GRACE": int64(local.WaiterGrace), "CLAIM_LIFE": int64(local.ClaimLife), "MAX_WAIT_LIST": local.MaxWaitList,
+	"PORTION_LIFE": int64(local.PortionLife), "MAX_CLAIMS": local.MaxClaims, "WHOLE_SHARE": local.WholeShare,
 	"HOME_MEMORY": int64(local.HomeMemory), "SHARD_MEMORY": int64(local.ShardMemory),
 	"NODE_LIFE": int64(NodeLife), "FLEET_MEMORY": int64(fleetMemory),
 	"SLOT_LIFE": int64(local.SlotLife), "LONG_SLOT_LIFE": int64(local.LongSlotLife), "NODE_NAME_LENGTH": local.NodeNameLength,
+	"PROLONGED_PAUSE": int64(prolongedPause), "MAX_BLOCKS": local.MaxBlocks, "LIST_SWEEP": listSweep,
+	"LIST_BLOCK": int64(ClassBlock), "LIST_LIFT": int64(ClassLift), "NOTICE_LISTED": int64(Listed),
 	"MAX_DEATHS": MaxDeaths, "SLOT_HOLDER": int64(SlotHolder), "OUTSIDER": int64(Outsider),
 
 	"SAY_STATUS": sayStatus, "SAY_RETRY": sayRetry, "SAY_NOW": sayNow, "SAY_STAMP": sayStamp, "SAY_OUT": sayOut,
 	"SAY_PENDING": sayPending, "SAY_CLAIMED": sayClaimed, "SAY_WAIT": sayWait, "SAY_QUEUE_ROOM": sayQueueRoom,
 	"SAY_KEPT": sayKept, "SAY_TTL": sayTTL, "SAY_SHARE": sayShare, "SAY_SUPPLY": saySupply, "SAY_CREDIT": sayCredit,
-	"SAY_SOLD": saySold, "SAY_RETURNED": sayReturned, "SAY_SINCE": saySince,
+	"SAY_SOLD": saySold, "SAY_RETURNED": sayReturned, "SAY_SINCE": saySince, "SAY_DEMAND": sayDemand, "SAY_PORTION": sayPortion,
 	"SAY_EPOCH": sayEpoch, "SAY_WANTED": sayWanted, "SAY_TAG": sayTag, "SAY_UNREPORTED": sayUnreported, "SAY_WAITING": sayWaiting,
 }
 

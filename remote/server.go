@@ -32,13 +32,15 @@ type server struct {
 	addr string
 	tag  atomic.Int64 // of its fleet record; negative if it has none of its own
 
-	session        atomic.Pointer[session] // nil while it is down or retired
-	heard          atomic.Int64            // when a request was last answered
-	restoringUntil atomic.Int64            // when its quotas may sell again, after a loss of data
-	roster         atomic.Pointer[roster]  // nil until a heartbeat is answered
-	deathsAsked    atomic.Bool             // whether a Transient node needs a fresh roster
-	wake           chan struct{}           // has the heartbeat look at it now
-	gone           chan struct{}           // closed when it is retired
+	session     atomic.Pointer[session] // nil while it is down or retired
+	heard       atomic.Int64            // when a request was last answered
+	failedAt    atomic.Int64            // when it last went down
+	pausedUntil atomic.Int64            // when its quotas may sell again
+	lostUntil   atomic.Int64            // the end of the pause after its latest loss of data
+	roster      atomic.Pointer[roster]  // nil until a heartbeat is answered
+	rosterAsked atomic.Bool             // whether a Transient node needs a fresh roster
+	wake        chan struct{}           // has the heartbeat look at it now
+	gone        chan struct{}           // closed when it is retired
 
 	mu     sync.Mutex
 	health health
@@ -85,6 +87,7 @@ func (s *server) fail(n *session, cause error) {
 		return
 	}
 	k.down.Add(1)
+	s.failedAt.Store(int64(k.Clock.Now()))
 	isNews := s.health == healthy
 	s.health, s.outage.cause = down, cause
 	if isNews {
@@ -110,8 +113,9 @@ func (s *server) nudge() {
 	}
 }
 
-// answered notes a heartbeat that came back in time, and reports whether the server had been down.
-func (s *server) answered(now time.Duration) (wasDown bool) {
+// answered notes a heartbeat that came back in time, and reports whether the server had been down,
+// and since when.
+func (s *server) answered(now time.Duration) (began time.Duration, wasDown bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	o := &s.outage
@@ -122,12 +126,12 @@ func (s *server) answered(now time.Duration) (wasDown bool) {
 		s.health, o.ended = recovering, now
 		s.session.Store(newSession(s))
 		s.link.down.Add(-1)
-		return true
+		return o.began, true
 	case s.health == recovering && now-o.ended >= o.probation && (!refused || s.heard.Load() > int64(o.ended)):
 		s.health = healthy
 		s.link.Log.Info("allot: Redis is back", "server", s.label(), "after", (o.ended - o.began).Round(time.Millisecond))
 	}
-	return false
+	return 0, false
 }
 
 // refusal is the cause of an outage in which a server answered a request with an error.

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/allot/allot/internal/untraced"
 	"github.com/allot/allot/local"
 )
@@ -30,6 +32,7 @@ type session struct {
 
 	silentSince atomic.Int64 // when the first batch since the last reply left; zero if none has
 	watched     atomic.Bool
+	listCalls   *semaphore.Weighted             // bounds those that may be stuck
 	halfTimeout atomic.Pointer[context.Context] // see alarm
 }
 
@@ -37,6 +40,7 @@ func newSession(s *server) *session {
 	k := s.link
 	n := &session{link: k, server: s, receipts: fmt.Sprintf("receipts:%s.%d", k.Node, k.sessions.Add(1))}
 	n.ctx, n.cancel = context.WithCancelCause(untraced.Context(context.Background()))
+	n.listCalls = semaphore.NewWeighted(2 * maxStuck)
 	n.pipe = newPipe(n.exec, k.Clock.Yield, k.slowTrip())
 	return n
 }

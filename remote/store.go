@@ -6,16 +6,14 @@ import (
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/allot/allot/local"
 )
 
 // Backend is Redis as a [Store] presents it, or a simulation of that.
 type Backend interface {
 	Exec(ctx context.Context, commands []*Command) (answered []bool)
 	Lookup(ctx context.Context, commands []*Command) (answered []bool)
-	Beat(ctx context.Context, s Server, node string, last local.Micros, role Role) (Beat, error)
-	Leave(ctx context.Context, s Server, node string) error
+	Beat(ctx context.Context, s Server, p Pulse) (Beat, error)
+	List(ctx context.Context, c ListCall) (ListReply, error)
 	Check(ctx context.Context) error
 	Broadcast(ctx context.Context, text string) error
 	ReadNotices(ctx context.Context, after int64) (LogTail, error)

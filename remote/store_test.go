@@ -77,7 +77,7 @@ func TestEveryKeyHasATTL(t *testing.T) {
 				expect.NoError(t, exec(t, store, space.Key("r", q.Limit, fmt.Sprint(op)), q).Err)
 			}
 		}
-		_, err := store.Beat(t.Context(), remote.Server{}, "node", 0, remote.Member)
+		_, err := store.Beat(t.Context(), remote.Server{}, remote.Pulse{Node: "node"})
 		expect.NoError(t, err)
 		expect.NoError(t, store.Check(t.Context()))
 

@@ -58,15 +58,16 @@ func TestLeaveShrinksTheFleet(t *testing.T) {
 		server := store.Servers()[0]
 		beat := func(node string, want int64) {
 			t.Helper()
-			if got, err := store.Beat(t.Context(), server, node, 0, remote.Member); err != nil || got.Nodes != want {
+			if got, err := store.Beat(t.Context(), server, remote.Pulse{Node: node}); err != nil || got.Nodes != want {
 				t.Fatalf("%s got %+v, %v; want %d nodes", node, got, err, want)
 			}
 		}
 		beat("a", 1)
 		beat("b", 2)
-		expect.NoError(t, store.Leave(t.Context(), server, "a"))
+		_, err := store.Beat(t.Context(), server, remote.Pulse{Node: "a", Role: remote.Outsider})
+		expect.NoError(t, err)
 		beat("b", 1)
-		if late, err := store.Beat(t.Context(), server, "a", local.Micros(time.Now().UnixMicro()), remote.Member); err != nil || late.Nodes != 1 || late.Restoring != 0 {
+		if late, err := store.Beat(t.Context(), server, remote.Pulse{Node: "a", Last: local.Micros(time.Now().UnixMicro())}); err != nil || late.Nodes != 1 || late.Restoring != 0 {
 			t.Errorf("a beat that was overtaken by its node's leaving got %+v, %v", late, err)
 		}
 	})
@@ -79,7 +80,7 @@ func TestRingHasAFleetRecordOnEachServer(t *testing.T) {
 	store := remote.NewStore(ring, space)
 	expect.NoError(t, store.RefreshTopology(t.Context(), false))
 	for _, server := range store.Servers() {
-		_, err := store.Beat(t.Context(), server, "node", 0, remote.Member)
+		_, err := store.Beat(t.Context(), server, remote.Pulse{Node: "node"})
 		expect.NoError(t, err)
 	}
 	if len(a.Keys()) != 1 || len(b.Keys()) != 1 {

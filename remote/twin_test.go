@@ -20,18 +20,19 @@ import (
 // history makes up the requests to one key.
 type history struct {
 	dice
-	t      *testing.T
-	most   int64 // tokens in a limit
-	limit  *local.Limit
-	now    local.Micros
-	pace   local.Micros // the longest usual step of the clock
-	ops    []local.Op
-	stamps []local.Micros
-	seq    int64
-	leases map[string]local.Renewal // what each would report next
-	marks  local.Watermarks
-	shard  bool
-	epoch  local.Micros
+	t        *testing.T
+	most     int64 // tokens in a limit
+	limit    *local.Limit
+	now      local.Micros
+	pace     local.Micros // the longest usual step of the clock
+	ops      []local.Op
+	stamps   []local.Micros
+	seq      int64
+	leases   map[string]local.Renewal // what each would report next
+	marks    local.Watermarks
+	shard    bool
+	seedable bool
+	epoch    local.Micros
 }
 
 func newHistory(t *testing.T, d dice, kind local.Kind) *history {
@@ -44,6 +45,10 @@ func newHistory(t *testing.T, d dice, kind local.Kind) *history {
 	h.changeLimit()
 	h.pace = pick(d, 100*ms, second, min(h.limit.Per, 400*local.Day)/8+1)
 	h.ops = []local.Op{local.Take, local.Take, local.Take, local.Peek, local.Charge, local.Refund, local.Refund, local.Confirm}
+	if kind.IsLasting() {
+		h.seedable = d.oneIn(2)
+		h.ops = append(h.ops, local.Seed)
+	}
 	if kind.IsSet() {
 		h.ops = append(h.ops, local.KeepSlot)
 	} else {
@@ -122,7 +127,7 @@ func (h *history) request() *local.Request {
 	l := h.limit
 	q := &local.Request{Op: pick(h.dice, h.ops...), Limit: l, Cost: h.upTo(l.MaxCost())}
 	if h.oneIn(25) {
-		q.Op = pick(h.dice, local.Block, local.Reset)
+		q.Op = pick(h.dice, local.Block, local.Block, local.Reset, local.Reset, local.Unblock)
 	}
 	if (q.Op == local.Take || q.Op == local.Peek) && l.N == 0 {
 		q.Op = local.Charge
@@ -162,7 +167,14 @@ func (h *history) request() *local.Request {
 	if l.Kind == local.Concurrency && h.oneIn(2) {
 		q.Member, q.Liveness = pick(h.dice, nodeNames...)+pick(h.dice, "1", "2"), h.liveness()
 	}
-	if l.Kind == local.Quota && h.oneIn(2) {
+	if (q.Op == local.Take || q.Op == local.Renew || q.Op == local.Overdraw) && h.oneIn(4) {
+		h.seq++
+		q.Claim = &local.Claim{
+			Node: pick(h.dice, nodeNames...), Seq: max(h.seq-pick[int64](h.dice, 0, 0, 9), 1), Demand: h.upTo(local.MaxTokens), Want: h.upTo(local.WholeShare),
+		}
+	}
+	q.Seedable = h.seedable && !h.oneIn(5)
+	if l.Kind.IsLasting() && h.oneIn(2) {
 		if q.Watermarks = h.marks; h.oneIn(15) {
 			q.Watermarks.Sold += h.upTo(h.most)
 			q.Watermarks.Returned += h.Int64N(q.Watermarks.Sold - q.Watermarks.Returned)
@@ -231,21 +243,22 @@ type twins struct {
 
 func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 	w.t.Helper()
+	writes := q.Op != local.Peek && q.Op != local.Unblock
 	if now >= w.inGo.Expires() {
 		// Redis may keep a key a millisecond longer, which must make no difference,
 		// except under a new limit, to a quota, whose usage never fades, or to a
 		// calendar, whose debts are reckoned in periods of the usual length, or to a record
 		// that remembers more than usage.
-		if kind := q.Limit.Kind; q.Op == local.Peek || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar || w.remembers {
+		if kind := q.Limit.Kind; !writes || q.Limit != w.limit || kind == local.Quota || kind == local.Calendar || w.remembers {
 			w.inLua.forget()
 		}
 		// Go's twin notices only on a write, and the clock may step back before one.
-		if q.Op == local.Peek {
+		if !writes {
 			w.inGo = local.Record{}
 		}
 	}
-	if q.Op != local.Peek {
-		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative || q.Liveness != nil
+	if writes {
+		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative || q.Liveness != nil || q.Claim != nil
 	}
 	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
 	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v %+v %+v %+v\n\tunder %+v\n\t-> %+v", now, *q, q.Lease, q.Waiters, q.Split, *q.Limit, want))

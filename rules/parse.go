@@ -161,7 +161,7 @@ var (
 	}
 	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
 	asOutage  = oneOf(map[string]allot.OutagePolicy{
-		"local-share": allot.LocalShare, "fail-closed": allot.FailClosed, "fail-open": allot.FailOpen,
+		"local-share": allot.LocalShare, "equal-share": allot.EqualShare, "fail-closed": allot.FailClosed, "fail-open": allot.FailOpen,
 	})
 )
 

@@ -1,6 +1,7 @@
 package leasesync
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -95,6 +96,16 @@ func (k *fakeLink) apply(name string, q local.Request) local.Reply {
 	return k.records[name].Apply(k.clock.Read().Date, &q)
 }
 
+func (k *fakeLink) FleetSize() int64 { return 1 }
+
+func (k *fakeLink) ListOutage() error { return errNoList }
+
+func (k *fakeLink) List(context.Context, remote.ListCall) (remote.ListReply, error) {
+	return remote.ListReply{}, errNoList
+}
+
+var errNoList = errors.New("these tests have no fleet list")
+
 func entry(op local.Op, cost int64) string { return fmt.Sprint(op, " ", cost) }
 
 func (k *fakeLink) set(outage error, paused bool) {
@@ -151,6 +162,7 @@ func onNode(t *testing.T, test func(*testing.T, *node)) {
 		n := &node{link: link, config: Config{
 			Link: link, Clock: link.clock, Timeout: timeout, MaxKeys: 10_000, Delivered: (*Change).Finish,
 			Shares: local.NewShares(10_000), Overdrafts: local.NewOverdrafts(10_000),
+			Mirror: NewMirror(MirrorConfig{Link: link, Clock: link.clock, Ledger: local.NewLedger(10_000)}),
 		}}
 		n.Reconciler = Start(n.config)
 		defer n.stop()

@@ -15,6 +15,8 @@ type Owner interface {
 	Counted(local.Answers, Upkeep)
 	// Outdated reports whether its limit has been replaced.
 	Outdated() bool
+	// BlockedFor is what is left of any block of its key.
+	BlockedFor() time.Duration
 	// Retired is called once, when the key is no longer hot.
 	Retired()
 	// Park is called in place of that if its lease is to be kept. It returns nil to refuse.
@@ -239,6 +241,15 @@ func (h *Holder) Remember(s *local.Snapshot) {
 	h.Lease.Remember(s)
 }
 
+// Block has the key's requests denied from memory for a span, or until that should be checked again.
+func (h *Holder) Block(now, span time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.count()
+	h.suspend()
+	h.Lease.Block(now, span)
+}
+
 // Invalidate stops denials from memory, because this node has changed the record. If it has
 // blocked it, admissions stop too.
 func (h *Holder) Invalidate(now time.Duration, blocked bool) {
@@ -248,6 +259,8 @@ func (h *Holder) Invalidate(now time.Duration, blocked bool) {
 	h.Lease.Invalidate()
 	if blocked {
 		h.suspend()
-		h.cutShort()
+	}
+	if blocked && h.Lease.Long() {
+		h.Lease.Hurry()
 	}
 }

@@ -92,21 +92,3 @@ func TestASlotLastsUntilItIsFreedOrReset(t *testing.T) {
 		})
 	}
 }
-
-func TestWatermarksKeepTheHighestOfSoManyQuotas(t *testing.T) {
-	onNode(t, func(t *testing.T, n *node) {
-		now := n.config.Clock.Read().Date
-		quota, m := &local.Limit{Kind: local.Quota, N: 100, Burst: 100, Until: now + local.Day}, n.Watermarks
-		m.Raise("sale", quota, local.Watermarks{Sold: 60, Returned: 1, Since: 5})
-		m.Raise("sale", quota, local.Watermarks{Sold: 50, Returned: 2, Since: 9})
-		for i := range 2 * MaxWatermarks {
-			m.Raise(strconv.Itoa(i), quota, local.Watermarks{Sold: 1})
-		}
-		expect.Equal(t, "watermarks", m.Get("sale", now), local.Watermarks{Sold: 60, Returned: 2, Since: 5})
-
-		n.Resume()
-		time.Sleep(local.RestoreTime.Duration() / 2)
-		expect.Equal(t, "quotas reported", len(n.link.ran()), MaxWatermarks)
-		expect.Equal(t, "any is left once they are long over", m.Sweep(quota.Until+local.QuotaGrace), false)
-	})
-}

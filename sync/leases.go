@@ -9,6 +9,7 @@ import (
 
 	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
 )
 
 // The long leases of a window all fall due at its end. While maxBackground calls are under way,
@@ -37,10 +38,10 @@ type Leases struct {
 	parkedCount atomic.Int32
 	renewing    atomic.Int64 // renewals that Redis has yet to answer
 
-	mu       sync.Mutex
-	byRecord map[string][]*Holder // one for each limit in use
-	all      []*Holder
-	stopped  bool
+	mu        sync.Mutex
+	bySubject map[string][]*Holder // one for each limit and shard in use
+	all       []*Holder
+	stopped   bool
 
 	parked       map[uint64]*parked // by the hash of the record's key
 	distrustedAt time.Duration      // when a notice may last have been missed
@@ -49,7 +50,7 @@ type Leases struct {
 func newLeases(c Config, outbox *Outbox) *Leases {
 	l := &Leases{
 		link: c.Link, clock: c.Clock, outbox: outbox, timeout: c.Timeout, maxKeys: c.MaxKeys,
-		due: make(chan *Holder, 4096), quit: make(chan struct{}), byRecord: map[string][]*Holder{}, parked: map[uint64]*parked{},
+		due: make(chan *Holder, 4096), quit: make(chan struct{}), bySubject: map[string][]*Holder{}, parked: map[uint64]*parked{},
 	}
 	l.job = NewJob(reviewEvery, l.reviewDue)
 	l.resume = NewJob(backgroundPause, func() bool {
@@ -89,7 +90,8 @@ func (l *Leases) list(h *Holder) {
 	l.all = append(l.all, h)
 	l.count.Add(1)
 	l.used.Store(true)
-	l.byRecord[h.Name] = append(slices.Clip(l.byRecord[h.Name]), h)
+	subject := remote.SubjectOf(h.Name)
+	l.bySubject[subject] = append(slices.Clip(l.bySubject[subject]), h)
 	l.job.Schedule()
 }
 
@@ -105,11 +107,12 @@ func (l *Leases) unlist(h *Holder) {
 	last := l.all[len(l.all)-1]
 	l.all[h.index], last.index = last, h.index
 	l.all = slices.Delete(l.all, len(l.all)-1, len(l.all))
-	others := slices.DeleteFunc(slices.Clone(l.byRecord[h.Name]), func(other *Holder) bool { return other == h })
+	subject := remote.SubjectOf(h.Name)
+	others := slices.DeleteFunc(slices.Clone(l.bySubject[subject]), func(other *Holder) bool { return other == h })
 	if len(others) > 0 {
-		l.byRecord[h.Name] = others
+		l.bySubject[subject] = others
 	} else {
-		delete(l.byRecord, h.Name)
+		delete(l.bySubject, h.Name)
 	}
 }
 
@@ -117,11 +120,17 @@ func (l *Leases) unlist(h *Holder) {
 func (l *Leases) Len() int { return int(l.count.Load() + l.parkedCount.Load()) }
 
 // Of returns the holders of one record, none of which is parked until the loop over them ends.
-func (l *Leases) Of(name string) iter.Seq[*Holder] {
+func (l *Leases) Of(name string) iter.Seq[*Holder] { return l.pinned(remote.SubjectOf(name), name) }
+
+// OfSubject is Of for all the records of a subject. It leaves those that are parked asleep.
+func (l *Leases) OfSubject(subject string) iter.Seq[*Holder] { return l.pinned(subject, "") }
+
+// pinned returns the holders of a subject's record with a name or, if that is empty, of them all.
+func (l *Leases) pinned(subject, name string) iter.Seq[*Holder] {
 	return func(yield func(*Holder) bool) {
-		holders := l.pin(name)
+		holders := l.pin(subject, name)
 		for _, h := range holders {
-			if !yield(h) {
+			if (name == "" || h.Name == name) && !yield(h) {
 				break
 			}
 		}
@@ -131,19 +140,19 @@ func (l *Leases) Of(name string) iter.Seq[*Holder] {
 	}
 }
 
-func (l *Leases) pin(name string) []*Holder {
+func (l *Leases) pin(subject, name string) []*Holder {
 	if !l.used.Load() {
 		return nil
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.parked) > 0 {
+	if len(l.parked) > 0 && name != "" {
 		l.wake(local.KeyOf(name))
 	}
-	for _, h := range l.byRecord[name] {
+	for _, h := range l.bySubject[subject] {
 		h.pins.Add(1)
 	}
-	return l.byRecord[name]
+	return l.bySubject[subject]
 }
 
 // holders returns those that pass a test.

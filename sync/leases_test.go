@@ -21,6 +21,7 @@ func (h *hotKey) Counted(answers local.Answers, _ Upkeep) { h.allowed.Add(answer
 func (h *hotKey) Outdated() bool                          { return h.outdated.Load() }
 func (*hotKey) Park() Sleeper                             { return nil }
 func (h *hotKey) Retired()                                { h.retired.Store(true) }
+func (h *hotKey) BlockedFor() time.Duration               { return 0 }
 
 func (n *node) heat() *hotKey {
 	h := new(hotKey)

@@ -68,7 +68,7 @@ func TestDurableChangesOutlastAnOutageInOrder(t *testing.T) {
 		expectRan(t, n)
 
 		n.link.set(nil, false)
-		n.Resume()
+		n.Resume(0)
 		expectRan(t, n, want...)
 	})
 }

@@ -105,7 +105,7 @@ func (l *Leases) unpark(p *parked) {
 	h, publish := p.owner.Wake(record)
 	h.leases = l
 	h.Lease.Wake(record.Limit, &p.lease)
-	if p.lease.Sent() <= l.distrustedAt && l.link.Up(record.Name) {
+	if p.lease.Sent() <= l.distrustedAt && l.link.Up(record.Name) || h.Owner.BlockedFor() > 0 {
 		h.cutShort()
 	}
 	publish()

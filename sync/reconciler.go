@@ -3,12 +3,15 @@
 //
 // Each job has a type of its own: [Leases] renews and returns leases, [Recalls] asks for those
 // of others back, [Debts] repays what was admitted in an outage, [Overdrafts] reports what was
-// admitted ahead of Redis, [Slots] keeps slots alive, [Releases] frees them, and [Watermarks]
-// restores quotas after a loss of data. All but renewals and recalls go through the [Outbox], which
+// admitted ahead of Redis, [Slots] keeps slots alive, [Releases] frees them, and [Recovery]
+// puts usage back after a loss of data. All but renewals and recalls go through the [Outbox], which
 // keeps the changes to a record in order. None of them waits for Redis: replies come back as callbacks.
+//
+// The [Mirror] follows the fleet list, and [Seeds] asks the program for usage that Redis lacks.
 package leasesync
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/allot/allot/internal/clock"
@@ -52,6 +55,8 @@ type Config struct {
 	MaxKeys    int           // that the node may keep
 	Shares     local.Shares
 	Overdrafts local.Overdrafts
+	Mirror     *Mirror
+	Log        *slog.Logger
 	// Delivered is given each change that has its outcome, and must see that it is finished.
 	Delivered func(*Change)
 	// WantLongSlots, if set, is told when the node holds many slots, and when no longer.
@@ -67,7 +72,7 @@ type Reconciler struct {
 	Overdrafts *Overdrafts
 	Slots      *Slots
 	Releases   *Releases
-	Watermarks *Watermarks
+	Recovery   *Recovery
 }
 
 // Start begins the background work, which goes on until Stop.
@@ -76,23 +81,29 @@ func Start(c Config) *Reconciler {
 	leases := newLeases(c, outbox)
 	return &Reconciler{
 		Outbox: outbox, Leases: leases, Recalls: newRecalls(c, leases), Debts: newDebts(c, outbox),
-		Overdrafts: newOverdrafts(c, outbox), Watermarks: newWatermarks(outbox),
+		Overdrafts: newOverdrafts(c, outbox), Recovery: newRecovery(c, outbox),
 		Slots: newSlots(c.Clock, outbox, c.WantLongSlots), Releases: newReleases(c.Clock, outbox),
 	}
 }
 
-// Resume starts to catch up with a server that is back, or has lost data.
-func (r *Reconciler) Resume() {
+// Resume starts to catch up with a server that is back, and may lack the writes from some time on.
+func (r *Reconciler) Resume(doubtfulFrom time.Duration) {
 	r.Outbox.job.Run()
 	r.Slots.renewAll()
-	r.Watermarks.restore()
+	r.Recovery.doubt(doubtfulFrom, func(string) bool { return true })
+}
+
+// Restore starts to put back what a server has lost.
+func (r *Reconciler) Restore(loss remote.Loss) {
+	r.Slots.renewAll()
+	r.Recovery.lost(loss)
 }
 
 // Stop ends the background work, hands back every lease and pays what is owed.
 // It returns when giveUp is closed, or when Redis has heard it all and others is closed: until
 // then, more changes may be put in the outbox.
 func (r *Reconciler) Stop(others, giveUp <-chan struct{}) {
-	for _, job := range []*Job{r.Outbox.job, r.Recalls.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Releases.job, r.Watermarks.job} {
+	for _, job := range []*Job{r.Outbox.job, r.Recalls.job, r.Debts.job, r.Overdrafts.job, r.Slots.job, r.Releases.job, r.Recovery.job} {
 		job.Stop()
 	}
 	r.Leases.stop(giveUp)

@@ -198,6 +198,9 @@ func (h *Holder) serve(r *renewal, now time.Duration) bool {
 	if r.overtaken {
 		reply.TTL = 0
 	}
+	if left := h.Owner.BlockedFor(); left > 0 && reply.Status == local.Open { // it was blocked under another limit
+		reply.Status, reply.Retry = local.Blocked, local.Ceil(left)
+	}
 	h.count()
 	verdicts, ok := h.Lease.FinishRenewal(ask.Seq, reply, now, h.leases.clock.Steady(now), costs(r.waiters))
 	if !ok {

@@ -48,7 +48,7 @@ func TestLongSlotsAreRenewedAtAnEvenPace(t *testing.T) {
 		n.link.mu.Lock()
 		clear(n.link.records)
 		n.link.mu.Unlock()
-		n.Resume()
+		n.Resume(0)
 		time.Sleep(time.Second)
 		expect.Between(t, "renewals in the second after a loss", len(n.link.ran()), 4000, 5000)
 		time.Sleep(2 * time.Second)

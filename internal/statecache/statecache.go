@@ -159,6 +159,13 @@ func (c *Cache) invalidatedAt(key local.Key) *atomic.Int64 {
 // Invalidate stops the denials that are based on what Redis said of a key until now.
 func (c *Cache) Invalidate(key local.Key, now time.Duration) { c.invalidatedAt(key).Store(int64(now)) }
 
+// Unblock forgets that Redis said a key was blocked, because another node has changed it since.
+func (c *Cache) Unblock(key local.Key) {
+	if last := c.Get(key); last != nil && last.Usage.Blocked > 0 {
+		c.put(key, &entry{Snapshot: *last.Unblocked()}, 0)
+	}
+}
+
 // Len is about how many entries there are.
 func (c *Cache) Len() int {
 	c.mu.RLock()

@@ -68,7 +68,7 @@ func dueTimes(b *batch, served []*waiter) []local.Micros {
 	if b.Reply.Wait == 0 {
 		return waits
 	}
-	price := func(w *waiter) int64 { return w.Cost * b.Weight }
+	price := func(w *waiter) int64 { return b.Weight.Of(w.Cost) }
 	room := func(w *waiter) int64 { return min(price(w), b.Limit.Burst) }
 	last := len(served) - 1
 	between := room(served[last])

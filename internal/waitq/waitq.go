@@ -33,7 +33,7 @@ type Answer struct {
 	Refusal error
 	// Limit is that of the record that replied, and Weight what each token counted for in it.
 	Limit  *local.Limit
-	Weight int64
+	Weight local.Weight
 	Grant  Grant
 	// Announced is for how long the queue need not ask again, unless another node sends a notice.
 	Announced time.Duration

@@ -30,7 +30,7 @@ local function parse(text)
   }
   if more ~= '' then
     for name, sign, value in string.gmatch(more, ' (%l+)([=:])(%S*)') do q[name] = sign == '=' and value + 0.0 or value end
-    q.plain = q.plain and not (q.refundable or q.tentative or q.runs or q.epoch or q.lease)
+    q.plain = q.plain and not (q.refundable or q.tentative or q.runs or q.epoch or q.lease or q.claim or q.seedable)
   end
   return q
 end
@@ -58,10 +58,11 @@ end
 local function run(q, key, index)
   local known = q.op == TAKE and q.when_new
   local created = known and known.in_streak and call('HSETNX', key, 'u', known.usage) == 1
+  if q.op == UNBLOCK then call('HDEL', key, 'b') end
   local r, usage, ttl = answer(q, q.op, key, index, created)
   if created and not r.changed then
     call('PEXPIRE', key, ttl)
-  elseif usage and q.op ~= PEEK then
+  elseif usage and q.op ~= PEEK and q.op ~= UNBLOCK then
     write(key, r, usage, ttl)
   end
   return r

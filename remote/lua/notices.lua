@@ -1,7 +1,7 @@
 -- The fleet's log of notices: its latest messages, numbered without gaps.
 --
--- KEYS[1]  the log, which is also the name of the channel
--- ARGV     "post" and a message; or "read" and the number of the last message that the node has
+-- KEYS[1]  the log
+-- ARGV     "post", a message and the channel; or "read" and the number of the last message that the node has
 -- Reply    to a post: "", or why the server would not publish it
 --          to a read: the latest number; then the messages after the node's, if all are kept
 -- Stored   field last: the latest number; a message under its number modulo LOG_MESSAGES
@@ -23,7 +23,7 @@ redis.call('PEXPIRE', log, LOG_LIFE_MS)
 if ARGV[1] == 'post' then
   local number = format('%.0f', last + 1)
   redis.call('HSET', log, 'last', number, field(last + 1), ARGV[2])
-  local published = redis.pcall('PUBLISH', log, number .. ' ' .. ARGV[2])
+  local published = redis.pcall('PUBLISH', ARGV[3], number .. ' ' .. ARGV[2])
   return type(published) == 'table' and published.err or ''
 end
 

@@ -69,7 +69,7 @@ local function apply(q, op, key, stored)
   local extras = (stored[3] or stored[4] or stored[5] or stored[6] or not q.plain) and use('extras')
   if extras then at = extras.load(r, stored, at) end
   engine.advance(r, at, now, op)
-  if q.kind == QUOTA then engine.merge(r, q) end
+  if q.sold or q.kind == QUOTA then engine.merge(r, q) end
 
   local own = 0 -- the sender's tokens in escrow
   if extras or q.kind == QUOTA and (now >= q.finish or now < r.restoring) then
@@ -84,7 +84,7 @@ local function apply(q, op, key, stored)
   local ends = now + (engine.life and engine.life(r) or reset)
   if r.out ~= own then say(SAY_OUT, r.out - own) end
   if r.stamp then say(SAY_STAMP, r.stamp - now) end
-  if q.kind == QUOTA then engine.say_watermarks(r) end
+  if q.finish then engine.say_watermarks(r) end
   if extras then ends = extras.save(r, stored, ends) end
   replies[first], replies[first + 1], replies[first + 2], replies[first + 3] = size - first, r.granted, q.burst - used, reset
 

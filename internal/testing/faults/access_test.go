@@ -116,7 +116,7 @@ func TestAnACLWithoutPubSubIsLoggedOnce(t *testing.T) {
 	s := redistest.Start(t)
 	s.Do(documentedACL(t)[0]...)
 	n := newNode(t, redis.NewClient(&redis.Options{Addr: s.Addr, Username: "allot", Password: password}))
-	useEverything(t, n, "+publish +subscribe &allot:1:_:notices")
+	useEverything(t, n, "+publish +subscribe &allot:1:*")
 }
 
 func TestDocumentedACLIsEnough(t *testing.T) {

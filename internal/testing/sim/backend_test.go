@@ -144,15 +144,11 @@ func (w *simWire) Lookup(_ context.Context, commands []*remote.Command) (answere
 	return answered
 }
 
-func (w *simWire) Beat(_ context.Context, _ remote.Server, node string, last local.Micros, role remote.Role) (beat remote.Beat, err error) {
+func (w *simWire) Beat(_ context.Context, _ remote.Server, p remote.Pulse) (beat remote.Beat, err error) {
 	err = w.trip(1, func(_, heard bool) {
-		if reply := w.redis.beat(node, last, role); heard {
+		if reply := w.redis.beat(p); heard {
 			beat = reply
 		}
 	})
 	return beat, err
-}
-
-func (w *simWire) Leave(_ context.Context, _ remote.Server, node string) error {
-	return w.trip(2, func(bool, bool) { w.redis.beat(node, 0, remote.Outsider) })
 }

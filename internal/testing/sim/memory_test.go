@@ -70,14 +70,16 @@ func (*forgetfulRedis) Lookup(_ context.Context, commands []*remote.Command) []b
 	return make([]bool, len(commands))
 }
 
-func (r *forgetfulRedis) Beat(context.Context, remote.Server, string, local.Micros, remote.Role) (remote.Beat, error) {
+func (r *forgetfulRedis) Beat(context.Context, remote.Server, remote.Pulse) (remote.Beat, error) {
 	if r.down.Load() {
 		return remote.Beat{}, errSimRefused
 	}
 	return remote.Beat{Now: r.kept.now(), Nodes: 4}, nil
 }
 
-func (*forgetfulRedis) Leave(context.Context, remote.Server, string) error { return nil }
+func (r *forgetfulRedis) List(_ context.Context, c remote.ListCall) (remote.ListReply, error) {
+	return remote.ListReply{Now: r.kept.now(), Outcomes: make([]remote.WriteOutcome, len(c.Writes))}, nil
+}
 
 func (r *forgetfulRedis) node(t *testing.T, opts ...allot.Option) *allot.Limiter {
 	r.kept, r.reach = newSimRedis(0), remote.SameServer

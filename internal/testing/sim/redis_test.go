@@ -11,7 +11,7 @@ import (
 	"github.com/allot/allot/remote"
 )
 
-// simRedis is a Redis that never loses data. Its records are local.Record, which
+// simRedis is a Redis that loses data only in a flush. Its records are local.Record, which
 // the tests of package remote hold to the same answers as the Lua scripts.
 type simRedis struct {
 	mu       sync.Mutex
@@ -23,7 +23,9 @@ type simRedis struct {
 	beats    map[string]local.Micros
 	holders  map[string]local.Micros // the last beats of the nodes with long slots
 	left     map[string]bool
-	lost     local.Micros // when a node last found its heartbeat missing
+	list     simList
+
+	lost, restoring, made local.Micros // the marks in the fleet record
 
 	subscribed []*subscription
 	log        []string // of notices
@@ -45,6 +47,17 @@ func newSimRedis(offset time.Duration) *simRedis {
 		offset: offset, records: map[string]*local.Record{}, receipts: map[receiptLane]receipt{},
 		beats: map[string]local.Micros{}, holders: map[string]local.Micros{}, left: map[string]bool{},
 	}
+}
+
+// flush loses all data. Subscriptions stay.
+func (r *simRedis) flush() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	clear(r.records)
+	clear(r.receipts)
+	clear(r.beats)
+	clear(r.holders)
+	r.targets, r.list, r.lost, r.restoring, r.made = nil, simList{}, 0, 0, 0
 }
 
 func (r *simRedis) now() local.Micros { return local.Micros(time.Now().Add(r.offset).UnixMicro()) }
@@ -142,24 +155,36 @@ func (r *simRedis) lookup(wanted remote.Receipt) []local.Reply {
 }
 
 // beat is the twin of remote/lua/beat.lua, without its forgetting.
-func (r *simRedis) beat(node string, last local.Micros, role remote.Role) remote.Beat {
+func (r *simRedis) beat(p remote.Pulse) remote.Beat {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	node, role := p.Node, p.Role
 	now, stored := r.now(), r.beats[node]
+	isNew, missing := r.made == 0, false
 	if role == remote.Outsider {
 		r.left[node] = r.left[node] || stored > 0
 		delete(r.beats, node)
 	} else if !r.left[node] {
 		r.beats[node] = max(now, stored)
-		if stored < last {
+		if missing = stored < p.Last; missing || isNew && len(r.subscribed) > 0 {
 			r.lost = now
+		}
+		if isNew {
+			r.made = now
+		}
+		if p.Restoring {
+			r.restoring = now
 		}
 		delete(r.holders, node)
 		if role == remote.SlotHolder {
 			r.holders[node] = r.beats[node]
 		}
 	}
-	reply := remote.Beat{Now: now, Restoring: min(max(r.lost+local.RestoreTime-now, 0), local.RestoreTime), Deaths: r.deaths(now)}
+	leftOf := func(span, mark local.Micros) local.Micros { return min(max(mark+span-now, 0), span) }
+	reply := remote.Beat{
+		Now: now, Missing: missing, Deaths: r.deaths(now),
+		Restoring: leftOf(local.RestoreTime, r.lost), Prolonged: leftOf(2*local.Second, r.restoring), Young: leftOf(local.RestoreTime, r.made),
+	}
 	for _, at := range r.beats {
 		if at >= now-remote.NodeLife {
 			reply.Nodes++

@@ -11,7 +11,7 @@ local function reset(r, q)
     r.reset_at, r.reset_until = max(r.now, r.reset_at or 0) + 1, max(r.reset_until or 0, r.now + life)
   end
   r.engine.clear(r)
-  r.blocked = 0
+  r.blocked, r.unseeded = 0, false
 end
 
 local function unbook(r, q, stamp)
@@ -60,7 +60,9 @@ local function apply(r, q, moved)
     r.blocked = r.now + (q.span or 0)
   elseif op == RESET then
     reset(r, q)
-  elseif op ~= CONFIRM then
+  elseif op == SEED then
+    if r.unseeded and not usage.lapsed(r, stamp) then r.used, r.unseeded = max(r.used, q.cost), false end
+  elseif op ~= CONFIRM and op ~= UNBLOCK then
     use('split').step(r, q)
   end
   if r.waiters and (op == REFUND or op == RESET or op == UNBOOK) then use('waitlist').shorten(r) end

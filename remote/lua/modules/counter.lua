@@ -1,7 +1,7 @@
 -- Usage that ends with its window: the twin of local/counter.go. A quota has one endless window.
 --
 -- Request  start, finish: a calendar's window, or the end of a quota
---          sold, returned, since: the sender's watermarks of a quota
+--          sold, returned, since: the sender's watermarks
 -- Stored   "sold returned start end owed restoring", and in a quota " since run"
 --
 -- Within a window sold and returned only grow, so watermarks merge by maximum. A quota
@@ -62,19 +62,23 @@ return {
     end
   end,
 
-  -- merge raises a quota's counters to the sender's watermarks.
+  -- merge raises the counters of a quota or a calendar to the sender's watermarks.
   merge = function(r, q)
     local sold, seen = r.used + r.returned, q.sold or 0
-    if (q.since or 0) < r.since then seen = min(seen + r.run, MAX_USAGE) end
-    if seen > sold then sold, r.restoring = seen, r.now + RESTORE_TIME end
+    if r.since then
+      if (q.since or 0) < r.since then seen = min(seen + r.run, MAX_USAGE) end
+      if seen > sold then r.restoring = r.now + RESTORE_TIME end
+    elseif q.since ~= r.start then
+      return
+    end
     r.returned = max(r.returned, q.returned or 0)
-    r.used = sold - r.returned
+    r.used = max(sold, seen) - r.returned
   end,
 
   say_watermarks = function(r)
     say(SAY_SOLD, r.used + r.returned)
     say(SAY_RETURNED, r.returned)
-    say(SAY_SINCE, r.since)
+    say(SAY_SINCE, r.since or r.start)
   end,
 
   lapsed = function(r, stamp) return stamp < r.start end,

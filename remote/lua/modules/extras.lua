@@ -3,10 +3,11 @@
 --
 -- Stored   field b:     the end of a block
 --          fields e, s: see escrow.lua and split.lua
---          field x:     "reset;pending;lows;waiters", of which any may be empty:
+--          field x:     "reset;pending;lows;waiters;claims;unseeded", of which any may be empty:
 --                       reset is "at until", while tokens that it cleared could be refunded;
 --                       pending is "tokens until", of tentative takes that may yet be undone;
---                       for the others, see lows.lua and waitlist.lua
+--                       unseeded is "1" while the record awaits a seed;
+--                       for the others, see lows.lua, waitlist.lua and claims.lua
 
 -- read_until returns a number and the time after it, unless that has passed.
 local function read_until(text, now)
@@ -31,7 +32,9 @@ local function say_status(r, q)
     status = MOVED
   elseif now < blocked then
     status = BLOCKED
-  elseif r.restoring and now < r.restoring then
+  elseif q.seedable and r.unseeded then
+    status = UNSEEDED
+  elseif r.restoring and now < r.restoring and r.used < q.burst then
     status, retry = UNAVAILABLE, r.restoring - now
   else
     return OPEN
@@ -57,18 +60,25 @@ return {
     if stored[3] then r.blocked = assert(match(stored[3], '^%d+$')) + 0.0 end
     if stored[5] then r.split = use('split').read(stored[5], now) end
     if stored[6] then
-      local reset, pending, lows, waiters = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*)$'))
+      local reset, pending, lows, waiters, claims, unseeded = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(1?)$'))
       r.reset_at, r.reset_until = read_until(reset, now)
       r.pending, r.pending_until = read_until(pending, now)
       if lows ~= '' then r.lows = use('lows').read(lows) end
       if waiters ~= '' then r.waiters = use('waitlist').read(waiters, now) end
       if r.reset_at and r.reset_at > now then r.stamp = r.reset_at end
+      if claims ~= '' then
+        local ends, demand = assert(match(claims, '^(%d+) (%d+) '))
+        if ends + 0.0 > now then r.claims, r.claims_until, r.demand = claims, ends + 0.0, demand + 0.0 end
+      end
+      r.unseeded = unseeded ~= ''
     end
+    if r.q.seedable and not stored[1] then r.unseeded = true end
     return stored[4] and use('escrow').load(r, stored[4], at) or at
   end,
 
   -- dispatch carries out q as op. It returns the sender's own tokens in escrow.
   dispatch = function(r, q, op, take)
+    if q.claim then use('claims')(r, q) end
     if op == RENEW then return use('escrow').renew(r, q, say_status(r, q)) end
     if op ~= TAKE and op ~= PEEK then
       if awaits_reports(r, q, op) and op ~= BLOCK then return 0 end
@@ -94,9 +104,9 @@ return {
     if r.waiters then waiters, waiters_end = use('waitlist').dump(r.waiters) end
     local block = blocked > r.now and format('%d', blocked)
     local leases = r.escrow and use('escrow').dump(r) or false
-    local others = (r.reset_at or pending > 0 or lows or waiters) and format('%s;%s;%s;%s',
+    local others = (r.reset_at or pending > 0 or lows or waiters or r.claims or r.unseeded) and format('%s;%s;%s;%s;%s;%s',
       r.reset_at and format('%d %d', r.reset_at, r.reset_until) or '', pending > 0 and format('%d %d', pending, r.pending_until) or '',
-      lows and use('lows').dump(lows) or '', waiters or '')
+      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.unseeded and '1' or '') or false
 
     if block ~= stored[3] then put(r, 'b', block) end
     if leases ~= stored[4] then put(r, 'e', leases) end
@@ -104,9 +114,10 @@ return {
     if others ~= stored[6] then put(r, 'x', others) end
     say(SAY_PENDING, pending)
     if waiters then say(SAY_WAITING, #r.waiters) end
+    if r.claims then say(SAY_DEMAND, r.demand) end
 
     if leases then ends = ends + LONGEST_LIFE end
     if r.split then ends = max(ends, use('split').describe(r, ends)) end
-    return max(ends, blocked, r.reset_until or 0, waiters_end)
+    return max(ends, blocked, r.reset_until or 0, waiters_end, r.claims_until or 0)
   end,
 }

@@ -1,0 +1,255 @@
+package allot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+	"unique"
+
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+	leasesync "github.com/allot/allot/sync"
+)
+
+// A block belongs to a rule and a key. It is an entry in the fleet list, which every node mirrors
+// and heeds under any limit. It is also written to the record that its caller's limit names, where
+// it holds from that instant on, before any mirror has it.
+
+// Block denies key for d, with the reason [Blocked], in place of any earlier block. It holds
+// under every limit of the rule, [Unlimited] too, and through an outage or a loss of Redis's data.
+// It holds on this node when Block returns, and on the others within a second. It does not stop
+// waiters whose tokens are booked.
+//
+// A fleet can have 131,072 keys blocked at once. Past that, Block returns [ErrTooManyBlocks].
+func (r *Rule) Block(ctx context.Context, key string, d time.Duration) error {
+	req := r.request(key, 1)
+	switch err := req.validate(ctx); {
+	case err != nil:
+		return err
+	case d <= 0:
+		return fmt.Errorf("allot: Block needs a duration above zero, not %v; Reset lifts a block", d)
+	}
+	return req.ban(ctx, local.Request{Op: local.Block, BlockFor: min(local.Ceil(d), local.Century)})
+}
+
+// BlockedKey is a key that a rule denies, because of [Rule.Block].
+type BlockedKey struct {
+	// A name or key that takes over 64 bytes in Redis is given as "#" and a digest.
+	Rule, Key string
+	Until     time.Time
+}
+
+// Blocks lists the fleet's blocks by rule and key, also those of rules that this limiter does not
+// have. While Redis is away it returns the ones that the node knows of, with [ErrUnavailable].
+func (l *Limiter) Blocks(ctx context.Context) (blocks []BlockedKey, err error) {
+	if err := l.usable(ctx); err != nil {
+		return nil, err
+	}
+	if l.link != nil {
+		err = changeError(ctx, l.mirror.ReadAll(ctx))
+	}
+	live, now := l.blocks.Live(l.clock.Now()), time.Now()
+	for subject, left := range live {
+		rule, key := remote.ReadSubject(subject)
+		blocks = append(blocks, BlockedKey{rule, key, now.Add(left)})
+	}
+	slices.SortFunc(blocks, func(a, b BlockedKey) int { return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key)) })
+	return blocks, err
+}
+
+// subject names the request's rule and key in the fleet list.
+func (req *request) subject() string { return req.rule.subjects + remote.Text(req.key) }
+
+// blockedFor is what is left of any block of a key.
+func (s *ruleState) blockedFor(key string, now time.Duration) (left time.Duration) {
+	if blocks := &s.lim.blocks; blocks.Any() {
+		left, _ = blocks.Left(s.subjects+remote.Text(key), now)
+	}
+	return left
+}
+
+// ban sets or lifts the block of the request's key, and has its record carry out q: a Block or a Reset.
+func (req *request) ban(ctx context.Context, q local.Request) error {
+	l, ban := req.rule.lim, local.Ban{Subject: req.subject(), For: q.BlockFor}
+	hasRecord := req.policy.spec.Kind != local.Unlimited
+	if l.link == nil {
+		if _, err := l.banAlone(ban); err != nil || !hasRecord || q.Op == local.Block {
+			l.waiters.Invalidate(req.target().Key)
+			return err
+		}
+		return req.change(nil, q)
+	}
+
+	if hasRecord && q.Op == local.Block {
+		limit := req.policy.spec
+		limit.Zone, limit.Queue = nil, 0 // to lift a block needs neither
+		ban.Limit = unique.Make(limit)
+	}
+	budget, listing := l.link.Budget(ctx, l.clock.Now()), l.mirror.Ban(ban)
+	var recordErr error
+	if hasRecord {
+		recordErr = req.change(&budget, q)
+	}
+	changed := hasRecord && recordErr == nil
+	previous, listErr := l.awaitListing(&budget, listing)
+	switch {
+	case errors.Is(listErr, leasesync.ErrListFull):
+		_ = l.awaitChange(&budget, req.unblock(ban)) // it goes ahead either way
+		return ErrTooManyBlocks
+	case listErr != nil && changed && !l.transient: // only the list's server is away
+		previous, listErr = l.banAlone(ban)
+		l.blocks.Unlist(ban.Subject)
+	case listErr != nil && changed && q.Op == local.Reset && req.rule.blockedFor(req.key, l.clock.Now()) == 0:
+		listErr = nil
+	}
+	if held, ok := req.recordOf(previous); ok && (held.Name != req.target().Name || !changed) {
+		_ = l.awaitChange(&budget, req.unblock(previous))
+	}
+	if q.Op == local.Block { // it holds without the record
+		recordErr = nil
+	}
+	if errors.Is(listErr, ErrTooManyBlocks) {
+		return listErr
+	}
+	return changeError(ctx, cmp.Or(recordErr, listErr))
+}
+
+// awaitListing waits for a ban to reach the fleet list, and returns the one that it has replaced.
+func (l *Limiter) awaitListing(b *remote.Budget, listing *leasesync.ListRequest) (local.Ban, error) {
+	if err := l.link.AwaitList(b, listing.Done); err != nil {
+		if b.Context().Err() == nil {
+			listing.Withdraw()
+		}
+		return local.Ban{}, err
+	}
+	return listing.Previous, listing.Err
+}
+
+// banAlone makes a ban on this node only, and returns the one that it has replaced.
+func (l *Limiter) banAlone(ban local.Ban) (local.Ban, error) {
+	now := l.clock.Now()
+	previous, ok := l.blocks.Set(ban, l.listTime(now), now)
+	if !ok {
+		return previous, ErrTooManyBlocks
+	}
+	l.listChanged(ban.Subject)
+	return previous, nil
+}
+
+// listTime is the time that the blocks go by: Redis's, or without it one that never steps.
+func (l *Limiter) listTime(now time.Duration) local.Micros {
+	if l.link == nil {
+		return l.clock.Steady(now)
+	}
+	return l.clock.Instant(now).Date
+}
+
+// recordOf returns the record that holds a block of the request's key too, if one does.
+func (req *request) recordOf(ban local.Ban) (local.Target, bool) {
+	if ban.For == 0 || ban.Limit == (unique.Handle[local.Limit]{}) {
+		return local.Target{}, false
+	}
+	limit := ban.Limit.Value()
+	limit.Zone = time.UTC
+	return local.NewTarget(req.rule.lim.link.Space.Key(req.rule.name, &limit, req.key), &limit), true
+}
+
+// unblock takes a block out of its record. It returns nil if it has none.
+func (req *request) unblock(ban local.Ban) *sentChange {
+	if target, ok := req.recordOf(ban); ok {
+		return req.rule.lim.send(target, local.Request{Op: local.Unblock}, durable)
+	}
+	return nil
+}
+
+// listChanged follows news in the node's copy of the fleet list. If that is of a block, it sees to
+// it that the next decision on the subject goes by it.
+func (l *Limiter) listChanged(subject string) {
+	l.sweeper.Schedule()
+	if subject == "" || l.link == nil {
+		return
+	}
+	now := l.clock.Now()
+	left, _ := l.blocks.Left(subject, now)
+	for holder := range l.background.Leases.OfSubject(subject) {
+		holder.Invalidate(now, left > 0)
+	}
+	if r := l.ruleOf(subject); r != nil && l.waiters.Any() { // those under other limits look again within a second
+		_, key := remote.ReadSubject(subject)
+		req := r.request(key, 1)
+		l.waiters.Invalidate(req.target().Key)
+	}
+}
+
+// consultList has a node that lacks part of the fleet list look up what concerns some requests: one
+// that has just started, or a Transient one. It waits for a quarter of the timeout at most.
+func (l *Limiter) consultList(c *call, items []item) {
+	var ids []string
+	for i := range items {
+		req := &items[i].request
+		if req.policy.overdraft > 0 { // it does not wait for Redis
+			continue
+		}
+		ids = append(ids, req.subject())
+		if req.policy.spec.Kind.IsLasting() {
+			ids = append(ids, l.link.Space.SalesID(req.target(), l.listTime(c.now)))
+		}
+	}
+	l.lookUp(c, ids...)
+}
+
+func (l *Limiter) lookUp(c *call, ids ...string) {
+	if len(ids) == 0 || l.link.ListOutage() != nil {
+		return
+	}
+	lookup, brief := l.mirror.Lookup(ids...), c.budget.FirstQuarter()
+	if l.link.AwaitList(&brief, lookup.Done) != nil {
+		lookup.Withdraw()
+	}
+	c.now = l.clock.Now()
+}
+
+// tryBlock denies a request whose key is blocked. A hot key then denies the next ones by itself.
+// A Peek asks its record first: see addBlock.
+func (c *call) tryBlock(req *request, res *result) {
+	left := req.rule.blockedFor(req.key, c.now)
+	if left == 0 || c.mode == peeking {
+		return
+	}
+	if res.hot != nil {
+		res.hot.Block(c.now, left)
+	}
+	q := local.Request{Op: local.Peek, Limit: res.Limit, Cost: req.cost, Waiters: req.waiters}
+	res.readReply(&q, &local.Reply{Status: local.Blocked, Retry: local.Ceil(left), Reset: res.knownReset(c.now)}, FromMemory, nowhere)
+}
+
+// knownReset is how long the usage of a grant's record lasts, as far as the node knows.
+func (g *grant) knownReset(now time.Duration) local.Micros {
+	l := g.rule.lim
+	switch at := l.clock.Instant(now); {
+	case g.Limit.Kind == local.Unlimited || g.Limit.Kind == local.Concurrency:
+	case l.link == nil:
+		var reply local.Reply
+		l.table.Apply(g.Key, at, &local.Request{Op: local.Peek, Limit: g.Limit, Cost: 1}, &reply)
+		return reply.Reset
+	default:
+		if last := g.lastSnapshot(); last != nil {
+			return last.Usage.Until - at.For(g.Limit)
+		}
+	}
+	return 0
+}
+
+// addBlock makes the answer to a Peek heed the key's block.
+func (d *Decision) addBlock(left time.Duration) {
+	if left == 0 || d.Reason == Ended {
+		return
+	}
+	if d.Reason == Blocked {
+		left = max(left, d.RetryAfter)
+	}
+	d.Allowed, d.Reason, d.Remaining, d.RetryAfter, d.ResetAfter = false, Blocked, 0, left, max(d.ResetAfter, left)
+}

@@ -1,0 +1,318 @@
+package local
+
+import (
+	"cmp"
+	"maps"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A key's level rises each time that what is left of it halves. From listedLevel on, the fleet
+// list is told of each change of level.
+const listedLevel, lastLevel, spentLevel = 2, 8, 9
+
+func levelOf(l *Limit, w Watermarks) int {
+	left := l.Burst - (w.Sold - w.Returned)
+	if left <= 0 {
+		return spentLevel
+	}
+	return min(bits.Len64(uint64(l.Burst/left)), lastLevel)
+}
+
+// Sales is the usage of a Quota key, or of one period of a Calendar key.
+type Sales struct {
+	Name string // of its record
+	Kind Kind
+	Watermarks
+	Ends  Micros // when it stops mattering
+	Spent bool
+}
+
+// Ledger is the most usage that a node has heard of each Quota and Calendar key: from Redis's
+// replies, and through the fleet list from other nodes. It is what the node puts back when Redis
+// has lost data. It is safe for concurrent use.
+type Ledger struct {
+	size int
+
+	mu       sync.Mutex
+	entries  map[string]*sales
+	unlisted []string // names that the fleet list should be told of
+}
+
+type sales struct {
+	Watermarks
+	ends     Micros
+	limit    *Limit        // of the node's own requests, the one that ends last; nil if it has made none
+	heardAt  time.Duration // when it last rose
+	kind     Kind
+	level    uint8
+	listing  listing
+	byOthers bool // whether it last rose through the fleet list
+	missed   bool // whether the record may have less
+}
+
+// listing is what the fleet list has of a key.
+type listing uint8
+
+const (
+	notListed listing = iota
+	listed            // all that the node knows
+	outdated          // less, but about as much
+	toBeListed
+)
+
+// NewLedger returns a ledger of up to size keys.
+func NewLedger(size int) *Ledger { return &Ledger{size: size} }
+
+// Observe takes in a record's reply to one of the node's requests. It reports whether the fleet
+// list should be told.
+func (g *Ledger) Observe(name string, l *Limit, reply *Reply, now time.Duration) (due bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	told := Sales{Name: name, Kind: l.Kind, Watermarks: reply.Watermarks, Ends: l.Until + QuotaGrace}
+	if l.Kind == Calendar {
+		told.Ends = g.periodEnd(name, l, reply)
+	}
+	e, rose := g.raise(&told, now)
+	if e == nil {
+		return false
+	}
+	if e.limit == nil || l.Until >= e.limit.Until {
+		e.limit = l
+	}
+	e.missed = told.Sold < e.Sold
+	before, level := int(e.level), levelOf(l, e.Watermarks)
+	if !rose && (level <= before || e.listing != notListed) { // or else its limit has been lowered
+		return false
+	}
+	e.byOthers = false
+	e.level = uint8(level)
+	if e.listing == listed {
+		e.listing = outdated
+	}
+	if level == before || level < listedLevel && e.listing == notListed {
+		return false
+	}
+	g.unlist(name, e)
+	return true
+}
+
+// periodEnd is that of a calendar's period, as its record has it.
+func (g *Ledger) periodEnd(name string, l *Limit, reply *Reply) Micros {
+	if e := g.entries[name]; e != nil && e.Since == reply.Watermarks.Since {
+		return e.ends
+	}
+	_, end := l.Window(reply.Now)
+	return end
+}
+
+// Merge takes in an entry of the fleet list.
+func (g *Ledger) Merge(told Sales, now time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e, rose := g.raise(&told, now)
+	if e == nil {
+		return
+	}
+	e.byOthers = e.byOthers || rose
+	switch {
+	case e.Sold == told.Sold && e.Returned == told.Returned:
+		e.listing, e.level = listed, listedLevel
+		if told.Spent {
+			e.level = spentLevel
+		} else if e.limit != nil {
+			e.level = uint8(levelOf(e.limit, e.Watermarks))
+		}
+	case e.listing == notListed:
+		e.listing = outdated
+	}
+}
+
+// raise returns the entry for some sales, or nil if there is none, and reports whether they were news.
+func (g *Ledger) raise(told *Sales, now time.Duration) (e *sales, rose bool) {
+	e = g.entries[told.Name]
+	switch {
+	case e != nil && told.Kind == Calendar && told.Since < e.Since:
+		return nil, false
+	case e != nil && told.Kind == Calendar && told.Since > e.Since:
+		*e = sales{kind: Calendar, Watermarks: Watermarks{Since: told.Since}}
+	case e == nil && (told.Sold == 0 || !g.makeRoom(told)):
+		return nil, false
+	case e == nil:
+		e = &sales{kind: told.Kind}
+		g.entries[told.Name] = e
+	}
+	rose = told.Sold > e.Sold || told.Returned > e.Returned
+	if told.Sold > e.Sold {
+		e.Sold, e.Since = told.Sold, told.Since
+	}
+	e.Returned, e.ends = max(e.Returned, told.Returned), max(e.ends, told.Ends)
+	if rose {
+		e.heardAt = now
+	}
+	return e, rose
+}
+
+// worth orders the keys by how much it matters to remember them: quotas above spent calendars
+// above the others, and then by their sales.
+func worth(kind Kind, spent bool, sold int64) int64 {
+	switch {
+	case kind == Quota:
+		return 2*MaxUsage + sold
+	case spent:
+		return MaxUsage + sold
+	}
+	return sold
+}
+
+// makeRoom forgets, if it must, the least of a few keys. It reports false if that is the newcomer.
+func (g *Ledger) makeRoom(newcomer *Sales) bool {
+	if g.entries == nil {
+		g.entries = map[string]*sales{}
+	}
+	if len(g.entries) < g.size {
+		return true
+	}
+	victim, least, tried := "", worth(newcomer.Kind, newcomer.Spent, newcomer.Sold), 0
+	for name, e := range g.entries {
+		if w := worth(e.kind, e.level == spentLevel, e.Sold); w < least {
+			victim, least = name, w
+		}
+		tried++
+		if tried == evictTrial {
+			break
+		}
+	}
+	delete(g.entries, victim)
+	return victim != ""
+}
+
+// Watermarks returns what a request to a record should carry. Those of most calendars stay
+// behind: requests that are alike cost Redis less.
+func (g *Ledger) Watermarks(name string, date Micros) Watermarks {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch e := g.entries[name]; {
+	case e == nil:
+	case date >= e.ends:
+		delete(g.entries, name)
+	case e.kind == Quota || e.listing != notListed || e.missed:
+		return e.Watermarks
+	}
+	return Watermarks{}
+}
+
+// Snapshot returns the usage of a record for a share to start from. That is last, which may be nil,
+// unless other nodes have told of more since.
+func (g *Ledger) Snapshot(name string, l *Limit, last *Snapshot) *Snapshot {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e := g.entries[name]
+	if e == nil || last != nil && (!e.byOthers || e.heardAt < last.Sent) {
+		return last
+	}
+	used := e.Sold - e.Returned
+	return &Snapshot{Limit: l, Sent: e.heardAt, Usage: Usage{Used: used, Until: e.ends}, reachable: max(l.Burst-used, 0)}
+}
+
+func (g *Ledger) unlist(name string, e *sales) {
+	if e.listing != toBeListed {
+		e.listing = toBeListed
+		g.unlisted = append(g.unlisted, name)
+	}
+	if len(g.unlisted) > 2*g.size { // the list is away, and most of these have been forgotten
+		g.dropForgotten()
+	}
+}
+
+func (g *Ledger) dropForgotten() {
+	g.unlisted = slices.DeleteFunc(g.unlisted, func(name string) bool { return g.entries[name] == nil })
+}
+
+// Unlist notes that the fleet list may lack the sales of a record.
+func (g *Ledger) Unlist(name string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if e := g.entries[name]; e != nil {
+		g.unlist(name, e)
+	}
+}
+
+// UnlistAll notes that it may lack any that it had.
+func (g *Ledger) UnlistAll() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.unlistIf(func(e *sales) bool { return e.listing != notListed })
+}
+
+// HandOver has the fleet list told of every quota that only this node may know of, as it leaves:
+// the most sold first.
+func (g *Ledger) HandOver() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.unlistIf(func(e *sales) bool { return e.kind == Quota && e.listing != listed })
+	g.dropForgotten()
+	slices.SortFunc(g.unlisted, func(a, b string) int {
+		return cmp.Or(cmp.Compare(g.entries[b].Sold, g.entries[a].Sold), cmp.Compare(a, b))
+	})
+}
+
+func (g *Ledger) unlistIf(test func(*sales) bool) {
+	for name, e := range g.entries {
+		if test(e) {
+			g.unlist(name, e)
+		}
+	}
+}
+
+// TakeUnlisted returns up to most of the sales that the fleet list should be told of, and takes
+// them to be in it from now on.
+func (g *Ledger) TakeUnlisted(most int) (taken []Sales) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for len(taken) < most && len(g.unlisted) > 0 {
+		name := pop(&g.unlisted)
+		if e := g.entries[name]; e != nil && e.listing == toBeListed {
+			e.listing = listed
+			taken = append(taken, Sales{name, e.kind, e.Watermarks, e.ends, e.level == spentLevel})
+		}
+	}
+	return taken
+}
+
+// Doubt notes that records may have lost what the node has heard of them since some time. It
+// returns those that pass a test and that the node has used itself, the quotas first.
+func (g *Ledger) Doubt(since time.Duration, date Micros, test func(name string) bool) (doubted []Target) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for name, e := range g.entries {
+		if e.limit != nil && e.heardAt >= since && date < e.ends && test(name) {
+			e.missed = true
+			doubted = append(doubted, NewTarget(name, e.limit))
+		}
+	}
+	slices.SortFunc(doubted, func(a, b Target) int {
+		return cmp.Or(cmp.Compare(a.Limit.Span(), b.Limit.Span()), cmp.Compare(b.Limit.Burst, a.Limit.Burst), cmp.Compare(a.Name, b.Name))
+	})
+	return doubted
+}
+
+// Len is the number of keys.
+func (g *Ledger) Len() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.entries)
+}
+
+// Sweep forgets the sales that no longer matter, and reports whether any are left.
+func (g *Ledger) Sweep(date Micros) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	maps.DeleteFunc(g.entries, func(_ string, e *sales) bool { return date >= e.ends })
+	if len(g.entries) == 0 {
+		g.entries = nil
+	}
+	return g.entries != nil
+}
