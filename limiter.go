@@ -1,6 +1,7 @@
 package allot
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -185,7 +186,7 @@ func (l *Limiter) beforeSend(step *remote.Step) {
 	q := &step.Request
 	if q.Limit.Kind.IsLasting() {
 		r := l.ruleOf(remote.SubjectOf(step.Name))
-		q.Watermarks, q.Seedable = l.ledger.Watermarks(step.Name, step.Date), r != nil && r.restore != nil
+		q.Watermarks, q.Seedable = cmp.Or(q.Watermarks, l.ledger.Watermarks(step.Name, step.Date)), r != nil && r.restore != nil
 	}
 	if q.Op.IsTraffic() {
 		q.Claim = l.portions.Claim(step.Name, q.Limit, l.clock.Now(), l.link.FleetSize())

@@ -43,6 +43,9 @@ type Ledger struct {
 
 type sales struct {
 	Watermarks
+	// own is the most that the node's own requests were told. After a loss, other nodes may have
+	// sold more from a record that lacked these, and the two must be added up.
+	own      Watermarks
 	ends     Micros
 	limit    *Limit        // of the node's own requests, the one that ends last; nil if it has made none
 	heardAt  time.Duration // when it last rose
@@ -82,6 +85,7 @@ func (g *Ledger) Observe(name string, l *Limit, reply *Reply, now time.Duration)
 	if e.limit == nil || l.Until >= e.limit.Until {
 		e.limit = l
 	}
+	e.own.raise(told.Watermarks)
 	e.missed = told.Sold < e.Sold
 	before, level := int(e.level), levelOf(l, e.Watermarks)
 	if !rose && (level <= before || e.listing != notListed) { // or else its limit has been lowered
@@ -144,15 +148,21 @@ func (g *Ledger) raise(told *Sales, now time.Duration) (e *sales, rose bool) {
 		e = &sales{kind: told.Kind}
 		g.entries[told.Name] = e
 	}
-	rose = told.Sold > e.Sold || told.Returned > e.Returned
-	if told.Sold > e.Sold {
-		e.Sold, e.Since = told.Sold, told.Since
-	}
-	e.Returned, e.ends = max(e.Returned, told.Returned), max(e.ends, told.Ends)
+	rose, e.ends = e.raise(told.Watermarks), max(e.ends, told.Ends)
 	if rose {
 		e.heardAt = now
 	}
 	return e, rose
+}
+
+// raise takes in other watermarks of the same record, and reports whether they are higher.
+func (w *Watermarks) raise(told Watermarks) (rose bool) {
+	rose = told.Sold > w.Sold || told.Returned > w.Returned
+	if told.Sold > w.Sold {
+		w.Sold, w.Since = told.Sold, told.Since
+	}
+	w.Returned = max(w.Returned, told.Returned)
+	return rose
 }
 
 // worth orders the keys by how much it matters to remember them: quotas above spent calendars
@@ -282,18 +292,19 @@ func (g *Ledger) TakeUnlisted(most int) (taken []Sales) {
 	return taken
 }
 
-// Doubt notes that records may have lost what the node has heard of them since some time. It
-// returns those that pass a test and that the node has used itself, the quotas first.
-func (g *Ledger) Doubt(since time.Duration, date Micros, test func(name string) bool) (doubted []Target) {
+// Doubt notes that records may have lost what the node has heard of them since some time. For
+// those that pass a test and that the node has used itself, it returns the charges of nothing that
+// carry its watermarks: the quotas first, and of those the largest.
+func (g *Ledger) Doubt(since time.Duration, date Micros, test func(name string) bool) (doubted []Debt) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for name, e := range g.entries {
 		if e.limit != nil && e.heardAt >= since && date < e.ends && test(name) {
 			e.missed = true
-			doubted = append(doubted, NewTarget(name, e.limit))
+			doubted = append(doubted, Debt{NewTarget(name, e.limit), Request{Op: Charge, Watermarks: e.own}})
 		}
 	}
-	slices.SortFunc(doubted, func(a, b Target) int {
+	slices.SortFunc(doubted, func(a, b Debt) int {
 		return cmp.Or(cmp.Compare(a.Limit.Span(), b.Limit.Span()), cmp.Compare(b.Limit.Burst, a.Limit.Burst), cmp.Compare(a.Name, b.Name))
 	})
 	return doubted

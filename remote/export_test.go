@@ -51,7 +51,7 @@ func ApplyAt(ctx context.Context, client redis.Scripter, key string, q *local.Re
 
 // BeatAt runs the heartbeat script as if Redis's clock read now.
 func BeatAt(ctx context.Context, client redis.Scripter, key, node string, last, now local.Micros, role Role) (Beat, error) {
-	v, err := timedBeat.Run(ctx, client, []string{key}, node, int64(last), int64(role), int64(now)).Slice()
+	v, err := timedBeat.Run(ctx, client, []string{key}, node, int64(last), int64(role), 0, "", int64(now)).Slice()
 	if err != nil {
 		return Beat{}, err
 	}

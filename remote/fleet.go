@@ -64,7 +64,7 @@ func (s *Store) Beat(ctx context.Context, server Server, p Pulse) (Beat, error) 
 	if server.Tag == 0 {
 		channel = s.channel()
 	}
-	values, err := s.run(ctx, beatScript, []string{s.space.own("fleet", server.Tag)}, p.Node, int64(p.Last), int64(p.Role), p.Restoring, channel).Slice()
+	values, err := s.run(ctx, beatScript, []string{s.space.own("fleet", server.Tag)}, p.Node, int64(p.Last), int64(p.Role), bit(p.Restoring), channel).Slice()
 	if err != nil {
 		return Beat{}, err
 	}

@@ -63,7 +63,7 @@ func (s Space) listKeys() []string {
 
 // List makes a call to the fleet list.
 func (s *Store) List(ctx context.Context, c ListCall) (ListReply, error) {
-	args := []any{s.channel(), c.Node, c.Lasting, c.Room, c.Place, c.Page, len(c.Lookups)}
+	args := []any{s.channel(), c.Node, bit(c.Lasting), c.Room, c.Place, c.Page, len(c.Lookups)}
 	for _, id := range c.Lookups {
 		args = append(args, id)
 	}
@@ -135,7 +135,7 @@ func (k *Link) List(ctx context.Context, c ListCall) (ListReply, error) {
 	if late := budget.await(done, n); late != nil {
 		return ListReply{}, late
 	}
-	if OneKey(err) {
+	if OneKey(err) && !misplaced(err) {
 		err = fmt.Errorf("%s is damaged; delete it, and the nodes put its entries back: %w", k.Space.listKeys()[0], err)
 		k.damagedKeyLog.Do(func() { k.Log.Warn("allot: Redis cannot use the fleet list", "cause", err.Error()) })
 	}

@@ -140,6 +140,14 @@ func (s *script) callWith(ctx context.Context, keys []string, args ...any) *scri
 	return s.call(ctx, len(keys), append(all, args...))
 }
 
+// bit is a flag as a script's argument.
+func bit(set bool) int {
+	if set {
+		return 1
+	}
+	return 0
+}
+
 // run calls a script by itself.
 func (s *Store) run(ctx context.Context, sc *script, keys []string, args ...any) *redis.Cmd {
 	call := sc.callWith(ctx, keys, args...)

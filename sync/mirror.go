@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -19,8 +21,9 @@ const (
 	// A call reads and writes up to so many entries, which takes Redis a few milliseconds.
 	readPage, writePage = 1000, 250
 
-	// A node rests between its calls, so that changes gather: for longer in a larger fleet.
-	restPerNode, shortestRest, longestRest = time.Millisecond, 5 * time.Millisecond, 150 * time.Millisecond
+	// While changes keep coming they gather, so that the fleet makes about fleetCalls a second.
+	// Each node makes from fewestCalls to mostCalls, and callBurst at once.
+	fleetCalls, fewestCalls, mostCalls, callBurst = 1000, 7, 200, 8
 )
 
 // ListLink is the way to the fleet list, as [remote.Link] describes it.
@@ -49,13 +52,13 @@ type MirrorConfig struct {
 // concurrent use.
 type Mirror struct {
 	MirrorConfig
-	requests    listRequests
-	wake        chan struct{}
-	open        context.Context // ends when the node leaves
-	stop        context.CancelFunc
-	wholeUntil  atomic.Int64 // until when the node is taken to have all of the list
-	puttingBack atomic.Bool
-	written     atomic.Int64
+	requests        listRequests
+	wake            chan struct{}
+	open            context.Context // ends when the node leaves
+	stop            context.CancelFunc
+	wholeUntil      atomic.Int64 // until when the node is taken to have all of the list
+	losses, putBack atomic.Int64 // of the list: how many there have been, and after how many all has been put back
+	written         atomic.Int64
 
 	mu           sync.Mutex
 	epoch, place int64
@@ -89,18 +92,22 @@ func (m *Mirror) Hurry() {
 func (m *Mirror) IsWhole(now time.Duration) bool { return int64(now) < m.wholeUntil.Load() }
 
 func (m *Mirror) run() {
-	for more := false; more || m.awaitWork(); {
-		var err error
-		more, err = m.step(m.open, !m.OnDemand)
-		if err == nil && !more {
-			m.puttingBack.Store(false)
+	pace := rate.NewLimiter(mostCalls, callBurst)
+	for m.awaitWork() && pace.Wait(m.open) == nil {
+		losses := m.losses.Load()
+		if m.catchUp(m.open, !m.OnDemand) == nil {
+			m.putBack.Store(losses)
 		}
-		select {
-		case <-time.After(min(max(time.Duration(m.Link.FleetSize())*restPerNode, shortestRest), longestRest)):
-		case <-m.open.Done():
-			return
-		}
+		pace.SetLimit(rate.Limit(min(max(fleetCalls/m.Link.FleetSize(), fewestCalls), mostCalls)))
 	}
+}
+
+// catchUp writes all that the list lacks, and may read all that is new.
+func (m *Mirror) catchUp(ctx context.Context, reads bool) (err error) {
+	for more := true; more && err == nil; {
+		more, err = m.step(ctx, reads)
+	}
+	return err
 }
 
 // awaitWork reports false if the node has left meanwhile.
@@ -214,14 +221,16 @@ func (m *Mirror) PutBack() {
 	m.mu.Lock()
 	m.epoch, m.place = 0, 0
 	m.mu.Unlock()
-	m.puttingBack.Store(true)
 	m.Blocks.UnlistAll()
 	m.Ledger.UnlistAll()
+	m.losses.Add(1)
 	m.Hurry()
 }
 
 // IsPuttingBack reports whether that is under way.
-func (m *Mirror) IsPuttingBack() bool { return m.puttingBack.Load() && m.Link.ListOutage() == nil }
+func (m *Mirror) IsPuttingBack() bool {
+	return m.putBack.Load() < m.losses.Load() && m.Link.ListOutage() == nil
+}
 
 // Written is how many entries the node has written in the background.
 func (m *Mirror) Written() int64 { return m.written.Load() }
@@ -238,7 +247,5 @@ func (m *Mirror) ReadAll(ctx context.Context) (err error) {
 func (m *Mirror) Close(ctx context.Context) {
 	defer m.stop()
 	m.Ledger.HandOver()
-	for more := true; more; {
-		more, _ = m.step(ctx, false) // a failure ends it
-	}
+	_ = m.catchUp(ctx, false) // failing that, only the records have it
 }

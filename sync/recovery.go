@@ -25,7 +25,7 @@ type Recovery struct {
 	job    *Job
 
 	mu       sync.Mutex
-	queue    []local.Target // to be reported, the quotas first
+	queue    []local.Debt // to be reported, the quotas first
 	underWay int
 	loss     *lossReport // nil unless one has yet to be logged
 	logged   map[string]time.Duration
@@ -48,11 +48,11 @@ func newRecovery(c Config, outbox *Outbox) *Recovery {
 func (r *Recovery) doubt(since time.Duration, test func(name string) bool) {
 	doubted := r.mirror.Ledger.Doubt(since, r.mirror.Clock.Read().Date, test)
 	names := make(map[string]bool, len(doubted))
-	for _, target := range doubted {
-		names[target.Name] = true
+	for _, debt := range doubted {
+		names[debt.Name] = true
 	}
 	r.mu.Lock()
-	r.queue = append(doubted, slices.DeleteFunc(r.queue, func(t local.Target) bool { return names[t.Name] })...)
+	r.queue = append(doubted, slices.DeleteFunc(r.queue, func(d local.Debt) bool { return names[d.Name] })...)
 	r.mu.Unlock()
 	r.job.Hurry()
 }
@@ -86,7 +86,7 @@ func (r *Recovery) IsRestoring() bool {
 	return r.loss != nil && (quotasAreLeft || r.mirror.IsPuttingBack())
 }
 
-// report sends some records a charge of nothing, to which the link adds their watermarks.
+// report sends some of the queue.
 func (r *Recovery) report() (more bool) {
 	r.mu.Lock()
 	room := max(fleetReports/int(r.mirror.Link.FleetSize()), fewestReports) - r.underWay
@@ -94,8 +94,8 @@ func (r *Recovery) report() (more bool) {
 	r.queue = r.queue[len(batch):]
 	r.underWay += len(batch)
 	r.mu.Unlock()
-	for _, target := range batch {
-		c := &Change{Target: target, Request: local.Request{Op: local.Charge}, Done: r.reported}
+	for _, debt := range batch {
+		c := &Change{Target: debt.Target, Request: debt.Request, Done: r.reported}
 		if c.Err = r.outbox.Enqueue(c); c.Err != nil { // if the server is away, its return starts another round
 			c.Finish()
 		}

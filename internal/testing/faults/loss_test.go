@@ -84,6 +84,7 @@ func TestQuotaKeepsWhatANewcomerSoldAfterALoss(t *testing.T) {
 			time.Sleep(4 * time.Second) // a run of sales lasts at least this long
 
 			c.swallow.Store(true)
+			s.Do("client", "kill", "type", "pubsub") // or its subscription would give the loss away
 			fault()
 			newcomer := newNode(t, newCable(*c.target.Load()).client()).rule("sale", limit)
 			sell(newcomer, 4000)

@@ -147,7 +147,7 @@ var rareMutations = map[string][]edit{
 		{"local/change.go", "s.extras.waiters.shorten(s.now)", ""},
 	},
 	"a_notice_wakes_a_parked_key": {
-		{"sync/leases.go", "if len(l.parked) > 0 {", "if false {"},
+		{"sync/leases.go", `if len(l.parked) > 0 && name != "" {`, "if false {"},
 	},
 	"a_lost_message_is_read_from_the_log": {
 		{"remote/follower.go", "return tail.Messages[seen:], false", "return tail.Messages[:0*seen], false"},
