@@ -21,8 +21,9 @@ var (
 	// ErrUnavailable means that Redis was needed and did not answer. Decisions
 	// never return it: they follow the rule's [OutagePolicy].
 	ErrUnavailable = errors.New("allot: Redis is unavailable")
-	// ErrEvicts, from [Limiter.Ping], means that Redis works but is set to delete
-	// keys when it runs short of memory.
+	// ErrEvicts, from [Limiter.Ping], means that Redis works but may delete any key when it
+	// runs short of memory, even a quota's: its maxmemory-policy is allkeys-*, or is volatile-*
+	// while its ACL refuses PERSIST.
 	ErrEvicts = remote.ErrEvicts
 )
 

@@ -215,7 +215,7 @@ func (l *Limiter) usable(ctx context.Context) error {
 // Ping runs a writing script on every Redis primary, and so finds a wrong address,
 // password, ACL or kind of client, a replica, a server out of memory, or one too far away for
 // the timeout. It then returns [ErrUnavailable] with the cause, or [ErrEvicts] if all
-// works but keys may be evicted. It waits until ctx ends, and for 5 s at most.
+// works but even quotas may be evicted. It waits until ctx ends, and for 5 s at most.
 func (l *Limiter) Ping(ctx context.Context) error {
 	if err := l.usable(ctx); err != nil || l.link == nil {
 		return err

@@ -26,7 +26,7 @@ type metrics struct {
 	registration metric.Registration
 
 	decisions, cost, tokens, calls, errors metric.Int64ObservableCounter
-	limit, size, away, keys                metric.Int64ObservableGauge
+	limit, size, away, evicting, keys      metric.Int64ObservableGauge
 	period, peak                           metric.Float64ObservableGauge
 	duration                               metric.Float64Histogram
 	inFleet                                []metric.RecordOption
@@ -67,6 +67,7 @@ func (l *Limiter) export() error {
 	m.peak = fineGauge("allot.rule.peak", "{request}/s", "Requests for a rule's hottest key")
 	m.size = gauge("allot.fleet.size", "{node}", "Nodes in the fleet, as this one last knew")
 	m.away = gauge("allot.redis.away", "{server}", "Redis servers whose keys follow their outage policies")
+	m.evicting = gauge("allot.redis.evicting", "{server}", "Redis servers that may evict quotas and calendars")
 	m.keys = gauge("allot.keys", "{key}", "Keys that are tracked, hot or split")
 
 	var err error
@@ -125,6 +126,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 	o.ObserveInt64(m.errors, s.RedisErrors, with())
 	o.ObserveInt64(m.size, int64(s.FleetSize), with())
 	o.ObserveInt64(m.away, int64(s.ServersAway), with())
+	o.ObserveInt64(m.evicting, int64(s.ServersEvicting), with())
 	for state, n := range map[string]int{"tracked": s.TrackedKeys, "hot": s.HotKeys, "split": s.SplitKeys} {
 		o.ObserveInt64(m.keys, int64(n), with(attribute.String("allot.key.state", state)))
 	}

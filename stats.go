@@ -19,6 +19,8 @@ type Stats struct {
 	FleetSize   int
 	ServersAway int // while above zero, keys on those servers follow their outage policies
 
+	ServersEvicting int // that may evict any record, even a quota's or a calendar's
+
 	TrackedKeys int // with usage, or news from Redis, in memory; an estimate
 	HotKeys     int // with a lease, or busy enough for one
 	SplitKeys   int
@@ -99,6 +101,7 @@ func (l *Limiter) Stats() Stats {
 	} else {
 		traffic := l.link.Traffic()
 		s.FleetSize, s.ServersAway = int(l.link.FleetSize()), l.link.ServersDown()
+		s.ServersEvicting = l.link.ServersEvicting()
 		l.background.Leases.Count()
 		s.HotKeys, s.SplitKeys = l.background.Leases.Len(), l.shards.Live()
 		s.TrackedKeys = l.shares.Len() + l.overdrafts.Len() + l.cache.Len() + s.HotKeys

@@ -73,6 +73,7 @@ func (c *Call) abort(cause error) {
 type Command struct {
 	Steps   []*Step
 	Receipt Receipt
+	Index   string // if not empty, quotas and calendars go without a TTL and are listed there
 
 	// Err is the failure of the whole command, or nil. Exec sets it.
 	Err error

@@ -7,8 +7,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/allot/allot/internal/untraced"
 	"github.com/allot/allot/local"
 )
@@ -33,6 +31,9 @@ func (k *Link) Ping(ctx context.Context) error {
 }
 
 func (k *Link) ping(ctx context.Context) error {
+	for _, s := range *k.servers.Load() {
+		s.recheckEviction()
+	}
 	verdict := k.Backend.Check(ctx)
 	if verdict != nil && !errors.Is(verdict, ErrEvicts) {
 		return verdict
@@ -73,8 +74,8 @@ func (s *Store) Check(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%s%w", where, err)
 		}
-		if policy := s.evictionPolicy(ctx, key); policy != "" {
-			evicts = fmt.Errorf("%w: %smaxmemory-policy is %q; set it to noeviction", ErrEvicts, where, policy)
+		if eviction, _ := s.Eviction(ctx, server); eviction.danger() != "" { // a server need not tell
+			evicts = fmt.Errorf("%w: %s%s", ErrEvicts, where, eviction.danger())
 		}
 	}
 	return cmp.Or(unmapped, evicts)
@@ -95,25 +96,4 @@ func (s *Store) checkArithmetic(ctx context.Context, key string) error {
 		return fmt.Errorf("the server's Lua gets sums wrong: a wait of %d µs came out as %d", want.Retry, step.Reply.Retry)
 	}
 	return nil
-}
-
-// evictionPolicy is that of the server that holds key, if it tells and would ever evict.
-func (s *Store) evictionPolicy(ctx context.Context, key string) string {
-	server := s.client
-	var err error
-	switch c := s.inner.(type) {
-	case *redis.ClusterClient:
-		server, err = c.MasterForKey(ctx, key)
-	case *redis.Ring:
-		server, err = c.GetShardClientForKey(key)
-	}
-	if err != nil {
-		return ""
-	}
-	info := redis.NewInfoCmd(ctx, "info", "memory")
-	_ = server.Process(ctx, info) // a server need not tell
-	if policy := info.Item("Memory", "maxmemory_policy"); policy != "noeviction" && info.Item("Memory", "maxmemory") != "0" {
-		return policy
-	}
-	return ""
 }

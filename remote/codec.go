@@ -61,7 +61,7 @@ func encode(c *Command) (args []any, keys int) {
 		if last != nil && step.Request == last.Request && step.Date == last.Date {
 			args = append(args, "")
 		} else {
-			args = append(args, string(text[:0].request(&step.Request, step.Date)))
+			args = append(args, string(text[:0].request(&step.Request, step.Date).flag("lasting", c.lasting(step))))
 		}
 		last = step
 	}

@@ -18,7 +18,7 @@ var (
 	ErrUnsent = errors.New("the request was not sent")
 	// ErrReplyLost means that Redis ran a request, as its receipt shows.
 	ErrReplyLost = errors.New("the reply was lost")
-	// ErrEvicts means that a server may delete keys to make room.
+	// ErrEvicts means that a server may delete any record to make room, even a quota's.
 	ErrEvicts = errors.New("allot: Redis may evict keys, which resets their limits")
 )
 

@@ -3,6 +3,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"strconv"
 
 	"github.com/allot/allot/local"
 )
@@ -48,7 +49,8 @@ func (s *Store) Beat(ctx context.Context, server Server, node string, last local
 	if p := s.proof.Load(); p != nil && p.err != nil {
 		return Beat{}, p.err
 	}
-	values, err := s.run(ctx, beatScript, []string{s.space.own("fleet", server.Tag)}, node, int64(last), int64(role)).Slice()
+	lasting := strconv.FormatBool(server.Lasting)
+	values, err := s.run(ctx, beatScript, []string{s.space.own("fleet", server.Tag)}, node, int64(last), int64(role), lasting).Slice()
 	if err != nil {
 		return Beat{}, err
 	}

@@ -54,6 +54,7 @@ func (b *lastBeats) raise(tag int, at local.Micros) local.Micros {
 // run beats, or probes, until the server is retired or the node leaves.
 func (h *heartbeat) run() {
 	k := h.link
+	go (&upkeep{server: h.server}).run()
 	pause, backoff := firstBeat, firstProbe
 	for first := true; ; first = false {
 		// The server with no address stands for all of them until the client has found them.
@@ -100,7 +101,9 @@ func (h *heartbeat) sleep(d time.Duration, wake <-chan struct{}) bool {
 // inFleet reports whether the node is in a fleet record on this server.
 func (s *server) inFleet() bool { return s.tag.Load() >= 0 && !s.link.Transient }
 
-func (s *server) place() Server { return Server{Addr: s.addr, Tag: int(max(s.tag.Load(), 0))} }
+func (s *server) place() Server {
+	return Server{Addr: s.addr, Tag: int(max(s.tag.Load(), 0)), Lasting: s.lasting()}
+}
 
 // attempt runs an exchange with the server, and takes the server down if that fails or it
 // answers nobody meanwhile. It reports whether the exchange succeeded within the timeout.
@@ -179,10 +182,11 @@ func (h *heartbeat) beat() {
 
 // exchange is the heartbeat itself. What a late reply says still holds.
 func (h *heartbeat) exchange(ctx context.Context, timeout time.Duration) error {
-	k, place := h.link, h.place()
 	if h.tag.Load() < 0 { // it holds no keys
 		return nil
 	}
+	h.learnEviction(ctx)
+	k, place := h.link, h.place()
 	sent, role, previous := k.Clock.Now(), k.role(), k.lastBeats.raise(place.Tag, 0)
 	beat, err := k.Backend.Beat(ctx, place, k.Node, previous, role)
 	if err != nil {

@@ -60,6 +60,8 @@ type Link struct {
 	traffic       traffic
 	damagedKeyLog rate.Sometimes
 
+	evictionWarning evictionWarning
+
 	open context.Context // ends when the node leaves
 	stop context.CancelFunc
 }

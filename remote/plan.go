@@ -52,6 +52,7 @@ func (n *session) plan(lane int, calls []*Call, now time.Duration) []*Command {
 			}
 		}
 	}
+	n.server.markLasting(commands)
 	return commands
 }
 

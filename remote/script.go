@@ -27,6 +27,8 @@ var (
 	publishScript = newScript("publish")
 	nodesScript   = newScript("nodes")
 	noticesScript = newScript("notices")
+	indexScript   = newScript("index")
+	sweepScript   = newScript("common", "sweep")
 )
 
 // constants is the value of each name in capitals in the Lua files.
@@ -55,6 +57,7 @@ var constants = map[string]int64{
 	"NODE_LIFE": int64(NodeLife), "FLEET_MEMORY": int64(fleetMemory),
 	"SLOT_LIFE": int64(local.SlotLife), "LONG_SLOT_LIFE": int64(local.LongSlotLife), "NODE_NAME_LENGTH": local.NodeNameLength,
 	"MAX_DEATHS": MaxDeaths, "SLOT_HOLDER": int64(SlotHolder), "OUTSIDER": int64(Outsider),
+	"SWEEP_BATCH": sweepBatch, "SWEEP_CLAIM": int64(sweepClaim),
 
 	"SAY_STATUS": sayStatus, "SAY_RETRY": sayRetry, "SAY_NOW": sayNow, "SAY_STAMP": sayStamp, "SAY_OUT": sayOut,
 	"SAY_PENDING": sayPending, "SAY_CLAIMED": sayClaimed, "SAY_WAIT": sayWait, "SAY_QUEUE_ROOM": sayQueueRoom,
@@ -111,7 +114,7 @@ func newScript(names ...string) *script {
 // sends a command again when the reply is lost, and the script runs twice.
 type scriptCall struct {
 	*redis.Cmd
-	script *script
+	script *script // nil for a plain command among script calls
 }
 
 // NoRetry implements [redis.Cmder].

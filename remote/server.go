@@ -40,6 +40,9 @@ type server struct {
 	wake           chan struct{}           // has the heartbeat look at it now
 	gone           chan struct{}           // closed when it is retired
 
+	eviction atomic.Pointer[Eviction] // nil until it has answered the question
+	recheck  chan struct{}            // has its upkeep ask again now
+
 	mu     sync.Mutex
 	health health
 	outage outage // the latest
@@ -52,7 +55,7 @@ type outage struct {
 }
 
 func newServer(k *Link, addr string) *server {
-	s := &server{link: k, addr: addr, wake: make(chan struct{}, 1), gone: make(chan struct{})}
+	s := &server{link: k, addr: addr, wake: make(chan struct{}, 1), gone: make(chan struct{}), recheck: make(chan struct{}, 1)}
 	s.session.Store(newSession(s))
 	return s
 }
@@ -122,6 +125,7 @@ func (s *server) answered(now time.Duration) (wasDown bool) {
 		s.health, o.ended = recovering, now
 		s.session.Store(newSession(s))
 		s.link.down.Add(-1)
+		s.recheckEviction() // it may have restarted, or be another server
 		return true
 	case s.health == recovering && now-o.ended >= o.probation && (!refused || s.heard.Load() > int64(o.ended)):
 		s.health = healthy

@@ -68,11 +68,12 @@ func (n *session) end(cause error) {
 func (n *session) exec(lane int, calls []*Call) {
 	k := n.link
 	sent := k.Clock.Now()
-	commands := n.plan(lane, calls, sent)
-	n.inFlight[lane].Store(&commands)
 	if n.silentSince.CompareAndSwap(0, int64(sent)) && !n.watched.Swap(true) {
 		go n.watch()
 	}
+	n.learnEvictionFor(calls)
+	commands := n.plan(lane, calls, sent)
+	n.inFlight[lane].Store(&commands)
 	answered := k.Backend.Exec(n.ctx, commands)
 	n.inFlight[lane].Store(nil)
 	took := k.Clock.Now() - sent

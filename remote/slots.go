@@ -42,7 +42,7 @@ func newSlotMap(ranges []redis.ClusterSlot, last *slotMap, asked time.Time) *slo
 		if !known {
 			i = len(m.servers)
 			index[addr] = i
-			m.servers = append(m.servers, Server{addr, int(tags[slot])})
+			m.servers = append(m.servers, Server{Addr: addr, Tag: int(tags[slot])})
 		}
 		m.owners[slot] = uint16(i)
 		m.servers[i].Tag = min(m.servers[i].Tag, int(tags[slot]))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -17,6 +18,8 @@ type Backend interface {
 	Beat(ctx context.Context, s Server, node string, last local.Micros, role Role) (Beat, error)
 	Leave(ctx context.Context, s Server, node string) error
 	Check(ctx context.Context) error
+	Eviction(ctx context.Context, s Server) (Eviction, error)
+	Sweep(ctx context.Context, s Server) (time.Duration, error)
 	Broadcast(ctx context.Context, text string) error
 	ReadNotices(ctx context.Context, after int64) (LogTail, error)
 	Listen(ctx context.Context, subscribed func(), receive func(Message)) error
@@ -78,7 +81,7 @@ func (s *Store) Exec(ctx context.Context, commands []*Command) (answered []bool)
 		args, keys := encode(c)
 		calls[i] = recordScript.call(ctx, keys, args)
 	}
-	s.pipeline(ctx, calls...)
+	s.pipeline(ctx, withIndexing(ctx, commands, calls)...)
 	answered = make([]bool, len(commands))
 	for i, c := range commands {
 		var values []any

@@ -25,6 +25,8 @@ const (
 type Server struct {
 	Addr string // empty if the client has just one, or does not know
 	Tag  int    // the lowest hash tag that it holds, so every node picks the same
+
+	Lasting bool // whether its fleet record is to go without a TTL: see [Link.Lasting]
 }
 
 // Reach is which other keys a script call may touch beside a given one.
@@ -142,7 +144,7 @@ func (s *Store) ringServers(ring *redis.Ring) (servers []Server) {
 	for tag := 0; tag < ringTags && len(servers) < max(ring.Len(), 1); tag++ {
 		if addr := s.Locate(s.space.own("", tag)); !seen[addr] {
 			seen[addr] = true
-			servers = append(servers, Server{addr, tag})
+			servers = append(servers, Server{Addr: addr, Tag: tag})
 		}
 	}
 	return servers

@@ -130,7 +130,7 @@ func (f *serveFlags) limiter(client redis.UniversalClient, opts ...allot.Option)
 func warnOfRedis(ctx context.Context, lim *allot.Limiter, log *slog.Logger) {
 	ctx, cancel := context.WithTimeout(ctx, firstPing)
 	defer cancel()
-	if err := lim.Ping(ctx); err != nil {
+	if err := lim.Ping(ctx); err != nil && !errors.Is(err, allot.ErrEvicts) { // the limiter warns of that
 		log.Warn("allot: starting though Redis is not fit for use", "cause", hint(err).Error())
 	}
 }

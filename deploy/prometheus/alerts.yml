@@ -17,6 +17,13 @@ groups:
         annotations:
           summary: "{{ $value }} node(s) of {{ $labels.allot_fleet }} decide without Redis"
 
+      - alert: AllotRedisMayEvict
+        expr: max by (allot_fleet) (allot_redis_evicting) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Redis server(s) of {{ $labels.allot_fleet }} may evict quotas and calendars"
+
       # Over 5% denied, at least one a second, and not within three times the share of
       # the hour before. A rule that denied nothing then has no such share, and fires.
       - alert: AllotDenialsJumped

@@ -21,6 +21,21 @@ tests:
             exp_annotations: {summary: 1 node(s) of damaged decide without Redis}
       - {eval_time: 13m, alertname: AllotInFallback}
 
+  - name: a server that may evict any key fires once for the fleet, until it is changed
+    interval: 1m
+    input_series:
+      - {series: 'allot_redis_evicting{allot_fleet="evicts", instance="a"}', values: 3x10 0x10}
+      - {series: 'allot_redis_evicting{allot_fleet="evicts", instance="b"}', values: 3x10 0x10}
+      - {series: 'allot_redis_evicting{allot_fleet="safe", instance="a"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: AllotRedisMayEvict}
+      - eval_time: 6m
+        alertname: AllotRedisMayEvict
+        exp_alerts:
+          - exp_labels: {severity: warning, allot_fleet: evicts}
+            exp_annotations: {summary: 3 Redis server(s) of evicts may evict quotas and calendars}
+      - {eval_time: 12m, alertname: AllotRedisMayEvict}
+
   - name: a jump fires, even from nothing; steady, few and helper denials do not
     interval: 1m
     input_series:

@@ -2,7 +2,8 @@
 -- is back: a replica, or a server out of memory, answers reads.
 --
 -- KEYS[1]  the fleet record: a sorted set of nodes, scored by their last beat
--- ARGV     node id; the time of its last beat here, or 0; its role (see remote/fleet.go)
+-- ARGV     node id; the time of its last beat here, or 0; its role (see remote/fleet.go);
+--          "true" if the record is to have no TTL until the last node leaves, so that it is not evicted
 -- Reply    now, live nodes, microseconds until quotas may sell again; then a node and the
 --          time of its death for each of the latest deaths, the latest first
 --
@@ -24,6 +25,8 @@ local function score(member) return tonumber(redis.call('ZSCORE', fleet, member)
 
 local function whole(number) return format('%.0f', number) end
 
+local function expire() redis.call('PEXPIRE', fleet, whole((FLEET_MEMORY + NODE_LIFE) / 1000)) end
+
 local stored = score(node)
 if role == OUTSIDER then
   redis.call('ZREM', fleet, node)
@@ -38,11 +41,13 @@ elseif stored or not score('!left:' .. node) then
     redis.call('ZREM', fleet, '!slots:' .. node)
   end
   redis.call('ZREMRANGEBYSCORE', fleet, whole(SLOT_LIFE + LONG_SLOT_LIFE - now), whole(now - FLEET_MEMORY - NODE_LIFE))
-  redis.call('PEXPIRE', fleet, whole((FLEET_MEMORY + NODE_LIFE) / 1000))
+  local lasts = ARGV[4] == 'true' and type(redis.pcall('PERSIST', fleet)) == 'number'
+  if not lasts then expire() end
 end
 
 local lost = -(score('!lost') or 0)
 local live = redis.call('ZCOUNT', fleet, whole(now - NODE_LIFE), '+inf')
+if role == OUTSIDER and stored and live == 0 then expire() end
 local restoring = math.min(math.max(lost + RESTORE_TIME - now, 0), RESTORE_TIME)
 local reply = {math.floor(now), live, math.floor(restoring)} -- floor makes an integer in Lua 5.4
 

@@ -59,7 +59,7 @@ local function run(q, key, index)
   local known = q.op == TAKE and q.when_new
   local created = known and known.in_streak and call('HSETNX', key, 'u', known.usage) == 1
   local r, usage, ttl = answer(q, q.op, key, index, created)
-  if created and not r.changed then
+  if created and not r.changed and not q.lasting then
     call('PEXPIRE', key, ttl)
   elseif usage and q.op ~= PEEK then
     write(key, r, usage, ttl)
@@ -90,6 +90,8 @@ for index = 1, #ARGV - 1 do
     parsed[text] = q
   end
   next_key = next_key + (q.engine.is_set and 2 or 1)
+  -- A quota that no node has swept yet must not carry its sales into a new one of the same name.
+  if q.lasting and q.kind == QUOTA then pcall(use('lasting').expire, key, clock) end
   if group or q.tied then
     group = group or {}
     group[#group + 1] = {q = q, key = key, index = index, r = false, usage = false, ttl = false}

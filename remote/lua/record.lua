@@ -103,6 +103,7 @@ local function write(key, r, usage, ttl)
   else
     call('HSET', key, 'u', usage)
   end
+  if r.q.lasting then return use('lasting').keep(key, r, ttl, clock) end
   call('PEXPIRE', key, ttl)
   if r.engine.is_set then call('PEXPIRE', key .. '+', ttl) end
 end

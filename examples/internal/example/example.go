@@ -71,10 +71,7 @@ func run(ctx context.Context, url string, story Story, out io.Writer) error {
 		return err
 	}
 	defer lim.Close()
-	switch err := lim.Ping(ctx); {
-	case errors.Is(err, allot.ErrEvicts):
-		fmt.Fprintln(os.Stderr, "warning:", err)
-	case err != nil:
+	if err := lim.Ping(ctx); err != nil && !errors.Is(err, allot.ErrEvicts) { // the limiter warns of that
 		return err
 	}
 	return story(ctx, lim, out)

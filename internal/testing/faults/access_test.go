@@ -189,6 +189,8 @@ func TestPingMissesNoPermission(t *testing.T) {
 		switch err := n.Ping(ctx); {
 		case command == "info":
 			expect.NoError(t, err) // it cannot see the policy
+		case command == "persist":
+			expect.ErrorIs(t, err, allot.ErrEvicts) // only a volatile policy needs it
 		case !errors.Is(err, allot.ErrUnavailable) || !strings.Contains(strings.ToLower(err.Error()), command):
 			t.Errorf("without %s, Ping returns %v", command, err)
 		}
@@ -216,7 +218,6 @@ func TestPingNamesTheMisconfiguration(t *testing.T) {
 		{"other keys", []string{"--user", "default", "on", "nopass", "~other:*", "+@all"}, redis.Options{}, allot.ErrUnavailable, "NOPERM"},
 		{"cluster without slots", []string{"--cluster-enabled", "yes"}, redis.Options{}, allot.ErrUnavailable, "CLUSTERDOWN"},
 		{"evicts any key", []string{"--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru"}, redis.Options{}, allot.ErrEvicts, "allkeys-lru"},
-		{"evicts keys with a TTL", []string{"--maxmemory", "1gb", "--maxmemory-policy", "volatile-ttl"}, redis.Options{}, allot.ErrEvicts, "volatile-ttl"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			c.client.Addr = redistest.Start(t, c.args...).Addr

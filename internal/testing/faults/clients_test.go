@@ -118,7 +118,7 @@ func TestARaceAcrossSlotsMeansAShortWait(t *testing.T) {
 
 func TestAPolicyWithoutAMemoryLimitEvictsNothing(t *testing.T) {
 	t.Parallel()
-	s := redistest.Start(t, "--maxmemory-policy", "volatile-lru")
+	s := redistest.Start(t, "--maxmemory-policy", "allkeys-lru")
 	n := newNode(t, s.Client(t))
 	expect.NoError(t, n.Ping(ctx))
 	s.Do("config", "set", "maxmemory", "100mb")

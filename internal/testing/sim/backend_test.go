@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/crc32"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,6 +34,14 @@ func (oneServer) Addr() string                                { return "simulate
 func (oneServer) Locate(string) string                        { return "" }
 func (oneServer) Servers() []remote.Server                    { return []remote.Server{{}} }
 func (oneServer) RefreshTopology(context.Context, bool) error { return nil }
+
+func (oneServer) Eviction(context.Context, remote.Server) (remote.Eviction, error) {
+	return remote.Eviction{}, nil
+}
+
+func (oneServer) Sweep(context.Context, remote.Server) (time.Duration, error) {
+	return local.Never, nil
+}
 
 func (s oneServer) Reach(name string) (tag int, reach remote.Reach) {
 	if s.reach == remote.SameSlot {

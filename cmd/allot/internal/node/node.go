@@ -62,9 +62,7 @@ func Start(ctx context.Context, config Config, options *redis.Options, book ledg
 	if n.rule, err = n.limiter.Rule("load", config.Limit.Limit(), ruleSettings...); err == nil {
 		err = n.limiter.Ping(ctx)
 	}
-	if errors.Is(err, allot.ErrEvicts) {
-		log.Warn(err.Error())
-	} else if err != nil {
+	if err != nil && !errors.Is(err, allot.ErrEvicts) { // the limiter warns of that
 		n.Close()
 		return nil, err
 	}
