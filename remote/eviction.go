@@ -113,11 +113,16 @@ func (s *server) readEviction(ctx context.Context) {
 	}
 }
 
-// learnEviction is readEviction for a server that is up and has never answered it.
-func (s *server) learnEviction(ctx context.Context) {
-	if s.eviction.Load() == nil && s.session.Load() != nil {
-		s.readEviction(ctx)
+// learnEviction asks a server what it evicts, if it is up and has never answered that. A heartbeat
+// would otherwise give the fleet record a TTL.
+func (h *heartbeat) learnEviction() {
+	if h.eviction.Load() != nil || h.state() == down || h.tag.Load() < 0 {
+		return
 	}
+	h.attempt(max(h.link.Timeout, BeatEvery), func(ctx context.Context) error {
+		h.readEviction(ctx)
+		return nil // the heartbeat finds what is wrong
+	})
 }
 
 // ServersEvicting is how many servers may evict quotas and calendars.

@@ -54,15 +54,18 @@ func (b *lastBeats) raise(tag int, at local.Micros) local.Micros {
 // run beats, or probes, until the server is retired or the node leaves.
 func (h *heartbeat) run() {
 	k := h.link
-	go (&upkeep{server: h.server}).run()
 	pause, backoff := firstBeat, firstProbe
 	for first := true; ; first = false {
 		// The server with no address stands for all of them until the client has found them.
 		if h.addr != "" || h.findServers() {
 			if first || h.inFleet() || h.state() != healthy || h.deathsAsked.Load() {
+				h.learnEviction()
 				h.beat()
 				h.deathsAsked.Store(false)
 			}
+		}
+		if first { // any sooner, it could take the connection of the heartbeat, which times the link
+			go newUpkeep(h.server).run()
 		}
 
 		if h.state() == healthy {
@@ -182,11 +185,10 @@ func (h *heartbeat) beat() {
 
 // exchange is the heartbeat itself. What a late reply says still holds.
 func (h *heartbeat) exchange(ctx context.Context, timeout time.Duration) error {
+	k, place := h.link, h.place()
 	if h.tag.Load() < 0 { // it holds no keys
 		return nil
 	}
-	h.learnEviction(ctx)
-	k, place := h.link, h.place()
 	sent, role, previous := k.Clock.Now(), k.role(), k.lastBeats.raise(place.Tag, 0)
 	beat, err := k.Backend.Beat(ctx, place, k.Node, previous, role)
 	if err != nil {

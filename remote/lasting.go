@@ -49,7 +49,7 @@ func (n *session) learnEvictionFor(calls []*Call) {
 	for _, call := range calls {
 		for i := range call.Steps {
 			if call.Steps[i].mustLast() {
-				n.server.learnEviction(n.ctx)
+				n.server.readEviction(n.ctx)
 				return
 			}
 		}

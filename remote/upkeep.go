@@ -26,6 +26,14 @@ type upkeep struct {
 	nextRead time.Duration // when to ask what it evicts
 }
 
+func newUpkeep(s *server) *upkeep {
+	u := &upkeep{server: s}
+	if s.eviction.Load() != nil { // the heartbeat has just asked
+		u.nextRead = s.link.Clock.Now() + readEvictionEvery
+	}
+	return u
+}
+
 // run works until the server is retired or the node leaves.
 func (u *upkeep) run() {
 	k := u.link
