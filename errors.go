@@ -24,8 +24,9 @@ var (
 	ErrUnavailable = errors.New("allot: Redis is unavailable")
 	// ErrTooManyBlocks means that [Rule.Block] has no room for another key.
 	ErrTooManyBlocks = fmt.Errorf("allot: %d keys are blocked already, which is the most that a fleet can have", local.MaxBlocks)
-	// ErrEvicts, from [Limiter.Ping], means that Redis works but is set to delete
-	// keys when it runs short of memory.
+	// ErrEvicts, from [Limiter.Ping], means that Redis works but may delete any key when it
+	// runs short of memory, even a quota's: its maxmemory-policy is allkeys-*, or is volatile-*
+	// while its ACL refuses PERSIST.
 	ErrEvicts = remote.ErrEvicts
 )
 

@@ -82,7 +82,7 @@ type fleet struct {
 // simulator is a client that stands in for Redis, time and chance, in the library's own tests.
 type simulator interface {
 	Simulate() (remote.Backend, *clock.Clock)
-	Inspect(*leasesync.Leases)
+	Inspect(*leasesync.Leases, *local.Portions)
 }
 
 // New returns a limiter that shares its limits through Redis. The client may be
@@ -102,7 +102,7 @@ func New(client redis.UniversalClient, opts ...Option) (*Limiter, error) {
 		backend, clock := sim.Simulate()
 		l := newLimiter(c, clock)
 		err := l.join(backend)
-		sim.Inspect(l.background.Leases)
+		sim.Inspect(l.background.Leases, l.portions)
 		return l, err
 	}
 	l, store := newLimiter(c, clock.New()), remote.NewStore(client, remote.NewSpace(c.prefix))
@@ -259,7 +259,7 @@ func (l *Limiter) usable(ctx context.Context) error {
 // Ping runs a writing script on every Redis primary, and so finds a wrong address,
 // password, ACL or kind of client, a replica, a server out of memory, or one too far away for
 // the timeout. It then returns [ErrUnavailable] with the cause, or [ErrEvicts] if all
-// works but keys may be evicted. It waits until ctx ends, and for 5 s at most.
+// works but even quotas may be evicted. It waits until ctx ends, and for 5 s at most.
 func (l *Limiter) Ping(ctx context.Context) error {
 	if err := l.usable(ctx); err != nil || l.link == nil {
 		return err

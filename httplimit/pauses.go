@@ -11,7 +11,7 @@ import (
 const maxPauses = 10_000
 
 // pauses is the blocks that the fleet could not be told of, because Redis was away or
-// the rule is Unlimited. This process still keeps to them, for up to maxPauses keys.
+// has too many. This process still keeps to them, for up to maxPauses keys.
 type pauses struct {
 	mu    sync.Mutex
 	until map[string]time.Time

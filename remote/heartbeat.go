@@ -63,9 +63,13 @@ func (h *heartbeat) run() {
 		// The server with no address stands for all of them until the client has found them.
 		if h.addr != "" || h.findServers() {
 			if first || h.inFleet() || h.state() != healthy || h.rosterAsked.Load() {
+				h.learnEviction()
 				h.beat()
 				h.rosterAsked.Store(false)
 			}
+		}
+		if first { // any sooner, it could take the connection of the heartbeat, which times the link
+			go newUpkeep(h.server).run()
 		}
 
 		if h.state() == healthy {
@@ -104,7 +108,9 @@ func (h *heartbeat) sleep(d time.Duration, wake <-chan struct{}) bool {
 // inFleet reports whether the node is in a fleet record on this server.
 func (s *server) inFleet() bool { return s.tag.Load() >= 0 && !s.link.Transient }
 
-func (s *server) place() Server { return Server{Addr: s.addr, Tag: int(max(s.tag.Load(), 0))} }
+func (s *server) place() Server {
+	return Server{Addr: s.addr, Tag: int(max(s.tag.Load(), 0)), Lasting: s.lasting()}
+}
 
 // attempt runs an exchange with the server, and takes the server down if that fails or it
 // answers nobody meanwhile. It reports whether the exchange succeeded within the timeout.

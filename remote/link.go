@@ -67,6 +67,8 @@ type Link struct {
 	traffic       traffic
 	damagedKeyLog rate.Sometimes
 
+	evictionWarning evictionWarning
+
 	open context.Context // ends when the node leaves
 	stop context.CancelFunc
 }

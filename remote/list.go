@@ -109,7 +109,11 @@ func (k *Link) ListOutage() error { return k.Outage(k.Space.noticeLog()) }
 
 // AwaitList is [Link.Await] for a reply from the fleet list.
 func (k *Link) AwaitList(b *Budget, done <-chan struct{}) error {
-	return k.Await(b, k.Space.noticeLog(), done)
+	n, err := k.server(k.Space.noticeLog()).current()
+	if err != nil && !isClosed(done) {
+		return err
+	}
+	return b.await(done, n)
 }
 
 // List makes a call to the fleet list, and waits for it until ctx ends, the server is found to be
@@ -123,13 +127,23 @@ func (k *Link) List(ctx context.Context, c ListCall) (ListReply, error) {
 	if !n.listCalls.TryAcquire(1) {
 		return ListReply{}, errListStuck
 	}
-	c.Node = k.Node
+	if c.Lookups != nil { // its callers' own requests wait behind it
+		n.expectReply(k.Clock.Now())
+	}
 	var reply ListReply
 	done := make(chan struct{})
 	go func() { // a client does not stop reading when its context ends
 		defer close(done)
 		defer n.listCalls.Release(1)
-		reply, err = k.Backend.List(untraced.Context(ctx), c)
+		ctx := untraced.Context(ctx)
+		if c.Writes != nil && n.server.eviction.Load() == nil { // they may be all that this node ever sends
+			n.server.readEviction(ctx)
+		}
+		c.Node, c.Lasting = k.Node, n.server.lasting()
+		reply, err = k.Backend.List(ctx, c)
+		if c.Lookups != nil && (err == nil || isReply(err)) {
+			n.silentSince.Store(0)
+		}
 	}()
 	budget := NewBudget(ctx, k.Clock, k.Clock.Now(), max(k.Timeout, BeatEvery))
 	if late := budget.await(done, n); late != nil {

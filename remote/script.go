@@ -28,6 +28,8 @@ var (
 	nodesScript   = newScript("nodes")
 	listScript    = newScript("list")
 	noticesScript = newScript("notices")
+	indexScript   = newScript("index")
+	sweepScript   = newScript("common", "sweep")
 )
 
 // constants is the value of each name in capitals in the Lua files.
@@ -61,6 +63,7 @@ var constants = map[string]int64{
 	"PROLONGED_PAUSE": int64(prolongedPause), "MAX_BLOCKS": local.MaxBlocks, "LIST_SWEEP": listSweep,
 	"LIST_BLOCK": int64(ClassBlock), "LIST_LIFT": int64(ClassLift), "NOTICE_LISTED": int64(Listed),
 	"MAX_DEATHS": MaxDeaths, "SLOT_HOLDER": int64(SlotHolder), "OUTSIDER": int64(Outsider),
+	"SWEEP_BATCH": sweepBatch, "SWEEP_CLAIM": int64(sweepClaim),
 
 	"SAY_STATUS": sayStatus, "SAY_RETRY": sayRetry, "SAY_NOW": sayNow, "SAY_STAMP": sayStamp, "SAY_OUT": sayOut,
 	"SAY_PENDING": sayPending, "SAY_CLAIMED": sayClaimed, "SAY_WAIT": sayWait, "SAY_QUEUE_ROOM": sayQueueRoom,
@@ -117,7 +120,7 @@ func newScript(names ...string) *script {
 // sends a command again when the reply is lost, and the script runs twice.
 type scriptCall struct {
 	*redis.Cmd
-	script *script
+	script *script // nil for a plain command among script calls
 }
 
 // NoRetry implements [redis.Cmder].

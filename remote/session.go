@@ -72,11 +72,10 @@ func (n *session) end(cause error) {
 func (n *session) exec(lane int, calls []*Call) {
 	k := n.link
 	sent := k.Clock.Now()
+	n.expectReply(sent)
+	n.learnEvictionFor(calls)
 	commands := n.plan(lane, calls, sent)
 	n.inFlight[lane].Store(&commands)
-	if n.silentSince.CompareAndSwap(0, int64(sent)) && !n.watched.Swap(true) {
-		go n.watch()
-	}
 	answered := k.Backend.Exec(n.ctx, commands)
 	n.inFlight[lane].Store(nil)
 	took := k.Clock.Now() - sent
@@ -151,6 +150,13 @@ func (n *session) blame(step *Step, known error) (fault error) {
 		step.Err = unsent{err}
 	}
 	return err
+}
+
+// expectReply notes that a call has left which some caller waits for.
+func (n *session) expectReply(sent time.Duration) {
+	if n.silentSince.CompareAndSwap(0, int64(sent)) && !n.watched.Swap(true) {
+		go n.watch()
+	}
 }
 
 // watch ends the session once a batch has left, and nothing has been answered for a whole

@@ -24,19 +24,20 @@ func TestBeatCountsLiveNodesAndNoticesLostData(t *testing.T) {
 	eachServer(t, func(t *testing.T, client *redis.Client) {
 		last := map[string]local.Micros{}
 		for _, c := range []struct {
-			node      string
-			at        local.Micros
-			nodes     int64
-			restoring local.Micros
+			node             string
+			at               local.Micros
+			nodes            int64
+			restoring, young local.Micros
+			missing          bool
 		}{
-			{"a", 0, 1, 0}, {"b", second, 2, 0}, {"b", 3 * second, 2, 0},
-			{"b", 4 * second, 1, 0}, // a has been silent too long
-			{"a", minute, 1, 0},
+			{"a", 0, 1, 0, 4 * second, false}, {"b", second, 2, 0, 3 * second, false}, {"b", 3 * second, 2, 0, second, false},
+			{"b", 4 * second, 1, 0, 0, false}, // a has been silent too long
+			{"a", minute, 1, 0, 0, false},
 			{node: lose},
-			{"a", minute + second, 1, local.RestoreTime},
-			{"new", minute + 2*second, 2, local.RestoreTime - second},
-			{"a", minute + 5*second, 2, 0},
-			{"b", 2 * hour, 1, 0}, // its last beat would have been forgotten anyway
+			{"a", minute + second, 1, 4 * second, 4 * second, true},
+			{"new", minute + 2*second, 2, 3 * second, 3 * second, false},
+			{"a", minute + 5*second, 2, 0, 0, false},
+			{"b", 2 * hour, 1, 0, 0, false}, // its last beat would have been forgotten anyway
 		} {
 			if c.node == lose {
 				expect.NoError(t, client.Del(t.Context(), "fleet").Err())
@@ -44,7 +45,7 @@ func TestBeatCountsLiveNodesAndNoticesLostData(t *testing.T) {
 			}
 			got, err := remote.BeatAt(t.Context(), client, "fleet", c.node, last[c.node], epoch+c.at, remote.Member)
 			expect.NoError(t, err)
-			if want := (remote.Beat{Now: epoch + c.at, Nodes: c.nodes, Restoring: c.restoring}); !reflect.DeepEqual(got, want) {
+			if want := (remote.Beat{Now: epoch + c.at, Nodes: c.nodes, Restoring: c.restoring, Young: c.young, Missing: c.missing}); !reflect.DeepEqual(got, want) {
 				t.Fatalf("%s got %+v, want %+v", c.node, got, want)
 			}
 			last[c.node] = got.Now

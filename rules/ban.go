@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -77,17 +78,13 @@ func (s *Set) countStrike(ctx context.Context, r *rule, c allot.Check) time.Dura
 	}
 	count := d.Limit - d.Remaining
 	length := r.ban.lengths[min(count, int64(len(r.ban.lengths)))-1]
-	if c.Rule.Block(ctx, c.Key, length) != nil {
-		return 0 // the limiter has logged the outage
-	}
-	// A window of another length has its own record.
-	_, blocked := c.Rule.Limit().Rate()
-	done := []time.Duration{blocked}
-	for _, other := range append([]*allot.Rule{r.limit}, r.overrides...) {
-		if _, per := other.Limit().Rate(); per > 0 && !slices.Contains(done, per) {
-			done = append(done, per)
-			_ = other.Block(ctx, c.Key, length)
+	if err := c.Rule.Block(ctx, c.Key, length); err != nil {
+		if errors.Is(err, allot.ErrTooManyBlocks) { // the limiter logs an outage itself
+			s.fullLog.Do(func() {
+				s.log.Warn("allot: a key has earned a ban, but cannot be banned", "rule", r.name, "cause", err.Error())
+			})
 		}
+		return 0
 	}
 	_ = r.ban.strikes.Reset(ctx, c.Key) // failing that, they lapse
 	s.log.Info("allot: a key is banned", "rule", r.name, "for", length, "bans", count)

@@ -9,6 +9,9 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/allot/allot"
 )
@@ -21,6 +24,7 @@ type Set struct {
 	// checkAttribute is nil unless [WithAttributeCheck] has set it.
 	checkAttribute func(name string) error
 	current        atomic.Pointer[program]
+	fullLog        rate.Sometimes // that there is no room for a ban
 
 	watching context.Context // ends with Close
 	stop     context.CancelFunc
@@ -43,7 +47,7 @@ func New(lim *allot.Limiter, c *Config, opts ...Option) (*Set, error) {
 	if lim == nil {
 		return nil, errors.New("rules: the limiter is nil")
 	}
-	s := &Set{lim: lim, log: slog.Default(), counters: map[string]*allot.Rule{}}
+	s := &Set{lim: lim, log: slog.Default(), counters: map[string]*allot.Rule{}, fullLog: rate.Sometimes{Interval: time.Minute}}
 	s.watching, s.stop = context.WithCancel(context.Background())
 	for _, opt := range opts {
 		opt(s)

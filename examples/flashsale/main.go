@@ -7,6 +7,9 @@
 //	flashsale serve -redis localhost:6379 -listen localhost:8080 -journal orders.log
 //	curl -X POST -H 'X-User: ann' 'localhost:8080/buy?card=good'
 //
+// Give the instances their journals in one directory, with one extension. They are the shop's
+// database: if Redis and every instance are restarted empty, the sale goes on from them.
+//
 // A crash or an outage can strand a unit, and never sells one twice. Each stranded unit
 // belongs to an order whose last line in a journal is "paying", or perhaps to one at
 // "asking" or "declined". Once the orders are settled, Refund puts such units back on sale.
@@ -61,7 +64,7 @@ func serve(args []string) error {
 		return err
 	}
 	defer lim.Close()
-	handler, err := open(lim, *units, journal)
+	handler, err := open(lim, *units, journal, booksBeside(*path))
 	if err != nil {
 		return err
 	}
@@ -73,8 +76,8 @@ func serve(args []string) error {
 	return (&http.Server{Handler: handler, ReadHeaderTimeout: time.Minute}).Serve(listener)
 }
 
-func open(lim *allot.Limiter, units int64, journal io.Writer) (http.Handler, error) {
-	s, err := newShop(lim, units, journal)
+func open(lim *allot.Limiter, units int64, journal io.Writer, b *books) (http.Handler, error) {
+	s, err := newShop(lim, units, journal, b)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +86,7 @@ func open(lim *allot.Limiter, units int64, journal io.Writer) (http.Handler, err
 
 func story(ctx context.Context, lim *allot.Limiter, out io.Writer) error {
 	const units = 4
-	handler, err := open(lim, units, io.Discard)
+	handler, err := open(lim, units, io.Discard, new(books))
 	if err != nil {
 		return err
 	}

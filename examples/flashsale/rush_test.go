@@ -44,10 +44,9 @@ type instance struct {
 	kill          func()
 }
 
-func startInstance(t *testing.T, redis string) *instance {
+func startInstance(t *testing.T, redis, journal string, stock int) *instance {
 	t.Helper()
-	journal := filepath.Join(t.TempDir(), "orders.log")
-	cmd := exec.Command(os.Args[0], "serve", "-redis", redis, "-listen", "127.0.0.1:0", "-journal", journal, "-stock", fmt.Sprint(units))
+	cmd := exec.Command(os.Args[0], "serve", "-redis", redis, "-listen", "127.0.0.1:0", "-journal", journal, "-stock", fmt.Sprint(stock))
 	cmd.Env, cmd.Stderr = append(os.Environ(), asInstance+"=1", "GORACE=halt_on_error=1"), t.Output()
 	_, err := cmd.StdinPipe()
 	expect.NoError(t, err)
@@ -64,9 +63,9 @@ func startInstance(t *testing.T, redis string) *instance {
 	return in
 }
 
-// books counts the orders in the instances' journals by their last state, and the
+// countOrders counts the orders in the instances' journals by their last state, and the
 // units sold by user.
-func books(t *testing.T, instances ...*instance) (orders, bought map[string]int64) {
+func countOrders(t *testing.T, instances ...*instance) (orders, bought map[string]int64) {
 	t.Helper()
 	last, orders, bought := map[string]string{}, map[string]int64{}, map[string]int64{}
 	for _, in := range instances {
@@ -154,7 +153,11 @@ func TestRush(t *testing.T) {
 		t.Skip("sends 200,000 requests")
 	}
 	redis := redistest.Start(t)
-	all := []*instance{startInstance(t, redis.Addr), startInstance(t, redis.Addr), startInstance(t, redis.Addr)}
+	dir := t.TempDir()
+	var all []*instance
+	for _, journal := range []string{"a.log", "b.log", "c.log"} {
+		all = append(all, startInstance(t, redis.Addr, filepath.Join(dir, journal), units))
+	}
 	doomed, c := all[2], &crowd{receipts: map[string]int64{}}
 	var buyers sync.WaitGroup
 	defer buyers.Wait()
@@ -164,7 +167,7 @@ func TestRush(t *testing.T) {
 		t.Helper()
 		for ; !done(); time.Sleep(2 * time.Millisecond) {
 			if ctx.Err() != nil {
-				orders, _ := books(t, all...)
+				orders, _ := countOrders(t, all...)
 				t.Fatalf("gave up waiting for %s, after %d requests and the orders %v", what, c.all.Load(), orders)
 			}
 		}
@@ -177,7 +180,7 @@ func TestRush(t *testing.T) {
 		defer conn.Close()
 		var sent time.Time
 		await("a payment to hang", func() bool {
-			orders, _ := books(t, doomed)
+			orders, _ := countOrders(t, doomed)
 			if orders[paying] <= i && time.Since(sent) > 2*timeout { // again if it was refused
 				sent = time.Now()
 				buyer{fmt.Sprint("slow", i), "slow"}.send(conn)
@@ -226,9 +229,9 @@ func TestRush(t *testing.T) {
 	lim, err := allot.New(redis.Client(t), allot.WithPrefix(prefix), allot.Transient(), allot.WithTimeout(time.Minute))
 	expect.NoError(t, err)
 	defer lim.Close()
-	office, err := newShop(lim, units, io.Discard)
+	office, err := newShop(lim, units, io.Discard, booksBeside(doomed.journal))
 	expect.NoError(t, err)
-	orders, _ := books(t, all...)
+	orders, _ := countOrders(t, all...)
 	doubtful := orders[asking] + orders[declined]
 	var left, stranded int64
 	changed := time.Now()
@@ -257,7 +260,7 @@ func TestRush(t *testing.T) {
 	gone := told(http.StatusGone)
 	expect.NoError(t, c.shop(ctx, all[1], func() bool { return told(http.StatusGone) < gone+100 }))
 
-	orders, bought := books(t, all...)
+	orders, bought := countOrders(t, all...)
 	if orders[sold] != units {
 		t.Errorf("sold %d of %d", orders[sold], units)
 	}

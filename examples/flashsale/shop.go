@@ -48,11 +48,12 @@ type shop struct {
 	journal io.Writer   // safe for concurrent use; a real shop has a table of orders
 }
 
-func newShop(lim *allot.Limiter, units int64, journal io.Writer) (*shop, error) {
+func newShop(lim *allot.Limiter, units int64, journal io.Writer, b *books) (*shop, error) {
 	// A quota is never leased and fails closed, so neither a crash nor an outage oversells it.
+	// Should Redis and every instance forget the sale, the books know.
 	until := time.Now().Add(24 * time.Hour)
-	stock, err1 := lim.Rule("stock", allot.Quota(units, until))
-	bought, err2 := lim.Rule("bought", allot.Quota(eachUser, until))
+	stock, err1 := lim.Rule("stock", allot.Quota(units, until), allot.Restore(b.unitsGone))
+	bought, err2 := lim.Rule("bought", allot.Quota(eachUser, until), allot.Restore(b.unitsOf))
 	return &shop{lim, stock, bought, journal}, errors.Join(err1, err2)
 }
 

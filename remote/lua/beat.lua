@@ -3,7 +3,8 @@
 --
 -- KEYS[1]  the fleet record: a sorted set of nodes, scored by their last beat
 -- ARGV     node id; the time of its last beat here, or 0; its role (see remote/fleet.go);
---          "1" if it is still putting lost data back; the channel, if it is on this server
+--          "1" if it is still putting lost data back; the channel, if it is on this server;
+--          "1" if the record is to have no TTL until the last node leaves, so that it is not evicted
 -- Reply    now, live nodes, 1 if the node's last beat is missing; the microseconds that are left
 --          of the pause after "!lost", "!restoring" and "!new"; then a node and the time of its
 --          death for each of the latest deaths, the latest first
@@ -29,6 +30,8 @@ local now, last = time[1] * 1e6 + time[2], ARGV[2] + 0.0
 local function score(member) return tonumber(redis.call('ZSCORE', fleet, member)) end
 
 local function whole(number) return format('%.0f', number) end
+
+local function expire() redis.call('PEXPIRE', fleet, whole((FLEET_MEMORY + NODE_LIFE) / 1000)) end
 
 local function mark(member) redis.call('ZADD', fleet, whole(-now), member) end
 
@@ -59,10 +62,12 @@ elseif stored or not score('!left:' .. node) then
     redis.call('ZREM', fleet, '!slots:' .. node)
   end
   redis.call('ZREMRANGEBYSCORE', fleet, whole(SLOT_LIFE + LONG_SLOT_LIFE - now), whole(now - FLEET_MEMORY - NODE_LIFE))
-  redis.call('PEXPIRE', fleet, whole((FLEET_MEMORY + NODE_LIFE) / 1000))
+  local lasts = ARGV[6] == '1' and type(redis.pcall('PERSIST', fleet)) == 'number'
+  if not lasts then expire() end
 end
 
 local live = redis.call('ZCOUNT', fleet, whole(now - NODE_LIFE), '+inf')
+if role == OUTSIDER and stored and live == 0 then expire() end
 local reply = {
   math.floor(now), live, missing and 1 or 0,
   lost and RESTORE_TIME or left_of(RESTORE_TIME, '!lost'), left_of(PROLONGED_PAUSE, '!restoring'),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/crc32"
 	"slices"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -16,14 +17,17 @@ import (
 // simClient is what allot.New is given in place of a Redis client.
 type simClient struct {
 	redis.UniversalClient
-	backend remote.Backend
-	clock   *clock.Clock
-	leases  *leasesync.Leases
+	backend  remote.Backend
+	clock    *clock.Clock
+	leases   *leasesync.Leases
+	portions *local.Portions
 }
 
 func (c *simClient) Simulate() (remote.Backend, *clock.Clock) { return c.backend, c.clock }
 
-func (c *simClient) Inspect(leases *leasesync.Leases) { c.leases = leases }
+func (c *simClient) Inspect(leases *leasesync.Leases, portions *local.Portions) {
+	c.leases, c.portions = leases, portions
+}
 
 // oneServer is the part of a backend that says it has a single, sound server.
 type oneServer struct{ reach remote.Reach }
@@ -33,6 +37,14 @@ func (oneServer) Addr() string                                { return "simulate
 func (oneServer) Locate(string) string                        { return "" }
 func (oneServer) Servers() []remote.Server                    { return []remote.Server{{}} }
 func (oneServer) RefreshTopology(context.Context, bool) error { return nil }
+
+func (oneServer) Eviction(context.Context, remote.Server) (remote.Eviction, error) {
+	return remote.Eviction{}, nil
+}
+
+func (oneServer) Sweep(context.Context, remote.Server) (time.Duration, error) {
+	return local.Never, nil
+}
 
 func (s oneServer) Reach(name string) (tag int, reach remote.Reach) {
 	if s.reach == remote.SameSlot {

@@ -17,6 +17,7 @@ import (
 const (
 	simOver     = "over the limit"
 	simUnbacked = "not in escrow"
+	simPortions = "portions beyond the whole"
 )
 
 const (
@@ -61,6 +62,22 @@ func (f *simFleet) checkEscrow() {
 	}
 }
 
+// checkPortions finds shares above the equal one that add up to more than the whole.
+func (f *simFleet) checkPortions() {
+	const hugeFleet = 1_000_000 // its equal share is next to nothing, which leaves only the portions
+	for i := range f.rules {
+		for _, target := range f.redis.targetsOf(ruleName(i)) {
+			var sum float64
+			for _, n := range f.nodes {
+				sum += float64(local.FullWeight) / float64(n.client.portions.Weight(target.Name, n.client.clock.Now(), hugeFleet))
+			}
+			if sum > 1.001 {
+				f.failf("%s: those of %s add up to %.3f", simPortions, target.Name, sum)
+			}
+		}
+	}
+}
+
 // checkCall is the first half of promise 4: no wait past the timeout or the context.
 func (f *simFleet) checkCall(c simCall, caller *simCaller, took time.Duration, err error) {
 	ended := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
@@ -85,9 +102,9 @@ func (f *simFleet) mark() simMark {
 	return simMark{len(f.rules[0].granted), len(f.rules[0].shared)}
 }
 
-// checkBlackout is the second half of promise 4. The shares add up to one limit, with
-// room for a request on each node and shard, however often Redis has come back since the first
-// cut. With what leases were left at the last cut, the fleet is at most a burst over.
+// checkBlackout is the second half of promise 4. Equal shares add up to one limit, and others to
+// under two, with room for a request on each node and shard, however often Redis has come back
+// since the first cut. With what leases were left at the last cut, the fleet is at most a burst over.
 func (f *simFleet) checkBlackout(first, last simMark) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -99,11 +116,15 @@ func (f *simFleet) checkBlackout(first, last simMark) {
 			shared[i].Before -= int64(ms)
 		}
 	}
-	if excess := r.judge.Excess(shared); excess > room {
+	judge := r.judge
+	if r.policy == allot.LocalShare {
+		judge = r.twice
+	}
+	if excess := judge.Excess(shared); excess > room {
 		f.failf("the shares of %d nodes admitted %d more than %v", len(f.nodes), excess, r.limit)
 	}
 	all := slices.Concat(shared[last.shared-first.shared:], r.granted[last.granted:])
-	if excess := r.judge.Excess(all); excess > max(r.burst, room) {
+	if excess := judge.Excess(all); excess > max(r.burst, room) {
 		f.failf("a fleet that was cut off admitted %d more than %v", excess, r.limit)
 	}
 }

@@ -40,6 +40,7 @@ type simRule struct {
 	shards    int
 	overdraft int64
 	judge     audit.Limit
+	twice     audit.Limit // the judge of twice the limit, if it has shares
 	burst     int64
 	dated     bool // whether it goes by Redis's clock, and not by time elapsed
 	refills   bool // within a minute

@@ -19,8 +19,14 @@ var simMutate = flag.Bool("sim.mutate", false, "check that the simulation fails 
 // edit replaces text that occurs once in a file, named from the module's root.
 type edit struct{ file, old, new string }
 
-// overMutations each remove one rule that promise 1 rests on.
+// overMutations each remove one rule that promise 1, or the bound of promise 4, rests on.
 var overMutations = map[string][]edit{
+	"a_portion_shrinks_before_another_grows": {
+		{"local/claims.go", "min(ask.Want, free)", "min(ask.Want, max(free, WholeShare))"},
+	},
+	"a_node_shrinks_its_portion_before_it_says_so": {
+		{"local/portions.go", "p.held, p.wanted = min(p.held, want), want", "p.wanted = want"},
+	},
 	// Leased tokens are charged at once, so the limit refills behind them.
 	"escrow": {
 		{"local/record.go", "s.limit.Burst - s.engine.used() - s.leases().total() }", "s.limit.Burst - s.engine.used() }"},
@@ -206,7 +212,7 @@ func TestMutationsAreCaught(t *testing.T) {
 		}
 	}
 	const inASeed = `seed \d+, at \S+ `
-	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
+	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+"|"+simPortions+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
 	try(refusalMutations, inASeed, "-run", "HalfTheLimit|RetryAfter|Charged", ".", "-sim.seeds", "30")
 	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone|Rationed|LongLease|Steady|IdleWaiters", ".", "../../..", "../../../local")
 }

@@ -25,7 +25,7 @@ func newSimFleet(t *testing.T, seed uint64) *simFleet {
 	f := &simFleet{t: t, seed: seed, dice: d, start: time.Now(), redis: newSimRedis(offset), nodes: make([]*simNode, 2+d.IntN(3))}
 	f.reach = simPick(d, remote.SameServer, remote.SameServer, remote.SameSlot, remote.OwnKey)
 	f.maxKeys = simPick(d, 64, parkingAll)
-	policy := simPick(d, allot.FailClosed, allot.FailClosed, allot.LocalShare)
+	policy := simPick(d, allot.FailClosed, allot.FailClosed, allot.FailClosed, allot.LocalShare, allot.LocalShare, allot.EqualShare)
 	for range 2 {
 		r := newSimRule(d, policy, f.start.Add(offset))
 		switch kind := r.limit.Kind(); {
@@ -51,16 +51,19 @@ func newSimRule(d simDice, policy allot.OutagePolicy, date time.Time) *simRule {
 		r.dated, r.refills = true, false
 	case 1:
 		r.limit, r.judge = allot.Calendar(n, allot.Day, time.UTC), audit.Calendar(n, audit.Day, time.UTC)
-		r.dated, r.refills = true, false
+		r.twice, r.dated, r.refills = audit.Calendar(2*n, audit.Day, time.UTC), true, false
 	case 2, 3:
 		per := simPick(d, 700*ms, 2*time.Second)
 		r.limit, r.judge, r.dated = allot.FixedWindow(n, per), audit.FixedWindow(n, per), true
+		r.twice = audit.FixedWindow(2*n, per)
 	case 4:
 		per := simPick(d, 2*time.Second, 4*time.Second)
 		r.limit, r.judge = allot.SlidingWindow(n, per), audit.SlidingWindow(n, per)
+		r.twice = audit.SlidingWindow(2*n, per)
 	default:
 		rate := simPick[int64](d, 100, 400, 1000)
 		r.limit, r.judge = allot.TokenBucket(rate, time.Second).WithBurst(n), audit.Bucket(rate, time.Second, n)
+		r.twice = audit.Bucket(2*rate, time.Second, 2*n)
 	}
 	return r
 }
@@ -104,7 +107,7 @@ func (f *simFleet) chaos() {
 	}
 	// What a node admits by itself goes by its own idea of the date, and is outside promise 1.
 	// If that is wrong, an overdraft or a share's refund lands in the wrong window.
-	if slices.ContainsFunc(f.rules, func(r *simRule) bool { return r.overdraft > 0 || r.policy == allot.LocalShare && mix.reserve > 0 }) {
+	if slices.ContainsFunc(f.rules, func(r *simRule) bool { return r.overdraft > 0 || r.policy != allot.FailClosed && mix.reserve > 0 }) {
 		mix.nodeClock, mix.redisClock = 0, 0
 	}
 	for time.Since(f.start) < simChaos {
@@ -143,6 +146,7 @@ func (f *simFleet) spell(mix *simMix) {
 		step := d.upTo(gap)
 		time.Sleep(step)
 		f.checkEscrow()
+		f.checkPortions()
 		if flooded < len(f.rules) && time.Now().After(flood) {
 			f.flood(flooded)
 		}
@@ -263,9 +267,14 @@ func (f *simFleet) mishap(mix *simMix, seconds float64) {
 	}
 }
 
-// blackout cuts off every node under overload, and may let them back and do it again.
+// blackout cuts off every node under overload, and may let them back and do it again. Before that,
+// the traffic may keep to some of them.
 func (f *simFleet) blackout() {
 	d := f.dice
+	for busy, calls := f.nodes[:1+d.IntN(len(f.nodes))], simPick(d, 0, 100); calls > 0; calls-- {
+		f.launch(simPick(d, busy...), simCall{rules: []int{0}, cost: 1})
+		time.Sleep(d.upTo(30 * ms))
+	}
 	since := f.mark()
 	for range 1 + d.IntN(2) {
 		span := 300*ms + d.upTo(time.Second)
