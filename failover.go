@@ -124,10 +124,14 @@ func (g *grant) lastSnapshot() *local.Snapshot {
 			last = last.Unblocked()
 		}
 	}
-	if g.Limit.Kind == local.Calendar {
+	switch g.Limit.Kind {
+	case local.Calendar:
 		return l.ledger.Snapshot(g.Name, g.Limit, last)
+	case local.SlidingWindow:
+		return l.portions.Shaped(g.Name, last)
+	default:
+		return last
 	}
-	return last
 }
 
 // The rest is for a record that Redis does not have, and whose rule can Restore it.

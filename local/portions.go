@@ -52,6 +52,7 @@ type candidate struct {
 type portion struct {
 	tokens, seconds float64 // its traffic, in sums that fade
 	usedAt          time.Duration
+	shape           *shape // of a sliding window
 
 	seq       int64 // of the latest claim
 	claimedAt time.Duration
@@ -106,6 +107,9 @@ func (t *Portions) Observe(name string, q *Request, reply *Reply, written bool, 
 	if p == nil {
 		t.consider(hash, tokens, q.Limit, reply, now, fleet)
 		return t.claimed[hash] != nil
+	}
+	if p.shape != nil {
+		p.shape.add(q.Limit, tokens, p.usedAt, now)
 	}
 	p.measure(tokens, unit, now)
 	switch latest := q.Claim != nil && q.Claim.Seq == p.seq; {
@@ -170,8 +174,11 @@ func (t *Portions) consider(hash uint64, tokens int64, l *Limit, reply *Reply, n
 		if t.claimed == nil {
 			t.claimed = map[uint64]*portion{}
 		}
-		t.claimed[hash] = &portion{tokens: float64(c.tokens), seconds: span.Seconds(), usedAt: now, others: reply.Demand}
-		*c = candidate{}
+		p := &portion{tokens: float64(c.tokens), seconds: span.Seconds(), usedAt: now, others: reply.Demand}
+		if l.Kind == SlidingWindow {
+			p.shape = &shape{c.tokens}
+		}
+		t.claimed[hash], *c = p, candidate{}
 	}
 }
 
@@ -186,6 +193,19 @@ func (t *Portions) Weight(name string, since time.Duration, fleet int64) Weight 
 		return equal
 	}
 	return min(weightOf(p.held), max(weightOf(p.wanted), equal))
+}
+
+// Shaped returns the snapshot of a sliding window with what the node knows of its tokens' ages.
+func (t *Portions) Shaped(name string, last *Snapshot) *Snapshot {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := t.claimed[hashOf(name)]
+	if p == nil || p.shape == nil || last == nil {
+		return last
+	}
+	shaped := *last
+	shaped.shape = new(*p.shape)
+	return &shaped
 }
 
 // Sweep forgets the keys that have not been used for the life of a portion by some time, and

@@ -80,7 +80,13 @@ func (e *entry) applySnapshot(last *Snapshot, l *Limit, now Micros) {
 			u.Used = 0
 		}
 	}
-	e.restore(l, now, u)
+	if last.shape == nil {
+		e.restore(l, now, u)
+		return
+	}
+	for _, part := range last.shape.spread(l, u, now) {
+		e.restore(l, now, part)
+	}
 }
 
 // dropCleared takes off usage from an earlier snapshot that has since been refunded or reset:

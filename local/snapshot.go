@@ -20,6 +20,7 @@ type Snapshot struct {
 	Sent  time.Duration // when it was asked for
 	Usage Usage
 
+	shape     *shape // nil unless it is for a share to start from
 	status    Status
 	left      int64
 	reachable int64 // what would be left if all uncertain tokens came back

@@ -186,7 +186,7 @@ func TestWithoutPersistKeysKeepTheirTTLs(t *testing.T) {
 	store := remote.NewStore(client, space)
 	expect.NoError(t, client.Do(t.Context(), "acl", "setuser", "default", "-persist").Err())
 	execLasting(t, store, rootIndex, take(quotaLiving(48*hour), 1), "sku")
-	_, err := store.Beat(t.Context(), remote.Server{Lasting: true}, "node", 0, remote.Member)
+	_, err := store.Beat(t.Context(), remote.Server{Lasting: true}, remote.Pulse{Node: "node"})
 	expect.NoError(t, err)
 	wantTTL(t, client, true, "sku", string(space)+"_:fleet:{0}")
 }

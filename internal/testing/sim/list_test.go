@@ -1,9 +1,7 @@
 package sim
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/allot/allot/local"
@@ -12,14 +10,12 @@ import (
 
 // simList is the twin of remote/lua/list.lua, without its bounds and its forgetting.
 type simList struct {
-	entries     map[string]listed
-	epoch, last int64
+	entries map[string]remote.Entry
+	order   []string // the id of each write; the first has the place after epoch
+	epoch   int64
 }
 
-type listed struct {
-	remote.Entry
-	place int64
-}
+func (l *simList) last() int64 { return l.epoch + int64(len(l.order)) }
 
 func (w *simWire) List(_ context.Context, c remote.ListCall) (reply remote.ListReply, err error) {
 	err = w.trip(9, func(isCopy, heard bool) {
@@ -42,32 +38,29 @@ func (w *simWire) List(_ context.Context, c remote.ListCall) (reply remote.ListR
 func (r *simRedis) callList(c remote.ListCall) (reply remote.ListReply, changed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	list, before := &r.list, r.list.last
+	list, before := &r.list, r.list.last()
 	reply.Now, reply.Place = r.now(), c.Place
 	ids := slices.Clone(c.Lookups)
 	for _, e := range c.Writes {
-		reply.Outcomes = append(reply.Outcomes, remote.WriteOutcome{Previous: list.entries[e.ID].Entry})
+		reply.Outcomes = append(reply.Outcomes, remote.WriteOutcome{Previous: list.entries[e.ID]})
 		list.write(e, reply.Now)
 		ids = append(ids, e.ID)
 	}
-	if c.Page > 0 && c.Place < list.last {
-		unread := slices.DeleteFunc(slices.Collect(maps.Values(list.entries)), func(e listed) bool { return e.place <= c.Place })
-		slices.SortFunc(unread, func(a, b listed) int { return cmp.Compare(a.place, b.place) })
-		for _, e := range unread[:min(len(unread), c.Page)] {
-			ids, reply.Place = append(ids, e.ID), e.place
-		}
+	if from := max(c.Place, list.epoch); c.Page > 0 && from < list.last() {
+		reply.Place = min(from+int64(c.Page), list.last())
+		ids = append(ids, list.order[from-list.epoch:reply.Place-list.epoch]...)
 	}
 	for _, id := range ids {
 		if e, found := list.entries[id]; found {
-			reply.Entries = append(reply.Entries, e.Entry)
+			reply.Entries = append(reply.Entries, e)
 		}
 	}
-	reply.Epoch, reply.Last = list.epoch, list.last
-	return reply, list.last > before
+	reply.Epoch, reply.Last = list.epoch, list.last()
+	return reply, list.last() > before
 }
 
 func (l *simList) write(e remote.Entry, now local.Micros) {
-	old := l.entries[e.ID].Entry
+	old := l.entries[e.ID]
 	if e.Version == 0 {
 		if e.Class == remote.ClassLift && old.Class != remote.ClassBlock {
 			return
@@ -83,8 +76,7 @@ func (l *simList) write(e remote.Entry, now local.Micros) {
 		return
 	}
 	if l.entries == nil {
-		l.entries = map[string]listed{}
+		l.entries, l.epoch = map[string]remote.Entry{}, int64(now)
 	}
-	l.last = max(l.last+1, int64(now))
-	l.entries[e.ID], l.epoch = listed{e, l.last}, cmp.Or(l.epoch, l.last)
+	l.entries[e.ID], l.order = e, append(l.order, e.ID)
 }

@@ -29,6 +29,9 @@ func onCalmFleet(t *testing.T, nodes, maxKeys int, limit allot.Limit, test func(
 			t: t, seed: 1, dice: newSimDice(1), start: time.Now(), redis: newSimRedis(0), reach: remote.SameServer, maxKeys: maxKeys,
 			nodes: make([]*simNode, nodes), rules: []*simRule{{limit: limit, policy: allot.LocalShare}},
 		}
+		if limit.Kind() == allot.KindQuota {
+			f.rules[0].policy = allot.FailClosed
+		}
 		for i := range f.nodes {
 			f.nodes[i] = f.boot()
 		}
