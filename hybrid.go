@@ -485,7 +485,7 @@ func (c *call) fitOneCall(items []item, indexes []int) bool {
 // submit sends the requests with the given indexes in one call. What the node admitted of
 // their keys in an outage goes first; afterCall sends it again if it does not arrive.
 func (c *call) submit(items []item, indexes []int, tentative bool) {
-	if len(indexes) == 0 {
+	if len(indexes) == 0 || c.shed(items, indexes) {
 		return
 	}
 	l, pending := c.lim, remote.NewPending()
@@ -509,6 +509,22 @@ func (c *call) submit(items []item, indexes []int, tentative bool) {
 	}
 	pending.Finally = l.onOutcome
 	l.link.Send(pending, c.now)
+}
+
+// shed leaves the requests with the given indexes unreachable if their call would wait too long
+// behind others of the same rules. It reports whether it did.
+func (c *call) shed(items []item, indexes []int) bool {
+	records := make([]string, 0, 4)
+	for _, i := range indexes {
+		records = append(records, items[i].result.Name)
+	}
+	if !c.lim.link.Shed(records...) {
+		return false
+	}
+	for _, i := range indexes {
+		items[i].result.progress = unreachable
+	}
+	return true
 }
 
 // message is what a request asks of its record. undoable tells whether another request of

@@ -60,6 +60,12 @@ func (b *Budget) Await(done <-chan struct{}) error { return b.await(done, nil) }
 // Await is [Budget.Await] for a reply about a record. It also stops if the record's server
 // is found to be down.
 func (k *Link) Await(b *Budget, name string, done <-chan struct{}) error {
+	return k.await(b, name, done, nil)
+}
+
+// await is [Link.Await] for the reply to c, unless that is nil. A call in a flood gets no more time
+// when the process is starved: it is such calls that starve it.
+func (k *Link) await(b *Budget, name string, done <-chan struct{}, c *Call) error {
 	if isClosed(done) {
 		return nil
 	}
@@ -67,14 +73,17 @@ func (k *Link) Await(b *Budget, name string, done <-chan struct{}) error {
 	if err != nil {
 		return err
 	}
-	if !b.HalfSpent() {
+	if rung := n.alarmBefore(b.deadline); rung != nil && !b.spent {
 		select {
 		case <-done:
 			return nil
-		case <-n.alarm():
+		case <-rung:
 		case <-b.ctx.Done():
 			return b.ctx.Err()
 		}
+	}
+	if c.inFlood() {
+		b.extensions = maxExtensions
 	}
 	return b.await(done, n)
 }
@@ -109,7 +118,9 @@ func (b *Budget) await(done <-chan struct{}, n *session) error {
 // having had the chance to read it. Taking that for an outage would loosen the limit just when
 // the node is busiest.
 func (b *Budget) extendIfStarved() time.Duration {
-	runtime.Gosched()
+	if b.extensions < maxExtensions {
+		runtime.Gosched()
+	}
 	now := b.clock.Now()
 	starved := now - b.deadline
 	if starved <= starvedAfter || b.extensions == maxExtensions {

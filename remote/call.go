@@ -45,6 +45,7 @@ type Call struct {
 	Done func(*Call)
 
 	state   atomic.Uint32
+	flow    atomic.Pointer[flow] // the last that it waited in, if any
 	retries uint8
 	alone   bool // whether it must have a script call to itself, with no other key
 }

@@ -69,17 +69,35 @@ type Pipe struct{ *pipe }
 // NewPipe starts one for which a round trip of 25 ms is slow.
 func NewPipe(exec func([]*Call)) Pipe {
 	var p *pipe
-	p = newPipe(func(_ int, batch []*Call) {
+	p = newPipe(func(lane int, batch []*Call) {
 		began := time.Now()
 		exec(batch)
-		p.timed(time.Since(began))
+		p.timed(lane, time.Since(began))
 		for _, c := range batch {
 			c.Done(c)
 		}
-	}, func() {}, 25*time.Millisecond)
+	}, func() {}, 25*time.Millisecond, 100*time.Millisecond)
 	return Pipe{p}
 }
 
 func (p Pipe) Send(c *Call) error { return p.send(c) }
 
 func (p Pipe) Close(cause error) { p.close(cause) }
+
+const MaxBatch, MaxQueue = maxBatch, maxQueue
+
+// Queue is a pipe's queue.
+type Queue struct{ *queue }
+
+func NewQueue(timeout time.Duration) Queue { return Queue{&queue{timeout: timeout}} }
+
+func (q Queue) Add(c *Call) bool { return q.add(c, maxBatch) }
+
+// Drain returns all the calls, in the order in which they would leave.
+func (q Queue) Drain() (calls []*Call) {
+	for q.size > 0 {
+		batch, _ := q.take(nil, maxBatch)
+		calls = append(calls, batch...)
+	}
+	return calls
+}

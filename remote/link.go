@@ -59,6 +59,7 @@ type Link struct {
 
 	traffic       traffic
 	damagedKeyLog rate.Sometimes
+	shedLog       rate.Sometimes
 
 	open context.Context // ends when the node leaves
 	stop context.CancelFunc
@@ -69,6 +70,7 @@ func NewLink(c Config) *Link {
 	k := &Link{
 		Config: c, mapped: make(chan struct{}), refreshes: semaphore.NewWeighted(maxStuck),
 		lastBeats: lastBeats{byTag: map[int]local.Micros{}}, damagedKeyLog: rate.Sometimes{Interval: time.Minute},
+		shedLog: rate.Sometimes{Interval: time.Minute},
 	}
 	k.open, k.stop = context.WithCancel(context.Background())
 	k.notifier.link, k.follower.link, k.follower.wake = k, k, make(chan struct{}, 1)

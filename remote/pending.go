@@ -53,7 +53,7 @@ func (k *Link) Wait(b *Budget, p *Pending) error {
 	if p.left != nil {
 		return p.left
 	}
-	err := k.Await(b, p.Steps[0].Name, p.done)
+	err := k.await(b, p.Steps[0].Name, p.done, &p.Call)
 	if err == nil || p.over.Swap(true) {
 		return nil
 	}

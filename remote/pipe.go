@@ -1,8 +1,8 @@
 package remote
 
 import (
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,6 +11,7 @@ const (
 	// written and a third read. On a slow link more are, evenly spaced, or a call would spend
 	// its timeout in the queue. go-redis keeps ten connections for pipelines.
 	usualLanes, maxLanes = 3, 9
+	spacedBatches        = maxLanes - 2 // in each round trip of a slow link
 
 	maxBatch = 256     // steps, unless one call has more
 	maxQueue = 1 << 15 // more calls than Redis answers within any useful timeout
@@ -27,23 +28,34 @@ type pipe struct {
 	yield    func()
 	slowTrip time.Duration // from which on a link is slow
 
+	backlogged atomic.Bool // whether the queue had flows when the last batch left
+
 	mu        sync.Mutex
 	work      sync.Cond
-	queue     []*Call
-	purgeAt   int           // the length of the queue at which it is next purged
-	busy      int           // lanes that are running a batch
-	inFlight  int           // calls in those
-	departed  time.Time     // when the last batch left
-	roundTrip time.Duration // the last one; zero until there has been one
-	signalled bool          // whether a lane has been told of the queue, and has not looked yet
-	timerSet  bool          // whether wake will be called again
-	closed    error         // why
+	queue     queue
+	throttle  throttle
+	floods    floods
+	purgeAt   int                 // the length of the queue at which it is next purged
+	busy      int                 // lanes that are running a batch
+	inFlight  int                 // steps in those
+	batches   [maxLanes]departure // the last of each lane
+	departed  time.Time           // when the last batch left
+	roundTrip time.Duration       // the last one; zero until there has been one
+	signalled bool                // whether a lane has been told of the queue, and has not looked yet
+	timerSet  bool                // whether wake will be called again
+	closed    error               // why
 }
+
+// departure is the steps of a batch, and of all that were under way once it had left.
+type departure struct{ steps, load int }
 
 // newPipe starts a pipe that runs its batches with exec. After one with several calls it
 // calls yield, so that those just answered can queue their next ones.
-func newPipe(exec func(lane int, batch []*Call), yield func(), slowTrip time.Duration) *pipe {
-	p := &pipe{exec: exec, yield: yield, slowTrip: slowTrip}
+func newPipe(exec func(lane int, batch []*Call), yield func(), slowTrip, timeout time.Duration) *pipe {
+	p := &pipe{
+		exec: exec, yield: yield, slowTrip: slowTrip,
+		queue: queue{timeout: timeout}, throttle: newThrottle(timeout), floods: floods{timeout, map[ruleSet]*flood{}},
+	}
 	p.work.L = &p.mu
 	for lane := range maxLanes {
 		go p.run(lane)
@@ -55,32 +67,37 @@ func newPipe(exec func(lane int, batch []*Call), yield func(), slowTrip time.Dur
 func (p *pipe) send(c *Call) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if size := len(p.queue); size >= p.purgeAt && size >= maxBatch {
+	if size := p.queue.size; size >= p.purgeAt && size >= maxBatch {
 		p.purge()
 	}
-	switch {
-	case p.closed != nil:
+	if p.closed != nil {
 		return unsent{p.closed}
-	case len(p.queue) >= maxQueue:
+	}
+	if added := p.queue.add(c, p.throttle.steps); !added {
 		return unsent{errPipeFull}
 	}
-	p.queue = append(p.queue, c)
 	p.wake()
 	return nil
+}
+
+// overloaded reports whether a request for the records should be shed.
+func (p *pipe) overloaded(records []string) bool {
+	if !p.backlogged.Load() {
+		return false
+	}
+	id := flowID{rules: rulesOf(records)}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	f := p.queue.flows[id]
+	roundTrip := min(p.roundTrip, p.throttle.longestTrip()) // a longer one will not last
+	return f != nil && p.floods.sheds(f, max(p.queue.timeout-roundTrip, 0))
 }
 
 // purge drops the calls whose callers have left. A server that has stopped answering would
 // otherwise have the queue fill up with them.
 func (p *pipe) purge() {
-	var gone []*Call
-	p.queue = slices.DeleteFunc(p.queue, func(c *Call) bool {
-		if c.state.Load() != withdrawn {
-			return false
-		}
-		gone = append(gone, c)
-		return true
-	})
-	p.purgeAt = 2 * len(p.queue)
+	gone := p.queue.removeIf(func(c *Call) bool { return c.state.Load() == withdrawn })
+	p.purgeAt = 2 * p.queue.size
 	go func() { // what follows an abort may send another call
 		for _, c := range gone {
 			c.abort(errWithdrawn)
@@ -124,11 +141,11 @@ const untilALaneIsFree = -1
 func (p *pipe) holdFor() time.Duration {
 	var gap time.Duration // since the last batch left
 	switch {
-	case len(p.queue) == 0 || p.busy == maxLanes || p.busy >= usualLanes && p.roundTrip < p.slowTrip:
+	case p.queue.size == 0 || p.busy == maxLanes || p.busy >= usualLanes && p.roundTrip < p.slowTrip:
 		return untilALaneIsFree
 	case p.busy >= usualLanes:
-		gap = p.roundTrip / (maxLanes - 2)
-	case p.busy == 0 || len(p.queue) >= min(max(p.inFlight, fairBatch), maxBatch) || p.roundTrip == 0 || p.roundTrip >= quickTrip:
+		gap = p.roundTrip / spacedBatches
+	case p.busy == 0 || p.queue.size >= min(max(p.inFlight, fairBatch), p.throttle.steps) || p.roundTrip == 0 || p.roundTrip >= quickTrip:
 		return 0
 	default:
 		gap = quickTrip // so that a batch that stalls does not hold up the queue
@@ -140,17 +157,17 @@ func (p *pipe) holdFor() time.Duration {
 // that is waiting for Redis cannot be interrupted, and ends when the client gives up.
 func (p *pipe) close(cause error) {
 	p.mu.Lock()
-	queue := p.queue
-	p.queue, p.closed = nil, cause
+	calls := p.queue.removeIf(func(*Call) bool { return true })
+	p.closed = cause
 	p.work.Broadcast()
 	p.mu.Unlock()
-	for _, c := range queue {
+	for _, c := range calls {
 		c.abort(cause)
 	}
 }
 
 func (p *pipe) run(lane int) {
-	for batch := p.next(nil); len(batch) > 0; batch = p.next(batch) {
+	for batch := p.next(lane, nil); len(batch) > 0; batch = p.next(lane, batch) {
 		live := batch[:0]
 		for _, c := range batch {
 			if c.state.CompareAndSwap(queued, taken) {
@@ -169,21 +186,26 @@ func (p *pipe) run(lane int) {
 	}
 }
 
-// timed notes how long a batch took on the wire.
-func (p *pipe) timed(roundTrip time.Duration) {
+// timed notes how long a lane's batch took on the wire.
+func (p *pipe) timed(lane int, roundTrip time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.roundTrip = max(roundTrip, 1)
+	batches := usualLanes
+	if roundTrip >= p.slowTrip {
+		batches = spacedBatches
+	}
+	p.throttle.observe(roundTrip, p.batches[lane].load, batches)
 }
 
 // next ends the last batch, whose memory it reuses, and waits for the next. It returns none
 // once the pipe is closed.
-func (p *pipe) next(last []*Call) []*Call {
+func (p *pipe) next(lane int, last []*Call) []*Call {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if len(last) > 0 {
 		p.busy--
-		p.inFlight -= len(last)
+		p.inFlight -= p.batches[lane].steps
 	}
 	p.signalled = false
 	for p.closed == nil && p.holdFor() != 0 {
@@ -195,18 +217,11 @@ func (p *pipe) next(last []*Call) []*Call {
 		p.work.Wait()
 		p.signalled = false
 	}
-	size := 0
-	for steps := 0; size < len(p.queue) && steps < maxBatch; size++ {
-		steps += len(p.queue[size].Steps)
-	}
-	batch := p.queue
-	if size == len(batch) {
-		p.queue = last[:0]
-	} else {
-		batch, p.queue = batch[:size:size], batch[size:]
-	}
+	batch, steps := p.queue.take(last, p.throttle.steps)
+	p.backlogged.Store(len(p.queue.turns) > 0)
 	p.busy++
-	p.inFlight += size
+	p.inFlight += steps
+	p.batches[lane] = departure{steps: steps, load: p.inFlight}
 	p.departed = time.Now()
 	p.wake()
 	return batch

@@ -30,27 +30,15 @@ type session struct {
 
 	silentSince atomic.Int64 // when the first batch since the last reply left; zero if none has
 	watched     atomic.Bool
-	halfTimeout atomic.Pointer[context.Context] // see alarm
+	alarm       atomic.Pointer[alarm] // the latest
 }
 
 func newSession(s *server) *session {
 	k := s.link
 	n := &session{link: k, server: s, receipts: fmt.Sprintf("receipts:%s.%d", k.Node, k.sessions.Add(1))}
 	n.ctx, n.cancel = context.WithCancelCause(untraced.Context(context.Background()))
-	n.pipe = newPipe(n.exec, k.Clock.Yield, k.slowTrip())
+	n.pipe = newPipe(n.exec, k.Clock.Yield, k.slowTrip(), k.Timeout)
 	return n
-}
-
-// alarm returns a channel that is closed within half a timeout, or with the session. Nearly
-// every wait is over by then, and so sets no timer of its own, which would wake another thread.
-func (n *session) alarm() <-chan struct{} {
-	if current := n.halfTimeout.Load(); current != nil && (*current).Err() == nil {
-		return (*current).Done()
-	}
-	next, ring := context.WithCancel(n.ctx)
-	time.AfterFunc(n.link.Timeout/2, ring)
-	n.halfTimeout.Store(&next)
-	return next.Done()
 }
 
 // end aborts the calls that are queued. Those that are under way count as lost from now on.
@@ -100,7 +88,7 @@ func (n *session) exec(lane int, calls []*Call) {
 	k.OnRoundTrip(took)
 	switch {
 	case fault == nil:
-		n.pipe.timed(took)
+		n.pipe.timed(lane, took)
 		n.silentSince.Store(0)
 		n.server.heard.Store(int64(sent + took))
 	case isReply(fault):

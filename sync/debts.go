@@ -56,9 +56,12 @@ func (d *Debts) send(debt local.Debt) {
 	_ = d.outbox.Enqueue(&Change{Target: debt.Target, Request: debt.Request, Durable: true}) // it has no other way to go
 }
 
-// repay sends some of the debts whose servers are back, and reports whether any is left.
+// payable reports whether a record's server is back, and has time for its rule.
+func (d *Debts) payable(name string) bool { return d.link.Up(name) && !d.link.Overloaded(name) }
+
+// repay sends some of the debts that are payable, and reports whether any is left.
 func (d *Debts) repay() (more bool) {
-	debts, more := d.shares.TakeDebts(d.clock.Read(), perTick, d.link.Up)
+	debts, more := d.shares.TakeDebts(d.clock.Read(), perTick, d.payable)
 	for _, debt := range debts {
 		d.send(debt)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,6 +24,8 @@ var (
 
 // fakeLink is one server. It answers at once, unless it is told to keep calls waiting.
 type fakeLink struct {
+	overloaded atomic.Bool
+
 	clock    *clock.Clock
 	liveness *local.Liveness // what it adds to the renewals of slots
 
@@ -33,6 +36,8 @@ type fakeLink struct {
 	records map[string]*local.Record
 	log     []string // "op cost" of each request that has run
 }
+
+func (k *fakeLink) Overloaded(...string) bool { return k.overloaded.Load() }
 
 func (k *fakeLink) Up(name string) bool   { return k.Outage(name) == nil }
 func (*fakeLink) Slow(time.Duration) bool { return false }

@@ -48,6 +48,20 @@ func TestDebtsAreRepaidOnceRedisIsBack(t *testing.T) {
 	})
 }
 
+func TestDebtsWaitWhileTheirRuleIsOverloaded(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.link.overloaded.Store(true)
+		take := &local.Request{Op: local.Take, Limit: monthly, Cost: 7}
+		n.config.Shares.Apply(local.NewTarget("a", monthly), n.config.Clock.Read(), take, 4, nil)
+		n.Debts.Incurred()
+		time.Sleep(time.Second)
+		expectRan(t, n)
+		n.link.overloaded.Store(false)
+		time.Sleep(time.Second)
+		expectRan(t, n, entry(local.Repay, 7))
+	})
+}
+
 func TestAnOverdraftThatIsNotSentBecomesADebt(t *testing.T) {
 	onNode(t, func(t *testing.T, n *node) {
 		target := local.NewTarget("a", monthly)

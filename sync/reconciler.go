@@ -34,6 +34,7 @@ const (
 // Link is the way to the records in Redis, as [remote.Link] describes it.
 type Link interface {
 	Up(name string) bool
+	Overloaded(records ...string) bool
 	ServersDown() int
 	Outage(name string) error
 	Submit(*remote.Call) error
