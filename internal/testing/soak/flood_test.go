@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -13,9 +14,45 @@ import (
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
+	"github.com/allot/allot/internal/testing/testbed"
 )
 
 var floodRate = flag.Int("flood", 80_000, "new keys a second in BenchmarkFlood")
+
+// On this link a node gets about 64,000 requests a second to Redis. Without leases one key can
+// make a flood, whose takes share steps, so that miniredis has little to do.
+func TestAFloodedRuleKeepsToTheOutageBound(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		const limit, timeout = 15_000, 100 * ms
+		var log testbed.Journal
+		n := b.Node(allot.WithFleetSize(1), allot.WithLogger(log.Logger()))
+		flooded := n.MustRule("flooded", allot.TokenBucket(limit, 1000*time.Hour), allot.NoLease())
+		stock := n.MustRule("stock", allot.Quota(1000, future), allot.NoLease())
+		testbed.Take(t, stock, "k", 1)
+		n.Delay(12 * ms)
+		time.Sleep(time.Second)
+
+		var admitted atomic.Int64
+		var flood, sales openLoop
+		var loops sync.WaitGroup
+		loops.Go(func() {
+			flood.run(120_000, 400*ms, func(int) allot.Decision {
+				d := allowKey(t, flooded, 0)
+				if d.Allowed {
+					admitted.Add(1)
+				}
+				return d
+			})
+		})
+		loops.Go(func() { sales.run(100, 400*ms, func(int) allot.Decision { return allowKey(t, stock, 0) }) })
+		loops.Wait()
+
+		expect.Equal(t, "the quota's fallbacks", sales.fallbacks, 0)
+		expect.Between(t, "the longest call", slices.Max(flood.took), 0, timeout)
+		expect.Between(t, "admitted", admitted.Load(), limit, 2*limit)
+		expect.Equal(t, "logged", strings.Count(log.String(), "rule=flooded"), 1)
+	})
+}
 
 // openLoop is calls that start on schedule, each in its own goroutine, however slow the
 // earlier ones are.
@@ -118,10 +155,10 @@ func BenchmarkCrowd(b *testing.B) {
 	}
 }
 
-func allowKey(b *testing.B, r *allot.Rule, key int) allot.Decision {
+func allowKey(tb testing.TB, r *allot.Rule, key int) allot.Decision {
 	d, err := r.Allow(ctx, strconv.Itoa(key))
 	if err != nil {
-		b.Error(err)
+		tb.Error(err)
 	}
 	return d
 }
