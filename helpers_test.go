@@ -27,6 +27,13 @@ var (
 // long is a window that no test on real time is likely to see the end of.
 const long = 100_000 * time.Hour
 
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
 // tokenKinds returns a limit of each kind that holds n tokens for a long time.
 func tokenKinds(n int64) map[string]allot.Limit {
 	return map[string]allot.Limit{

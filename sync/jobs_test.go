@@ -38,13 +38,27 @@ func TestDebtsAreRepaidOnceRedisIsBack(t *testing.T) {
 		n.link.set(errAway, false)
 		for i := range 1000 {
 			take := &local.Request{Op: local.Take, Limit: monthly, Cost: 7}
-			n.config.Shares.Apply(local.NewTarget(strconv.Itoa(i), monthly), n.config.Clock.Read(), take, 4, nil)
+			n.config.Shares.Apply(local.NewTarget(strconv.Itoa(i), monthly), n.config.Clock.Read(), take, local.EqualWeight(4), nil)
 			n.Debts.Incurred()
 		}
 		time.Sleep(time.Minute)
 		n.link.set(nil, false)
 		time.Sleep(time.Minute)
 		expectRan(t, n, slices.Repeat([]string{entry(local.Repay, 7)}, 1000)...)
+	})
+}
+
+func TestDebtsWaitWhileTheirRuleIsOverloaded(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.link.overloaded.Store(true)
+		take := &local.Request{Op: local.Take, Limit: monthly, Cost: 7}
+		n.config.Shares.Apply(local.NewTarget("a", monthly), n.config.Clock.Read(), take, local.EqualWeight(4), nil)
+		n.Debts.Incurred()
+		time.Sleep(time.Second)
+		expectRan(t, n)
+		n.link.overloaded.Store(false)
+		time.Sleep(time.Second)
+		expectRan(t, n, entry(local.Repay, 7))
 	})
 }
 
