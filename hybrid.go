@@ -383,7 +383,11 @@ func (c *call) askTable(items []item) {
 		from = fromTable
 	}
 	for n, i := range asked {
-		items[i].result.readReply(&takes[n], &replies[n], FromMemory, from)
+		res := &items[i].result
+		res.readReply(&takes[n], &replies[n], FromMemory, from)
+		if from == nowhere && res.verdict.Allowed {
+			res.progress = provisional
+		}
 	}
 }
 

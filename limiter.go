@@ -1,7 +1,6 @@
 package allot
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -186,7 +185,8 @@ func (l *Limiter) beforeSend(step *remote.Step) {
 	q := &step.Request
 	if q.Limit.Kind.IsLasting() {
 		r := l.ruleOf(remote.SubjectOf(step.Name))
-		q.Watermarks, q.Seedable = cmp.Or(q.Watermarks, l.ledger.Watermarks(step.Name, step.Date)), r != nil && r.restore != nil
+		q.Seedable = r != nil && r.restore != nil
+		l.ledger.Complete(step.Name, q, step.Date)
 	}
 	if q.Op.IsTraffic() {
 		q.Claim = l.portions.Claim(step.Name, q.Limit, l.clock.Now(), l.link.FleetSize())
@@ -214,6 +214,10 @@ func (l *Limiter) afterReply(step *remote.Step) {
 }
 
 func (l *Limiter) noteSales(step *remote.Step) {
+	q := &step.Request
+	if unwritten := q.Op == local.Peek || step.Unwritten; unwritten && q.SecondHand && step.Reply.Watermarks.Sold == q.Watermarks.Sold {
+		return // the reply may only echo the request
+	}
 	if due := l.ledger.Observe(step.Name, step.Request.Limit, &step.Reply, l.clock.Now()); due {
 		l.mirror.Hurry()
 	}

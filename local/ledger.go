@@ -199,19 +199,18 @@ func (g *Ledger) makeRoom(newcomer *Sales) bool {
 	return victim != ""
 }
 
-// Watermarks returns what a request to a record should carry. Those of most calendars stay
-// behind: requests that are alike cost Redis less.
-func (g *Ledger) Watermarks(name string, date Micros) Watermarks {
+// Complete gives a request to a record the highest watermarks, unless it has some. Those of most
+// calendars stay behind: requests that are alike cost Redis less.
+func (g *Ledger) Complete(name string, q *Request, date Micros) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	switch e := g.entries[name]; {
-	case e == nil:
+	case e == nil || q.Watermarks != Watermarks{}:
 	case date >= e.ends:
 		delete(g.entries, name)
 	case e.kind == Quota || e.listing != notListed || e.missed:
-		return e.Watermarks
+		q.Watermarks, q.SecondHand = e.Watermarks, e.limit == nil
 	}
-	return Watermarks{}
 }
 
 // Snapshot returns the usage of a record for a share to start from. That is last, which may be nil,

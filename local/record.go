@@ -89,7 +89,7 @@ func (r *Record) apply(now Micros, q *Request, weight Weight, reply *Reply) {
 	}
 	s.reply.Now, s.reply.Stamp = s.now, max(s.now, r.peekExtras().resetAt)
 	if s.limit.Kind.IsLasting() {
-		r.engine.(*counter).merge(s.limit, s.now, q.Watermarks)
+		r.engine.(*counter).merge(q, s.now)
 	}
 	if q.Seedable && isNew {
 		r.editExtras().unseeded = true

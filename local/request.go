@@ -87,6 +87,9 @@ type Request struct {
 	NeedsReports bool
 	// Seedable means that the sender's program knows the key's usage, should Redis have no record.
 	Seedable bool
+	// SecondHand means that the sender has its Watermarks only from the fleet list. If a record lacks
+	// them, that is no news of a loss: the nodes with later ones have reported those long since.
+	SecondHand bool
 
 	Limit    *Limit
 	Cost     int64

@@ -121,7 +121,7 @@ func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	l := q.Limit
 	a = a.list(' ', int64(q.Op), int64(l.Kind), l.N, int64(l.Per), l.Burst, q.Cost).
 		flag("refundable", q.Refundable).flag("tentative", q.Tentative).flag("tied", q.WithNext).flag("reports", q.NeedsReports).
-		flag("seedable", q.Seedable).number("epoch", int64(l.Epoch)).text("member", q.Member).
+		flag("seedable", q.Seedable).flag("secondhand", q.SecondHand).number("epoch", int64(l.Epoch)).text("member", q.Member).
 		number("stamp", int64(q.Stamp)).number("taken", q.Taken).number("span", int64(q.BlockFor))
 	switch l.Kind {
 	case local.Calendar:

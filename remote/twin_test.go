@@ -173,7 +173,7 @@ func (h *history) request() *local.Request {
 			Node: pick(h.dice, nodeNames...), Seq: max(h.seq-pick[int64](h.dice, 0, 0, 9), 1), Demand: h.upTo(local.MaxTokens), Want: h.upTo(local.WholeShare),
 		}
 	}
-	q.Seedable = h.seedable && !h.oneIn(5)
+	q.Seedable, q.SecondHand = h.seedable && !h.oneIn(5), h.oneIn(4)
 	if l.Kind.IsLasting() && h.oneIn(2) {
 		if q.Watermarks = h.marks; h.oneIn(15) {
 			q.Watermarks.Sold += h.upTo(h.most)

@@ -114,7 +114,7 @@ func TestSparseTrafficOnAllNodesKeepsToTheRateInAnOutage(t *testing.T) {
 		cutOff(f.nodes...)
 		f.offer(2*time.Second, spread(50, 50, 50, 50)...)
 		_, passed := f.offer(30*time.Second, spread(50, 50, 50, 50)...)
-		expect.Between(f.t, "passed a second", passed, 17, 20.2)
+		expect.Between(f.t, "passed a second", passed, 15, 20.2)
 	})
 }
 

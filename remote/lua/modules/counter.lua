@@ -1,7 +1,7 @@
 -- Usage that ends with its window: the twin of local/counter.go. A quota has one endless window.
 --
 -- Request  start, finish: a calendar's window, or the end of a quota
---          sold, returned, since: the sender's watermarks
+--          sold, returned, since: the sender's watermarks; secondhand
 -- Stored   "sold returned start end owed restoring", and in a quota " since run"
 --
 -- Within a window sold and returned only grow, so watermarks merge by maximum. A quota
@@ -67,7 +67,7 @@ return {
     local sold, seen = r.used + r.returned, q.sold or 0
     if r.since then
       if (q.since or 0) < r.since then seen = min(seen + r.run, MAX_USAGE) end
-      if seen > sold then r.restoring = r.now + RESTORE_TIME end
+      if seen > sold and q.op ~= PEEK and not q.secondhand then r.restoring = r.now + RESTORE_TIME end
     elseif q.since ~= r.start then
       return
     end
