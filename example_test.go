@@ -112,3 +112,35 @@ func ExampleLimiter_Reserve() {
 	fmt.Println(d.Remaining)
 	// Output: 8800
 }
+
+func ExampleLimiter_Blocks() {
+	ctx := context.Background()
+	lim, _ := allot.NewLocal()
+	defer lim.Close()
+	api, _ := lim.Rule("api", allot.TokenBucket(100, time.Second))
+
+	_ = api.Block(ctx, "mallory", time.Hour)
+	d, _ := api.With(allot.Unlimited()).Allow(ctx, "mallory")
+	fmt.Println(d.Reason)
+
+	blocks, _ := lim.Blocks(ctx)
+	for _, b := range blocks {
+		fmt.Println(b.Rule, b.Key, time.Until(b.Until).Round(time.Minute))
+	}
+	// Output:
+	// blocked
+	// api mallory 1h0m0s
+}
+
+func ExampleRestore() {
+	orders := map[string]int64{"console": 498} // the shop's own database
+	sold := func(_ context.Context, item string) (int64, error) { return orders[item], nil }
+
+	lim, _ := allot.NewLocal()
+	defer lim.Close()
+	stock, _ := lim.Rule("stock", allot.Quota(500, time.Now().Add(time.Hour)), allot.Restore(sold))
+
+	d, _ := stock.Allow(context.Background(), "console")
+	fmt.Println(d.Allowed, d.Remaining)
+	// Output: true 1
+}
