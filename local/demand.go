@@ -32,6 +32,7 @@ const (
 // demand measures what callers ask of a key, in sums that fade with time.
 type demand struct {
 	calls, tokens, seconds float64
+	asked                  int64         // tokens, since the last renewal
 	easy                   time.Duration // the horizon far from the limit; zero when near it
 	long                   time.Duration // the horizon of a long lease; zero for a short one
 	quiet                  time.Duration // since the last measurement that found a call

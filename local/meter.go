@@ -55,6 +55,7 @@ func (m *meter) measure(b *balance, l *Limit, now time.Duration) {
 	if span > 0 || calls > 0 {
 		m.demand.add(calls, spent+wanted, span, 2*max(horizon, shortHorizon))
 	}
+	m.demand.asked += spent + wanted
 	m.demand.quiet += span
 	if calls > 0 {
 		m.demand.quiet, m.demand.idle = 0, false

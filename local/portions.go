@@ -16,10 +16,11 @@ const (
 	// An equal share is enough for a key whose traffic could grow by this factor within it.
 	equalHeadroom = 4
 
-	// A portion is claimed again after reclaimAfter or, if it should change by more than one
-	// part in tolerance, after rebalanceAfter. That grows with the fleet, from crowd nodes on.
+	// A portion is claimed again after reclaimAfter. If it should shrink, or it or the demand
+	// should change by more than one part in tolerance, that is after rebalanceAfter, which
+	// grows with the fleet from crowd nodes on.
 	reclaimAfter, rebalanceAfter = 10 * time.Second, 250 * time.Millisecond
-	tolerance, crowd             = 16, 16
+	tolerance, crowd             = 32, 16
 
 	// A key's traffic is measured over its last trafficRequests, or the last PortionLife.
 	trafficRequests = 500
@@ -79,7 +80,7 @@ func (t *Portions) Claim(name string, l *Limit, now time.Duration, fleet int64) 
 	demand := int64(min(p.tokens/p.seconds/l.rate()*WholeShare, maxDemand)) + 1
 	want, _ := mulDiv(demand, WholeShare, demand+p.others, WholeShare)
 	pause := reclaimAfter
-	if differs(want, p.held) || p.others > 0 && differs(demand, p.told) {
+	if want < p.held || differs(want, p.held) || p.others > 0 && differs(demand, p.told) {
 		pause = rebalanceAfter * time.Duration(max(fleet/crowd, 1))
 	}
 	if p.claimedAt > 0 && now-p.claimedAt < min(pause, reclaimAfter) {
@@ -96,9 +97,9 @@ func differs(a, b int64) bool { return max(a, b)-min(a, b) > max(a, b)/tolerance
 // Observe takes in the reply to a request for tokens. written tells whether the record has kept
 // what the request did. It reports whether that begins a claim.
 func (t *Portions) Observe(name string, q *Request, reply *Reply, written bool, now time.Duration, fleet int64) (begun bool) {
-	tokens, unit := q.admitted(reply)
+	tokens, granted, unit := q.traffic(reply)
 	if !written {
-		tokens = 0
+		tokens, granted = 0, 0
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -109,7 +110,7 @@ func (t *Portions) Observe(name string, q *Request, reply *Reply, written bool, 
 		return t.claimed[hash] != nil
 	}
 	if p.shape != nil {
-		p.shape.add(q.Limit, tokens, p.usedAt, now)
+		p.shape.add(q.Limit, granted, p.usedAt, now)
 	}
 	p.measure(tokens, unit, now)
 	switch latest := q.Claim != nil && q.Claim.Seq == p.seq; {
@@ -125,16 +126,18 @@ func (t *Portions) Observe(name string, q *Request, reply *Reply, written bool, 
 	return false
 }
 
-// admitted returns the tokens that a reply to q has given its node, and the cost of one request.
-func (q *Request) admitted(reply *Reply) (tokens, unit int64) {
-	switch q.Op {
-	case Renew:
-		return reply.Granted, max(q.Lease.Unit, 1)
-	case Take:
-		return q.Tokens(reply.Granted), q.Cost
-	default:
-		return q.Cost, 1
+// traffic returns the tokens that callers have asked for through q, those that its reply has given
+// their node, and the cost of one request.
+func (q *Request) traffic(reply *Reply) (asked, granted, unit int64) {
+	switch {
+	case q.Op == Renew:
+		return q.Lease.Asked, reply.Granted, max(q.Lease.Unit, 1)
+	case q.Op == Overdraw:
+		return q.Cost, q.Cost, 1
+	case q.Waiters != nil: // those who are not served will ask again
+		return q.Tokens(reply.Granted), q.Tokens(reply.Granted), q.Cost
 	}
+	return q.Cost, q.Tokens(reply.Granted), q.Cost
 }
 
 func (p *portion) measure(tokens, unit int64, now time.Duration) {
@@ -183,8 +186,8 @@ func (t *Portions) consider(hash uint64, tokens int64, l *Limit, reply *Reply, n
 }
 
 // Weight returns that of the node's share of a record. Portions that held at the time since last
-// through an outage which began then. A node that is still waiting for others to give some up has
-// what it wants, up to an equal share.
+// through an outage which began then. A node that has got under half of what it wants, up to an
+// equal share, has that instead: those who hold the rest may have no more traffic.
 func (t *Portions) Weight(name string, since time.Duration, fleet int64) Weight {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -192,7 +195,11 @@ func (t *Portions) Weight(name string, since time.Duration, fleet int64) Weight 
 	if p == nil || since >= p.until {
 		return equal
 	}
-	return min(weightOf(p.held), max(weightOf(p.wanted), equal))
+	held, due := weightOf(p.held), max(weightOf(p.wanted), equal)
+	if held/2 > due {
+		return due
+	}
+	return held
 }
 
 // Shaped returns the snapshot of a sliding window with what the node knows of its tokens' ages.

@@ -91,6 +91,7 @@ func (s *Lease) BeginRenewal(now time.Duration, waiting []int64) (q Request, giv
 	ask.Unit, ask.Need, ask.Want, ask.Ration = unit, need, want, a.ration
 	ask.Demand = int64(min(math.Ceil(d.tokenRate())+1, MaxTokens))
 	ask.Life = d.life()
+	ask.Asked, d.asked = d.asked, 0
 	a.sentAt, a.sentHeld = max(now, 1), ask.Held
 	a.sentUnit, a.sentLife = unit, ask.Life
 	// The renewal may shorten the lease, and its reply may be lost.

@@ -132,6 +132,7 @@ type Renewal struct {
 	Demand int64  // tokens asked of it per second; zero, with nothing held, ends the lease
 	Ration Ration // from the last reply
 	Life   Micros // of a long lease; zero for LeaseLife
+	Asked  int64  // tokens that callers have asked for since the last renewal; it is not sent
 }
 
 // Ration is a lease's place in the rationing of scarce tokens. It is zero while there is none.

@@ -52,7 +52,7 @@ func (r *Recovery) doubt(since time.Duration, test func(name string) bool) {
 		names[debt.Name] = true
 	}
 	r.mu.Lock()
-	r.queue = append(doubted, slices.DeleteFunc(r.queue, func(d local.Debt) bool { return names[d.Name] })...)
+	r.queue = slices.Concat(doubted, slices.DeleteFunc(r.queue, func(d local.Debt) bool { return names[d.Name] }))
 	r.mu.Unlock()
 	r.job.Hurry()
 }

@@ -176,6 +176,43 @@ var rareMutations = map[string][]edit{
 	"leases_that_save_nothing_are_tried_less": {
 		{"hot.go", "needed += req.rule.savings.Caution()", ""},
 	},
+	"a_portion_lasts_through_an_outage": {
+		{"failover.go", "l.link.LastUp(g.Name, l.clock.Now())", "l.clock.Now()"},
+	},
+	"light_nodes_claim_portions_too": {
+		{"local/portions.go", "reply.Demand > 0 || load", "load"},
+	},
+	"a_share_knows_the_ages_of_its_tokens": {
+		{"local/shares.go", "if last.shape == nil {", "if true {"},
+	},
+	"a_block_stops_leases_under_other_limits": {
+		{"sync/renewal.go", "left > 0 && reply.Status == local.Open", "left < 0"},
+	},
+	"a_block_stops_a_parked_lease": {
+		{"sync/parking.go", " || h.Owner.BlockedFor() > 0", ""},
+	},
+	"a_lift_reaches_the_record_of_its_block": {
+		{"block.go", "_ = l.awaitChange(&budget, req.unblock(previous))", ""},
+	},
+	"a_new_node_looks_keys_up": {
+		{"hybrid.go", "l.consultList(c, items)", ""},
+	},
+	"the_list_is_put_back": {
+		{"sync/mirror.go", "m.Blocks.UnlistAll()", ""},
+	},
+	"a_node_that_leaves_hands_its_quotas_over": {
+		{"sync/mirror.go", "m.Ledger.HandOver()", ""},
+	},
+	"a_new_node_waits_for_its_first_heartbeat": {
+		{"hybrid.go", "l.link.AwaitBeat(&c.budget, res.Target)", ""},
+		{"remote/loss.go", " && s.roster.Load() != nil", ""},
+	},
+	"an_empty_server_is_doubted_after_an_outage": {
+		{"remote/loss.go", "pause = max(pause, beat.Young)", ""},
+	},
+	"a_seed_ends_with_its_period": {
+		{"local/change.go", "if !lapsed && s.peekExtras().unseeded {", "if s.peekExtras().unseeded {"},
+	},
 	"an_aside_keeps_the_pace": {
 		{"local/record.go", "if q.isAside() && now < r.expires {", "if false {"},
 	},
@@ -214,7 +251,7 @@ func TestMutationsAreCaught(t *testing.T) {
 	const inASeed = `seed \d+, at \S+ `
 	try(overMutations, inASeed+"("+simOver+"|"+simUnbacked+"|"+simPortions+")", "-run", "^TestSimulation$", ".", "-sim.seeds", "3000")
 	try(refusalMutations, inASeed, "-run", "HalfTheLimit|RetryAfter|Charged", ".", "-sim.seeds", "30")
-	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone|Rationed|LongLease|Steady|IdleWaiters", ".", "../../..", "../../../local")
+	try(rareMutations, "--- FAIL: ", "-run", "LastReport|LeftOver|Moves|SoonHolds|IsGone|Rationed|LongLease|Steady|IdleWaiters|InAnOutage|Block|SoldAgain|Restore", ".", "../../..", "../../../local")
 }
 
 // overlay writes edited copies of files, and returns the file that lists them.

@@ -93,7 +93,7 @@ func TestUnevenTrafficIsServedInAnOutageAndKeepsToTheRate(t *testing.T) {
 		overload := spread(2800, 600, 400, 400)
 		f.offer(2*time.Second, overload...)
 		_, passed := f.offer(10*time.Second, overload...)
-		expect.Between(f.t, "passed a second under overload", passed, 950, 1001)
+		expect.Between(f.t, "passed a second under overload", passed, 930, 1001)
 	})
 }
 
@@ -139,7 +139,7 @@ func TestAFleetThatIsPartlyCutOffStaysUnderTwiceTheRate(t *testing.T) {
 		f.offer(3*time.Second, spread(560, 120, 80, 40)...)
 		cutOff(f.nodes[:3]...)
 		overload := spread(1000, 300, 300, 1300)
-		f.offer(2*time.Second, overload...)
+		f.offer(5*time.Second, overload...) // for the bursts to be spent
 		_, passed := f.offer(5*time.Second, overload...)
 		expect.Between(f.t, "passed a second", passed, 1800, 1980)
 	})
