@@ -699,8 +699,7 @@ func (c *call) recall(res *result) (wait time.Duration, hopeful bool) {
 	}
 	c.lim.background.Recalls.Send(remote.Notice{Kind: remote.Recall, Record: res.Name}, asker)
 	res.recalledAt = cmp.Or(res.recalledAt, c.now)
-	waited := c.now - res.recalledAt
-	return max(waited/2, leasesync.RecallPause), waited < leasesync.RecallPatience && !c.budget.HalfSpent()
+	return leasesync.RecallWait(&c.budget, c.now-res.recalledAt)
 }
 
 // Stage 5: keep the tokens of all requests, or return them all.

@@ -60,17 +60,10 @@ func (k *Link) RelyOnNotices(span time.Duration) {
 		}
 		if f.reliedUntil.CompareAndSwap(old, int64(now+span)) {
 			if old <= int64(now) {
-				f.nudge()
+				signal(f.wake)
 			}
 			return
 		}
-	}
-}
-
-func (f *follower) nudge() {
-	select {
-	case f.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -179,7 +172,7 @@ func (f *follower) listen() {
 // confirm notes that the subscription is alive.
 func (f *follower) confirm() {
 	if !f.subscribed.Swap(true) {
-		f.nudge()
+		signal(f.wake)
 	}
 }
 

@@ -109,9 +109,12 @@ func (s *server) fail(n *session, cause error) {
 	}
 }
 
-func (s *server) nudge() {
+func (s *server) nudge() { signal(s.wake) }
+
+// signal wakes the goroutine that waits on a channel with room for one, now or when it next looks.
+func signal(wake chan<- struct{}) {
 	select {
-	case s.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }

@@ -82,9 +82,4 @@ func (u *upkeep) round() time.Duration {
 }
 
 // recheckEviction has the node ask the server now what it evicts.
-func (s *server) recheckEviction() {
-	select {
-	case s.recheck <- struct{}{}:
-	default:
-	}
-}
+func (s *server) recheckEviction() { signal(s.recheck) }

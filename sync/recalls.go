@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// RecallPause is how soon a request that waits for recalled tokens first asks Redis again.
-	RecallPause = 500 * time.Microsecond
-	// RecallPatience is for how long it goes on asking. Holders that are alive need two round trips.
-	RecallPatience = 20 * time.Millisecond
+	// recallPause is how soon a request that waits for recalled tokens first asks Redis again.
+	recallPause = 500 * time.Microsecond
+	// recallPatience is for how long it goes on asking. Holders that are alive need two round trips.
+	recallPatience = 20 * time.Millisecond
 
 	// repeatRecall is the least time between a node's notices about one record.
 	repeatRecall = 5 * time.Millisecond
@@ -64,9 +64,9 @@ func (r *Recalls) Observe(name string, reply *local.Reply) {
 	defer r.mu.Unlock()
 	now := r.clock.Now()
 	switch run := r.current(name, now); {
-	case run.notices < maxNotices:
-		reply.Recallable = othersHold && r.link.CanNotify() && (run.notices > 0 || len(r.records) < maxRecalls)
-	case short:
+	case r.allows(run):
+		reply.Recallable = othersHold && r.link.CanNotify()
+	case short && run.notices > 0:
 		run.forgetAt = now + calmFor
 		r.records[name] = run
 	}
@@ -111,8 +111,7 @@ func (r *Recalls) Collect(b *remote.Budget, name string, ask func(patient bool) 
 	}
 	for began := r.clock.Now(); r.mayRecall(name); {
 		r.Send(remote.Notice{Kind: remote.RecallLong, Record: name}, nil)
-		waited := r.clock.Now() - began
-		if !b.Pause(max(waited/2, RecallPause)) || waited >= RecallPatience || b.HalfSpent() {
+		if pause, hopeful := RecallWait(b, r.clock.Now()-began); !hopeful || !b.Pause(pause) {
 			break
 		}
 		if !ask(true) {
@@ -126,14 +125,24 @@ func (r *Recalls) Collect(b *remote.Budget, name string, ask func(patient bool) 
 func (r *Recalls) mayRecall(name string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	run := r.current(name, r.clock.Now())
+	return r.allows(r.current(name, r.clock.Now()))
+}
+
+// allows reports whether a run may have another notice. It needs r.mu.
+func (r *Recalls) allows(run recall) bool {
 	return run.notices < maxNotices && (run.notices > 0 || len(r.records) < maxRecalls)
+}
+
+// RecallWait returns how long a request that has waited so long for recalled tokens should pause
+// before it asks again, and whether there is time for that.
+func RecallWait(b *remote.Budget, waited time.Duration) (pause time.Duration, hopeful bool) {
+	return max(waited/2, recallPause), waited < recallPatience && !b.HalfSpent()
 }
 
 // Served notes that a request passed after a recall. Unless the limit could have refilled by its
 // cost meanwhile, the recall was what served it, and is no sign of overload.
 func (r *Recalls) Served(target local.Target, cost int64) {
-	if l := target.Limit; l.Kind.IsCounter() || l.Refill(cost).Duration() > RecallPatience {
+	if l := target.Limit; l.Kind.IsCounter() || l.Refill(cost).Duration() > recallPatience {
 		r.end(target.Name)
 	}
 }

@@ -157,6 +157,8 @@ func (w *simWire) Lookup(_ context.Context, commands []*remote.Command) (answere
 }
 
 func (w *simWire) Beat(_ context.Context, _ remote.Server, p remote.Pulse) (beat remote.Beat, err error) {
+	weather, _, _ := w.conditions(1)
+	time.Sleep(weather.beatDelay)
 	err = w.trip(1, func(_, heard bool) {
 		if reply := w.redis.beat(p); heard {
 			beat = reply

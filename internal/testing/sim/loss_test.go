@@ -138,7 +138,12 @@ func TestBlocksAndPlansAreRestoredAfterARestart(t *testing.T) {
 
 func TestStockIsNotSoldAgain(t *testing.T) {
 	for name, lose := range map[string]func(*simFleet){
-		"a flush, and a new node":                 func(f *simFleet) { f.redis.flush(); f.join() },
+		"a flush, and a new node": func(f *simFleet) { f.redis.flush(); f.join() },
+		"a flush, and a new node with slow heartbeats": func(f *simFleet) {
+			f.redis.flush()
+			f.weather.beatDelay = 150 * ms
+			f.join()
+		},
 		"a deploy, and a restart":                 func(f *simFleet) { f.deploy(); f.restart() },
 		"a restart, a deploy and another restart": func(f *simFleet) { f.restart(); f.deploy(); f.restart() },
 		"a restart that a new node finds first": func(f *simFleet) {

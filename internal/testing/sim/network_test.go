@@ -40,6 +40,7 @@ func simPick[T any](d simDice, from ...T) T { return from[d.IntN(len(from))] }
 type simWeather struct {
 	lostRequest, lostReply, late, repeated float64
 	delay                                  time.Duration // of a late or repeated message, at most
+	beatDelay                              time.Duration // of every heartbeat
 }
 
 // simCut is a way of being cut off.
