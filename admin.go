@@ -126,7 +126,7 @@ func (r *Rule) Reset(ctx context.Context, key string) error {
 	if l.link != nil {
 		l.shares.Cancel(req.target().Key, l.clock.Read(), local.AllOwed)
 	}
-	return req.ban(ctx, local.Request{Op: local.Reset})
+	return req.reset(ctx)
 }
 
 // change makes a change to the record of the request's key, and waits for it.

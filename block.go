@@ -32,7 +32,7 @@ func (r *Rule) Block(ctx context.Context, key string, d time.Duration) error {
 	case d <= 0:
 		return fmt.Errorf("allot: Block needs a duration above zero, not %v; Reset lifts a block", d)
 	}
-	return req.ban(ctx, local.Request{Op: local.Block, BlockFor: min(local.Ceil(d), local.Century)})
+	return req.block(ctx, min(local.Ceil(d), local.Century))
 }
 
 // BlockedKey is a key that a rule denies, because of [Rule.Block].
@@ -71,50 +71,70 @@ func (s *ruleState) blockedFor(key string, now time.Duration) (left time.Duratio
 	return left
 }
 
-// ban sets or lifts the block of the request's key, and has its record carry out q: a Block or a Reset.
-func (req *request) ban(ctx context.Context, q local.Request) error {
-	l, ban := req.rule.lim, local.Ban{Subject: req.subject(), For: q.BlockFor}
-	hasRecord := req.policy.spec.Kind != local.Unlimited
+// block blocks the request's key for a span. The record comes before the list, so whoever replaces
+// the block in the list can then take it out of the record.
+func (req *request) block(ctx context.Context, span local.Micros) error {
+	l, ban := req.rule.lim, local.Ban{Subject: req.subject(), For: span}
 	if l.link == nil {
-		if _, err := l.banAlone(ban); err != nil || !hasRecord || q.Op == local.Block {
-			l.waiters.Invalidate(req.target().Key)
-			return err
-		}
-		return req.change(nil, q)
+		defer l.waiters.Invalidate(req.target().Key)
+		return l.banAlone(ban)
 	}
 
-	if hasRecord && q.Op == local.Block {
-		limit := req.policy.spec
+	budget := l.link.Budget(ctx, l.clock.Now())
+	isRecorded, isFirst := false, req.rule.blockedFor(req.key, l.clock.Now()) == 0
+	if limit := req.policy.spec; limit.Kind != local.Unlimited {
 		limit.Zone, limit.Queue = nil, 0 // to lift a block needs neither
 		ban.Limit = unique.Make(limit)
+		isRecorded = req.change(&budget, local.Request{Op: local.Block, BlockFor: span}) == nil
 	}
-	budget, listing := l.link.Budget(ctx, l.clock.Now()), l.mirror.Ban(ban)
-	var recordErr error
-	if hasRecord {
-		recordErr = req.change(&budget, q)
-	}
-	changed := hasRecord && recordErr == nil
-	previous, listErr := l.awaitListing(&budget, listing)
-	switch {
-	case errors.Is(listErr, leasesync.ErrListFull):
-		_ = l.awaitChange(&budget, req.unblock(ban)) // it goes ahead either way
-		return ErrTooManyBlocks
-	case listErr != nil && changed && !l.transient: // only the list's server is away
-		previous, listErr = l.banAlone(ban)
+	previous, err := l.awaitListing(&budget, l.mirror.Ban(ban))
+	if err != nil && isRecorded && isFirst && !l.transient && !errors.Is(err, ErrTooManyBlocks) {
+		err = l.banAlone(ban) // only the list is away, and it is told on its return
 		l.blocks.Unlist(ban.Subject)
-	case listErr != nil && changed && q.Op == local.Reset && req.rule.blockedFor(req.key, l.clock.Now()) == 0:
-		listErr = nil
 	}
-	if held, ok := req.recordOf(previous); ok && (held.Name != req.target().Name || !changed) {
-		_ = l.awaitChange(&budget, req.unblock(previous))
+	switch {
+	case errors.Is(err, ErrTooManyBlocks):
+		req.unblock(&budget, ban)
+		return err
+	case req.recordOf(previous).Name != req.target().Name:
+		req.unblock(&budget, previous)
+	case previous.At+previous.For > l.listTime(l.clock.Now())+span: // its own write may have come after this one's
+		req.unblock(&budget, previous)
 	}
-	if q.Op == local.Block { // it holds without the record
-		recordErr = nil
+	return changeError(ctx, err)
+}
+
+// reset clears the record of the request's key, and lifts any block.
+func (req *request) reset(ctx context.Context) error {
+	l, now := req.rule.lim, req.rule.lim.clock.Now()
+	lift, wasBlocked := local.Ban{Subject: req.subject()}, req.rule.blockedFor(req.key, now) > 0
+	budget := remote.NewBudget(ctx, l.clock, now, l.timeout)
+	if l.link == nil {
+		return cmp.Or(l.banAlone(lift), req.clear(&budget))
 	}
-	if errors.Is(listErr, ErrTooManyBlocks) {
-		return listErr
+
+	if wasBlocked || l.transient || !l.mirror.IsWhole(now) || l.link.ListMayBePartial(now) {
+		lift.Ends = liftLife // the list may have lost a block that some node will put back
 	}
-	return changeError(ctx, cmp.Or(recordErr, listErr))
+	listing := l.mirror.Ban(lift)
+	err := req.clear(&budget)
+	previous, listErr := l.awaitListing(&budget, listing)
+	req.unblock(&budget, previous)
+	if wasBlocked || l.transient || req.policy.spec.Kind == local.Unlimited { // or else the list had nothing to lift
+		err = cmp.Or(err, listErr)
+	}
+	return changeError(ctx, err)
+}
+
+// liftLife is the least time for which the fleet list keeps a lift that finds no block.
+const liftLife = 60 * local.Second
+
+func (req *request) clear(b *remote.Budget) error {
+	if req.policy.spec.Kind == local.Unlimited {
+		req.rule.lim.waiters.Invalidate(req.target().Key)
+		return nil
+	}
+	return req.change(b, local.Request{Op: local.Reset})
 }
 
 // awaitListing waits for a ban to reach the fleet list, and returns the one that it has replaced.
@@ -125,18 +145,20 @@ func (l *Limiter) awaitListing(b *remote.Budget, listing *leasesync.ListRequest)
 		}
 		return local.Ban{}, err
 	}
+	if errors.Is(listing.Err, leasesync.ErrListFull) {
+		return local.Ban{}, ErrTooManyBlocks
+	}
 	return listing.Previous, listing.Err
 }
 
-// banAlone makes a ban on this node only, and returns the one that it has replaced.
-func (l *Limiter) banAlone(ban local.Ban) (local.Ban, error) {
+// banAlone makes a ban on this node only.
+func (l *Limiter) banAlone(ban local.Ban) error {
 	now := l.clock.Now()
-	previous, ok := l.blocks.Set(ban, l.listTime(now), now)
-	if !ok {
-		return previous, ErrTooManyBlocks
+	if !l.blocks.Set(ban, l.listTime(now), now) {
+		return ErrTooManyBlocks
 	}
 	l.listChanged(ban.Subject)
-	return previous, nil
+	return nil
 }
 
 // listTime is the time that the blocks go by: Redis's, or without it one that never steps.
@@ -147,22 +169,22 @@ func (l *Limiter) listTime(now time.Duration) local.Micros {
 	return l.clock.Instant(now).Date
 }
 
-// recordOf returns the record that holds a block of the request's key too, if one does.
-func (req *request) recordOf(ban local.Ban) (local.Target, bool) {
+// recordOf returns the record that holds a block of the request's key too, or the zero Target.
+func (req *request) recordOf(ban local.Ban) local.Target {
 	if ban.For == 0 || ban.Limit == (unique.Handle[local.Limit]{}) {
-		return local.Target{}, false
+		return local.Target{}
 	}
 	limit := ban.Limit.Value()
 	limit.Zone = time.UTC
-	return local.NewTarget(req.rule.lim.link.Space.Key(req.rule.name, &limit, req.key), &limit), true
+	return local.NewTarget(req.rule.lim.link.Space.Key(req.rule.name, &limit, req.key), &limit)
 }
 
-// unblock takes a block out of its record. It returns nil if it has none.
-func (req *request) unblock(ban local.Ban) *sentChange {
-	if target, ok := req.recordOf(ban); ok {
-		return req.rule.lim.send(target, local.Request{Op: local.Unblock}, durable)
+// unblock takes a block out of its record, if it has one. That is always safe, since it is the list
+// that counts. It goes ahead even if the budget runs out.
+func (req *request) unblock(b *remote.Budget, ban local.Ban) {
+	if l, record := req.rule.lim, req.recordOf(ban); record.Limit != nil {
+		_ = l.awaitChange(b, l.send(record, local.Request{Op: local.Unblock}, durable))
 	}
-	return nil
 }
 
 // listChanged follows news in the node's copy of the fleet list. If that is of a block, it sees to
@@ -216,7 +238,7 @@ func (l *Limiter) lookUp(c *call, ids ...string) {
 // A Peek asks its record first: see addBlock.
 func (c *call) tryBlock(req *request, res *result) {
 	left := req.rule.blockedFor(req.key, c.now)
-	if left == 0 || c.mode == peeking {
+	if left == 0 || c.mode == peeking || res.Limit.HasEnded(c.lim.clock.Instant(c.now).Date) {
 		return
 	}
 	if res.hot != nil {

@@ -3,6 +3,7 @@ package allot_test
 import (
 	"fmt"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -135,5 +136,65 @@ func TestABlockedHotKeyIsDeniedWithoutAllocating(t *testing.T) {
 			time.Sleep(50 * ms)
 		}
 		expect.Equal(t, "allocations", testing.AllocsPerRun(500, func() { _, _ = r.Allow(ctx, key) }), 0)
+	})
+}
+
+func TestABlockIsLiftedBeforeItHasBeenPutBack(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		limit := allot.TokenBucket(100, time.Second)
+		rules := testbed.Rules(b.Fleet(2), "r", limit)
+		for _, lifter := range []*allot.Rule{rules[0], b.Node(allot.Transient()).MustRule("r", limit)} {
+			expect.NoError(t, rules[1].Block(ctx, "k", time.Hour))
+			time.Sleep(time.Second)
+			b.Mini.FlushAll()
+			expect.NoError(t, lifter.Reset(ctx, "k"))
+			time.Sleep(10 * time.Second)
+			expect.Equal(t, "passed", passes(t, 2, "k", rules...), 2)
+		}
+	})
+}
+
+func TestRacingBlocksAndResetsAgreeWithTheList(t *testing.T) {
+	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(3)
+		rules := testbed.Rules(nodes, "r", allot.FixedWindow(100, long))
+		const keys = 400
+		for i := range keys {
+			var racers sync.WaitGroup
+			racers.Go(func() { expect.Equal(t, "Block's error", rules[0].Block(ctx, strconv.Itoa(i), time.Hour), nil) })
+			racers.Go(func() {
+				expect.Equal(t, "a short Block's", rules[1].Block(ctx, strconv.Itoa(i), time.Microsecond), nil)
+			})
+			racers.Go(func() { expect.Equal(t, "Reset's", rules[2].Reset(ctx, strconv.Itoa(i)), nil) })
+			racers.Wait()
+		}
+		listed, denied := len(must(nodes[0].Blocks(ctx))), 0
+		for i := range keys {
+			denied += 1 - passes(t, 1, strconv.Itoa(i), rules[0])
+		}
+		expect.Equal(t, "keys denied", denied, listed)
+	})
+}
+
+func TestAPlanThatATransientNodeHasResetStaysReset(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		limit := allot.Calendar(50, allot.Month, time.UTC)
+		r := b.Fleet(1)[0].MustRule("r", limit)
+		take(t, r, "k", 50)
+		time.Sleep(time.Second)
+		expect.NoError(t, b.Node(allot.Transient()).MustRule("r", limit).Reset(ctx, "k"))
+		time.Sleep(time.Second)
+		b.Mini.FlushAll()
+		time.Sleep(5 * time.Second)
+		expect.Equal(t, "left", testbed.Left(t, r, "k"), 50)
+	})
+}
+
+func TestAQuotaThatHasEndedSaysSoUnderABlock(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", allot.Quota(5, time.Now().Add(time.Second)))
+		expect.NoError(t, r.Block(ctx, "k", time.Hour))
+		time.Sleep(time.Second)
+		expect.Equal(t, "reason", take(t, r, "k", 1).Reason, allot.Ended)
 	})
 }

@@ -62,7 +62,7 @@ func (res *result) outagePolicy(q *local.Request, now time.Duration) OutagePolic
 func (res *result) withoutRedis(q *local.Request, now time.Duration) (local.Reply, origin) {
 	l, limit := res.rule.lim, res.Limit
 	instant := l.clock.Instant(now)
-	if limit.Kind == local.Quota && instant.Date >= limit.Until {
+	if limit.HasEnded(instant.Date) {
 		return local.Reply{Status: local.Ended, Retry: local.Century}, nowhere
 	}
 

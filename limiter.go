@@ -218,7 +218,13 @@ func (l *Limiter) noteSales(step *remote.Step) {
 	if unwritten := q.Op == local.Peek || step.Unwritten; unwritten && q.SecondHand && step.Reply.Watermarks.Sold == q.Watermarks.Sold {
 		return // the reply may only echo the request
 	}
-	if due := l.ledger.Observe(step.Name, step.Request.Limit, &step.Reply, l.clock.Now()); due {
+	now := l.clock.Now()
+	due := l.ledger.Observe(step.Name, q.Limit, &step.Reply, now)
+	if (q.Op == local.Reset || q.Op == local.Refund) && !l.mirror.IsWhole(now) { // the list may say that it is spent
+		l.ledger.Unlist(step.Name)
+		due = true
+	}
+	if due {
 		l.mirror.Hurry()
 	}
 	l.sweeper.Schedule()

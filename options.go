@@ -236,8 +236,10 @@ func Shards(n int) RuleOption {
 // more than it says, they are believed.
 //
 // A node asks once for all its callers of a key, and for up to 1,000 keys at a time. Callers wait
-// no longer than the timeout. Until used has answered without an error, the key follows the rule's
-// [OutagePolicy]. The context that it gets ends after 10 s.
+// no longer than the timeout, which should cover used and three round trips. Until used has
+// answered without an error, the key follows the rule's [OutagePolicy]; after an error it is asked
+// again a quarter of a second later. The context that it gets ends after 10 s. A rule with an
+// [Overdraft] cannot have it.
 //
 // It can only be given to [Limiter.Rule], and holds for all that [Rule.With] makes of that rule.
 func Restore(used func(ctx context.Context, key string) (int64, error)) RuleOption {
@@ -275,6 +277,8 @@ func (c *ruleConfig) suit(kind local.Kind) error {
 		return fmt.Errorf("%w: only a Quota or a Calendar can Restore its usage", ErrKind)
 	case c.shards > 0 && kind != local.TokenBucket && kind != local.FixedWindow && kind != local.Unlimited:
 		return fmt.Errorf("%w: only a TokenBucket or FixedWindow has Shards", ErrKind)
+	case c.restore != nil && c.overdraft > 0:
+		return errors.New("an overdraft answers at once, and so cannot wait for Restore")
 	case c.overdraft > 0 && (kind == local.Quota || kind.IsSet()):
 		return fmt.Errorf("%w: %s cannot repay an Overdraft", ErrKind, kindNames[kind])
 	}

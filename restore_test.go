@@ -111,6 +111,23 @@ func TestTheHigherOfTheNodesAndRestoreIsBelieved(t *testing.T) {
 	})
 }
 
+func TestOldRefundsAreNotTakenOffWhatRestoreSaid(t *testing.T) {
+	eachLastingKind(t, testbed.Mini, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		db, nodes := newDatabase(0), b.Fleet(2)
+		rules := testbed.Rules(nodes, "r", limit, db.option())
+		take(t, rules[0], "k", 100)
+		expect.NoError(t, rules[0].Refund(ctx, "k", 100))
+		nodes[0].Refuse()
+		db.used.Store(200) // by a node that has crashed
+		b.Mini.FlushAll()
+		time.Sleep(10 * time.Second)
+		expect.Equal(t, "left", take(t, rules[1], "k", 1).Remaining, 299)
+		nodes[0].Heal()
+		time.Sleep(10 * time.Second)
+		expect.Equal(t, "left once the other node has put back what it knew", testbed.Left(t, rules[1], "k"), 299)
+	})
+}
+
 func TestAKeyFollowsItsOutagePolicyUntilRestoreAnswers(t *testing.T) {
 	for name, fault := range map[string]func() error{
 		"error": func() error { return errors.New("the database is down") },
@@ -126,7 +143,9 @@ func TestAKeyFollowsItsOutagePolicyUntilRestoreAnswers(t *testing.T) {
 					expect.Equal(t, "reason", take(t, r, "k", 1).Reason, allot.Unavailable)
 				}
 				expect.Equal(t, "log lines", strings.Count(log.String(), "the database is down"), 1)
+				expect.Equal(t, "questions", db.asked.Load(), 1)
 				db.fault.Store(nil)
+				time.Sleep(time.Second)
 				expect.Equal(t, "passed", passes(t, 3, "k", r), 1)
 			})
 		})
@@ -163,8 +182,9 @@ func TestRestoreIsRefusedWhereItMakesNoSense(t *testing.T) {
 		node, restore := b.Node(), newDatabase(0).option()
 		_, err := node.Rule("bucket", allot.TokenBucket(1, time.Second), restore)
 		expect.ErrorIs(t, err, allot.ErrKind)
+		_, isAhead := node.Rule("ahead", allot.Calendar(9, allot.Day, time.UTC), restore, allot.Overdraft(1))
 		_, isNil := node.Rule("nil", allot.Quota(1, future), allot.Restore(nil))
 		_, isLate := node.MustRule("r", allot.Quota(1, future)).With(allot.Quota(2, future), restore).Allow(ctx, "k")
-		expect.Equal(t, "a nil function, or one given to With, passes", isNil == nil || isLate == nil, false)
+		expect.Equal(t, "an overdraft, a nil function or one given to With passes", isAhead == nil || isNil == nil || isLate == nil, false)
 	})
 }

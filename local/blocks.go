@@ -16,7 +16,7 @@ type Ban struct {
 	Subject string // the rule and the key, as the names of their records end
 	At      Micros // of two words on a subject, the later stands; zero means now
 	For     Micros // zero if it lifts a block
-	Ends    Micros // when it and all earlier ones are over, and it can be forgotten
+	Ends    Micros // when it and all earlier ones are over, and it can be forgotten; a span if At is zero
 	// Limit is that of the record which holds the block too, if any does.
 	Limit unique.Handle[Limit]
 }
@@ -69,35 +69,38 @@ func (k *knownBan) left(now time.Duration) time.Duration {
 func (b *Blocks) Merge(ban Ban, date Micros, now time.Duration) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if old := b.bans[ban.Subject]; old != nil && old.at >= ban.At {
-		old.unlisted = old.unlisted && old.at > ban.At
-		return false
+	if old := b.bans[ban.Subject]; old != nil {
+		if old.at >= ban.At {
+			old.unlisted = old.unlisted && old.at > ban.At
+			return false
+		}
+		ban.Ends = max(ban.Ends, old.ends)
 	}
 	b.store(ban, date, now)
 	return true
 }
 
-// Set makes a ban without the fleet list, as of date. It returns the one that it replaces, and
-// reports false if there are too many blocks.
-func (b *Blocks) Set(ban Ban, date Micros, now time.Duration) (previous Ban, ok bool) {
+// Set makes a ban without the fleet list, as of date. It reports false if there are too many blocks.
+func (b *Blocks) Set(ban Ban, date Micros, now time.Duration) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	var previous Ban
 	if old := b.bans[ban.Subject]; old != nil {
 		previous = old.ban(ban.Subject)
 	}
 	if previous.For == 0 && ban.For == 0 {
-		return previous, true
+		return true
 	}
 	if previous.For == 0 && b.isFull() {
 		b.sweep(date)
 	}
 	if previous.For == 0 && b.isFull() {
-		return previous, false
+		return false
 	}
 	ban.At = max(date, previous.At+1)
 	ban.Ends = max(ban.At+ban.For, previous.Ends)
 	b.store(ban, ban.At, now)
-	return previous, true
+	return true
 }
 
 func (b *Blocks) isFull() bool { return len(b.bans)-b.lifts >= MaxBlocks }

@@ -64,9 +64,9 @@ func (s *step) run(named tokens) {
 	case Reset:
 		s.reset()
 	case Seed:
-		if !lapsed && s.peekExtras().unseeded {
+		if !lapsed && s.peekExtras().seed == AwaitsSeed {
 			s.engine.restore(s.limit, s.now, Usage{Used: named.n})
-			s.extras.unseeded = false
+			s.extras.seed = Seeded
 		}
 	case Divide, OpenShard, CloseShard, Merge:
 		s.resplit()
@@ -103,8 +103,8 @@ func (s *step) reset() {
 	}
 	s.engine.clear()
 	s.blocked = 0
-	if s.extras != nil {
-		s.extras.unseeded = false
+	if s.peekExtras().seed == AwaitsSeed {
+		s.extras.seed = Seeded
 	}
 }
 

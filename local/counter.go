@@ -46,13 +46,16 @@ func (c *counter) advance(l *Limit, from, now Micros) {
 // merge raises the counters to watermarks that a node has seen. If that adds sales to a
 // quota then data was lost, and other nodes may know of more. Watermarks from before its
 // current run cannot include the sales of that, so the two add up.
-func (c *counter) merge(q *Request, now Micros) {
+func (c *counter) merge(q *Request, now Micros, seed SeedState) {
 	l, seen := q.Limit, q.Watermarks
 	switch {
 	case l.Kind == Calendar && seen.Since != c.Since: // they are of another period
 		return
 	case seen.Since < c.Since:
 		seen.Sold = min(seen.Sold+c.run, MaxUsage)
+	}
+	if seed == Seeded { // the seed has those refunds taken off already
+		c.Sold += max(seen.Returned-c.Returned, 0)
 	}
 	if seen.Sold > c.Sold && l.Kind == Quota && q.Op != Peek && !q.SecondHand {
 		c.restoring = now + RestoreTime

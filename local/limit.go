@@ -63,6 +63,9 @@ func (k Kind) IsSet() bool { return k == Distinct || k == ApproxDistinct || k ==
 // Dated reports whether the kind goes by the date, not by time elapsed.
 func (k Kind) Dated() bool { return k.IsCounter() || k == ApproxDistinct }
 
+// HasEnded reports whether the limit is a quota whose time is up.
+func (l *Limit) HasEnded(now Micros) bool { return l.Kind == Quota && now >= l.Until }
+
 // MaxCost is the largest cost that the limit can ever admit.
 func (l *Limit) MaxCost() int64 {
 	if l.Kind == LeakyBucket || l.N == 0 {

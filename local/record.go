@@ -35,9 +35,18 @@ type extras struct {
 	pending      int64 // tokens of tentative takes
 	pendingUntil Micros
 
-	// unseeded means that the record was made by a Seedable request, and awaits a Seed.
-	unseeded bool
+	seed SeedState
 }
+
+// SeedState is whether a record's usage has come from the program.
+type SeedState uint8
+
+// The states.
+const (
+	NeedsNoSeed SeedState = iota
+	AwaitsSeed            // it was made by a Seedable request
+	Seeded
+)
 
 var noExtras extras
 
@@ -89,10 +98,10 @@ func (r *Record) apply(now Micros, q *Request, weight Weight, reply *Reply) {
 	}
 	s.reply.Now, s.reply.Stamp = s.now, max(s.now, r.peekExtras().resetAt)
 	if s.limit.Kind.IsLasting() {
-		r.engine.(*counter).merge(q, s.now)
+		r.engine.(*counter).merge(q, s.now, r.peekExtras().seed)
 	}
 	if q.Seedable && isNew {
-		r.editExtras().unseeded = true
+		r.editExtras().seed = AwaitsSeed
 	}
 	if q.Claim != nil {
 		s.apportion()
@@ -195,13 +204,13 @@ func (r *Record) windowEnd(l *Limit) Micros {
 func (s *step) setStatus() {
 	reply := &s.reply
 	switch c, _ := s.engine.(*counter); {
-	case s.limit.Kind == Quota && s.now >= s.limit.Until:
+	case s.limit.HasEnded(s.now):
 		reply.Status, reply.Retry = Ended, Century
 	case s.moved():
 		reply.Status, reply.Retry = Moved, max(s.blocked-s.now, 0)
 	case s.now < s.blocked:
 		reply.Status, reply.Retry = Blocked, s.blocked-s.now
-	case s.q.Seedable && s.peekExtras().unseeded:
+	case s.q.Seedable && s.peekExtras().seed == AwaitsSeed:
 		reply.Status = Unseeded
 	case c != nil && s.now < c.restoring && c.used() < s.limit.Burst: // more news could not change a refusal
 		reply.Status, reply.Retry = Unavailable, c.restoring-s.now

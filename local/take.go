@@ -62,7 +62,7 @@ func (s *step) take() {
 // usage under that limit.
 func (r *Record) takePlain(l *Limit, now Micros, cost int64) (v Verdict, ok bool) {
 	now, refill := r.advance(l, now)
-	if r.extras != nil || now < r.blocked || refill != l || l.Kind == Quota && now >= l.Until {
+	if r.extras != nil || now < r.blocked || refill != l || l.HasEnded(now) {
 		return v, false
 	}
 	used := r.engine.used()

@@ -70,7 +70,7 @@ var (
 // refusesCommand reports whether a server, or a proxy before it, does not allow a command at all.
 func refusesCommand(err error) bool {
 	says := func(part string) bool { return strings.Contains(strings.ToLower(err.Error()), part) }
-	return isReply(err) && slices.ContainsFunc([]string{"noperm", "unknown command", "unsupported", "not supported", "not allowed"}, says)
+	return isReply(err) && !says("oom command") && slices.ContainsFunc([]string{"noperm", "unknown command", "unsupported", "not supported", "not allowed"}, says)
 }
 
 // misplaced reports whether a call did not run because its keys were not all where it went.

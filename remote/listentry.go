@@ -64,7 +64,7 @@ func BanEntry(b local.Ban) Entry {
 		e.Class = ClassLift
 	}
 	if b.At == 0 {
-		e.Ends = b.For
+		e.Ends = max(b.For, b.Ends)
 	}
 	return e
 }

@@ -51,6 +51,11 @@ func (s *server) noteLoss(beat Beat, isFirst bool, now time.Duration) {
 // DataLosses is how often a server has been found to have lost data.
 func (k *Link) DataLosses() int64 { return k.dataLosses.Load() }
 
+// ListMayBePartial reports whether nodes may still be putting the fleet list back.
+func (k *Link) ListMayBePartial(now time.Duration) bool {
+	return int64(now) < k.server(k.Space.noticeLog()).pausedUntil.Load()
+}
+
 // Serves is Up for a request for tokens. A quota must also wait until the node knows that its
 // server has lost no data, or that has been put back.
 func (k *Link) Serves(target local.Target, now time.Duration) bool {

@@ -43,7 +43,7 @@ var constants = map[string]int64{
 
 	"OPEN": int64(local.Open), "BLOCKED": int64(local.Blocked), "ENDED": int64(local.Ended), "UNAVAILABLE": int64(local.Unavailable),
 	"MOVED": int64(local.Moved), "STALE": int64(local.Stale), "EXPIRED": int64(local.Expired), "OFF_DATE": int64(local.OffDate),
-	"UNSEEDED": int64(local.Unseeded),
+	"UNSEEDED": int64(local.Unseeded), "AWAITS_SEED": int64(local.AwaitsSeed), "SEEDED": int64(local.Seeded),
 
 	"LEAKY_BUCKET": int64(local.LeakyBucket), "FIXED_WINDOW": int64(local.FixedWindow), "CALENDAR": int64(local.Calendar),
 	"QUOTA": int64(local.Quota), "SLIDING_WINDOW": int64(local.SlidingWindow), "DISTINCT": int64(local.Distinct),

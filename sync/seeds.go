@@ -4,12 +4,17 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/allot/allot/local"
 )
 
 // MaxSeeds is the most keys whose usage a node asks its program for at once.
 const MaxSeeds = 1000
+
+// failureStands is for how long callers get the same failure, so that they do not flood a database
+// that is in trouble.
+const failureStands = 250 * time.Millisecond
 
 var errTooManySeeds = errors.New("too many keys are being restored at once")
 
@@ -45,17 +50,20 @@ func (s *Seeds) Begin(key local.Key, work func() error) *Seeding {
 	}
 	s.running[key] = seeding
 	go func() {
-		defer s.end(key, seeding)
-		seeding.Err = work()
+		defer close(seeding.Done)
+		if seeding.Err = work(); seeding.Err != nil {
+			time.AfterFunc(failureStands, func() { s.forget(key) })
+		} else {
+			s.forget(key)
+		}
 	}()
 	return seeding
 }
 
-func (s *Seeds) end(key local.Key, seeding *Seeding) {
+func (s *Seeds) forget(key local.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.running, key)
-	close(seeding.Done)
 }
 
 // Guarded calls a function of the user's program, and turns its panic into an error. No caller's

@@ -38,10 +38,10 @@ local function mark(member) redis.call('ZADD', fleet, whole(-now), member) end
 -- left_of returns what is left of a span that began at a mark. floor makes an integer in Lua 5.4.
 local function left_of(span, member) return math.floor(math.min(math.max(span - (score(member) or 0) - now, 0), span)) end
 
-local function has_subscribers()
-  local count = ARGV[5] ~= '' and redis.pcall('PUBLISH', ARGV[5], '')
-  return type(count) == 'number' and count > 0
-end
+local function listeners(channel) return tonumber(redis.pcall('PUBLISH', channel, '')) or 0 end
+
+-- has_subscribers leaves out those of a pattern, who would hear a channel that no node uses too.
+local function has_subscribers() return ARGV[5] ~= '' and listeners(ARGV[5]) > listeners(ARGV[5] .. '-') end
 
 local is_new = redis.call('EXISTS', fleet) == 0
 local lost, missing = is_new and has_subscribers(), false

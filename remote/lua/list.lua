@@ -13,7 +13,8 @@
 --          and for each class a sorted set of ids by their ends
 --
 -- Of two values for an id the higher version stands, until the later end. A version of 0 stands
--- for the next one, and its end counts from now. The epoch is the first place, so a node can tell
+-- for the next one, and its end counts from now; such a lift that ends at once is kept only if it
+-- finds a block. The epoch is the first place, so a node can tell
 -- a list that has been lost and begun again.
 
 local call, format, match, max = redis.call, string.format, string.match, math.max
@@ -72,7 +73,7 @@ local function write(id, value)
   local stored = call('HGET', entries, id)
   local new, old, found = read(value), stored and read(stored), stored and id .. ' ' .. stored or ''
   if new.version == 0 then
-    if new.class == LIST_LIFT and not (old and old.class == LIST_BLOCK) then return stored, found end
+    if new.class == LIST_LIFT and new.ends == 0 and not (old and old.class == LIST_BLOCK) then return stored, found end
     new.version = max(now, old and old.version + 1 or 0)
     new.ends = new.version + new.ends
   end

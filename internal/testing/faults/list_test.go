@@ -158,11 +158,15 @@ func TestABlockIsSetWhileTheListIsAway(t *testing.T) {
 	}
 }
 
-func TestAFleetInAnotherDatabaseIsNoSignOfALoss(t *testing.T) {
+func TestOtherSubscribersAreNoSignOfALoss(t *testing.T) {
 	t.Parallel()
 	s := redistest.Start(t)
 	newShop(t, s.Client(t))
 	await(t, "the subscription", func() bool { return strings.Contains(s.Do("pubsub", "channels"), "notices") })
+	monitor := s.Client(t).PSubscribe(ctx, "*")
+	defer monitor.Close()
+	_, err := monitor.Receive(ctx)
+	expect.NoError(t, err)
 	other := newShop(t, redis.NewClient(&redis.Options{Addr: s.Addr, DB: 1}))
 	wantTally(t, "sold", ask(t, 1, "item", other.stock), tally{1, 0})
 }

@@ -62,7 +62,7 @@ func (r *simRedis) callList(c remote.ListCall) (reply remote.ListReply, changed 
 func (l *simList) write(e remote.Entry, now local.Micros) {
 	old := l.entries[e.ID]
 	if e.Version == 0 {
-		if e.Class == remote.ClassLift && old.Class != remote.ClassBlock {
+		if e.Class == remote.ClassLift && e.Ends == 0 && old.Class != remote.ClassBlock {
 			return
 		}
 		e.Version = max(int64(now), old.Version+1)

@@ -123,7 +123,7 @@ var rareMutations = map[string][]edit{
 		{"local/snapshot.go", "cost > max(s.spare, s.withRecall)+leased", "cost > s.spare+leased"},
 	},
 	"an_overloaded_key_is_not_recalled_for_long": {
-		{"sync/recalls.go", "case run.notices < maxNotices:", "case true:"},
+		{"sync/recalls.go", "case r.allows(run):", "case true:"},
 	},
 	"changes_are_announced": {
 		{"change.go", "\tl.announce(c)\n", ""},
@@ -192,7 +192,7 @@ var rareMutations = map[string][]edit{
 		{"sync/parking.go", " || h.Owner.BlockedFor() > 0", ""},
 	},
 	"a_lift_reaches_the_record_of_its_block": {
-		{"block.go", "_ = l.awaitChange(&budget, req.unblock(previous))", ""},
+		{"block.go", "_ = l.awaitChange(b, l.send(record, local.Request{Op: local.Unblock}, durable))", "_, _ = l, record"},
 	},
 	"a_new_node_looks_keys_up": {
 		{"hybrid.go", "l.consultList(c, items)", ""},
@@ -211,7 +211,7 @@ var rareMutations = map[string][]edit{
 		{"remote/loss.go", "pause = max(pause, beat.Young)", ""},
 	},
 	"a_seed_ends_with_its_period": {
-		{"local/change.go", "if !lapsed && s.peekExtras().unseeded {", "if s.peekExtras().unseeded {"},
+		{"local/change.go", "!lapsed && s.peekExtras().seed == AwaitsSeed", "s.peekExtras().seed == AwaitsSeed"},
 	},
 	"an_aside_keeps_the_pace": {
 		{"local/record.go", "if q.isAside() && now < r.expires {", "if false {"},

@@ -11,7 +11,7 @@ local function reset(r, q)
     r.reset_at, r.reset_until = max(r.now, r.reset_at or 0) + 1, max(r.reset_until or 0, r.now + life)
   end
   r.engine.clear(r)
-  r.blocked, r.unseeded = 0, false
+  r.blocked, r.seed = 0, r.seed and SEEDED
 end
 
 local function unbook(r, q, stamp)
@@ -61,7 +61,7 @@ local function apply(r, q, moved)
   elseif op == RESET then
     reset(r, q)
   elseif op == SEED then
-    if r.unseeded and not usage.lapsed(r, stamp) then r.used, r.unseeded = max(r.used, q.cost), false end
+    if r.seed == AWAITS_SEED and not usage.lapsed(r, stamp) then r.used, r.seed = max(r.used, q.cost), SEEDED end
   elseif op ~= CONFIRM and op ~= UNBLOCK then
     use('split').step(r, q)
   end

@@ -65,6 +65,7 @@ return {
   -- merge raises the counters of a quota or a calendar to the sender's watermarks.
   merge = function(r, q)
     local sold, seen = r.used + r.returned, q.sold or 0
+    if r.seed == SEEDED then sold = sold + max((q.returned or 0) - r.returned, 0) end
     if r.since then
       if (q.since or 0) < r.since then seen = min(seen + r.run, MAX_USAGE) end
       if seen > sold and q.op ~= PEEK and not q.secondhand then r.restoring = r.now + RESTORE_TIME end

@@ -3,10 +3,10 @@
 --
 -- Stored   field b:     the end of a block
 --          fields e, s: see escrow.lua and split.lua
---          field x:     "reset;pending;lows;waiters;claims;unseeded", of which any may be empty:
+--          field x:     "reset;pending;lows;waiters;claims;seed", of which any may be empty:
 --                       reset is "at until", while tokens that it cleared could be refunded;
 --                       pending is "tokens until", of tentative takes that may yet be undone;
---                       unseeded is "1" while the record awaits a seed;
+--                       seed is AWAITS_SEED or SEEDED;
 --                       for the others, see lows.lua, waitlist.lua and claims.lua
 
 -- read_until returns a number and the time after it, unless that has passed.
@@ -32,7 +32,7 @@ local function say_status(r, q)
     status = MOVED
   elseif now < blocked then
     status = BLOCKED
-  elseif q.seedable and r.unseeded then
+  elseif q.seedable and r.seed == AWAITS_SEED then
     status = UNSEEDED
   elseif r.restoring and now < r.restoring and r.used < q.burst then
     status, retry = UNAVAILABLE, r.restoring - now
@@ -60,7 +60,7 @@ return {
     if stored[3] then r.blocked = assert(match(stored[3], '^%d+$')) + 0.0 end
     if stored[5] then r.split = use('split').read(stored[5], now) end
     if stored[6] then
-      local reset, pending, lows, waiters, claims, unseeded = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(1?)$'))
+      local reset, pending, lows, waiters, claims, seed = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(%d?)$'))
       r.reset_at, r.reset_until = read_until(reset, now)
       r.pending, r.pending_until = read_until(pending, now)
       if lows ~= '' then r.lows = use('lows').read(lows) end
@@ -70,9 +70,9 @@ return {
         local ends, demand = assert(match(claims, '^(%d+) (%d+) '))
         if ends + 0.0 > now then r.claims, r.claims_until, r.demand = claims, ends + 0.0, demand + 0.0 end
       end
-      r.unseeded = unseeded ~= ''
+      r.seed = tonumber(seed)
     end
-    if r.q.seedable and not stored[1] then r.unseeded = true end
+    if r.q.seedable and not stored[1] then r.seed = AWAITS_SEED end
     return stored[4] and use('escrow').load(r, stored[4], at) or at
   end,
 
@@ -104,9 +104,9 @@ return {
     if r.waiters then waiters, waiters_end = use('waitlist').dump(r.waiters) end
     local block = blocked > r.now and format('%d', blocked)
     local leases = r.escrow and use('escrow').dump(r) or false
-    local others = (r.reset_at or pending > 0 or lows or waiters or r.claims or r.unseeded) and format('%s;%s;%s;%s;%s;%s',
+    local others = (r.reset_at or pending > 0 or lows or waiters or r.claims or r.seed) and format('%s;%s;%s;%s;%s;%s',
       r.reset_at and format('%d %d', r.reset_at, r.reset_until) or '', pending > 0 and format('%d %d', pending, r.pending_until) or '',
-      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.unseeded and '1' or '') or false
+      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.seed or '') or false
 
     if block ~= stored[3] then put(r, 'b', block) end
     if leases ~= stored[4] then put(r, 'e', leases) end
