@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-const crowd = 2048 // calls in a flow
+const crowd = 4096 // calls in a flow
 
 // flow is the calls of one rule, or one set of rules, that wait for their turn. It lasts until
 // it is empty.
@@ -115,8 +115,8 @@ func (s ruleSet) with(record string) ruleSet {
 	return s + ":" + rule
 }
 
-// ruleOf returns the rule in the name of a record or of a shard: see [Space.Key].
+// ruleOf returns the rule in the name of a record or of a shard.
 func ruleOf(record string) string {
-	record = record[:max(strings.LastIndexByte(record, ':'), 0)]
-	return strings.TrimPrefix(record[strings.LastIndexByte(record, ':')+1:], "{")
+	rule, _, _ := strings.Cut(SubjectOf(record), ":")
+	return rule
 }

@@ -142,7 +142,7 @@ func TestStarvationBuysNoTimeForCallsInAFlood(t *testing.T) {
 	onBusyServer(t, &busyServer{rate: 10_000, latency: time.Millisecond}, defaultTimeout, func(t *testing.T, n *busyNode) {
 		var flood sync.WaitGroup
 		defer flood.Wait()
-		flood.Go(func() { n.offer("ip", 40, 3*defaultTimeout) })
+		flood.Go(func() { n.offer("ip", 80, 3*defaultTimeout) })
 		time.Sleep(3 * defaultTimeout / 2)
 		bucket := limit(local.TokenBucket, 1, second)
 		answered := func(rule string) bool {
