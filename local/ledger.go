@@ -39,6 +39,11 @@ type Ledger struct {
 	mu       sync.Mutex
 	entries  map[string]*sales
 	unlisted []string // names that the fleet list should be told of
+
+	// A newcomer has found no key worth less than itself. So the next few that are worth no more
+	// need not look: in a flood of new keys, that would take longer than all else.
+	refusedWorth int64
+	refusals     int
 }
 
 type sales struct {
@@ -186,6 +191,10 @@ func (g *Ledger) makeRoom(newcomer *Sales) bool {
 		return true
 	}
 	victim, least, tried := "", worth(newcomer.Kind, newcomer.Spent, newcomer.Sold), 0
+	if g.refusals > 0 && least <= g.refusedWorth {
+		g.refusals--
+		return false
+	}
 	for name, e := range g.entries {
 		if w := worth(e.kind, e.level == spentLevel, e.Sold); w < least {
 			victim, least = name, w
@@ -195,8 +204,12 @@ func (g *Ledger) makeRoom(newcomer *Sales) bool {
 			break
 		}
 	}
+	if victim == "" {
+		g.refusedWorth, g.refusals = least, evictTrial*evictTrial
+		return false
+	}
 	delete(g.entries, victim)
-	return victim != ""
+	return true
 }
 
 // Complete gives a request to a record the highest watermarks, unless it has some. Those of most
