@@ -112,7 +112,7 @@ func (l *Leases) unlist(h *Holder) {
 	if len(others) > 0 {
 		l.bySubject[subject] = others
 	} else {
-		delete(l.bySubject, h.Name)
+		delete(l.bySubject, subject)
 	}
 }
 

@@ -23,9 +23,11 @@ func (*hotKey) Park() Sleeper                             { return nil }
 func (h *hotKey) Retired()                                { h.retired.Store(true) }
 func (h *hotKey) BlockedFor() time.Duration               { return 0 }
 
+const hotRecord = "allot:1:k2592000:plan:hot"
+
 func (n *node) heat() *hotKey {
 	h := new(hotKey)
-	h.Target, h.Owner = local.NewTarget("hot", monthly), h
+	h.Target, h.Owner = local.NewTarget(hotRecord, monthly), h
 	h.Lease.Init(monthly, "lease", n.config.Clock.Now(), local.Heat{Calls: 20, Tokens: 20, Span: 20 * time.Millisecond})
 	n.Leases.Add(&h.Holder, func() bool { return true })
 	return h
@@ -69,7 +71,7 @@ func TestALeaseEndsWithOnlyWhatWasSpentCharged(t *testing.T) {
 		"cut off": func(n *node, _ *hotKey) {
 			n.link.set(errAway, false)
 			time.Sleep(time.Minute)
-			n.link.peek("hot") // Redis finds that the lease has run out
+			n.link.peek(hotRecord) // Redis finds that the lease has run out
 			n.link.set(nil, false)
 			time.Sleep(10 * time.Second)
 		},
@@ -79,7 +81,7 @@ func TestALeaseEndsWithOnlyWhatWasSpentCharged(t *testing.T) {
 				h := n.heat()
 				n.spend(t, h, 333)
 				end(n, h)
-				used, leased := n.link.peek("hot")
+				used, leased := n.link.peek(hotRecord)
 				expect.Equal(t, "used, leased", [2]int64{used, leased}, [2]int64{333, 0})
 				expect.Equal(t, "retired", h.retired.Load(), true)
 			})
@@ -105,7 +107,7 @@ func TestWaitersShareTheNextRenewal(t *testing.T) {
 		}
 		expect.Equal(t, "renewals", len(n.link.ran()), 2)
 		n.stop()
-		used, _ := n.link.peek("hot")
+		used, _ := n.link.peek(hotRecord)
 		expect.Equal(t, "used", used, 499)
 	})
 }
@@ -120,5 +122,14 @@ func TestAFailedRenewalFailsItsWaiters(t *testing.T) {
 		failCall(calls[0], errAway)
 		<-w.Done
 		expect.ErrorIs(t, w.Err, errAway)
+	})
+}
+
+func TestNothingIsKeptOfAKeyThatHasGoneCold(t *testing.T) {
+	onNode(t, func(t *testing.T, n *node) {
+		n.spend(t, n.heat(), 100)
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		expect.Equal(t, "subjects", len(n.Leases.bySubject), 0)
 	})
 }
