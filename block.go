@@ -110,7 +110,8 @@ func (req *request) reset(ctx context.Context) error {
 	lift, wasBlocked := local.Ban{Subject: req.subject()}, req.rule.blockedFor(req.key, now) > 0
 	budget := remote.NewBudget(ctx, l.clock, now, l.timeout)
 	if l.link == nil {
-		return cmp.Or(l.banAlone(lift), req.clear(&budget))
+		_ = l.banAlone(lift) // there is always room for a lift
+		return req.clear(&budget)
 	}
 
 	if wasBlocked || l.transient || !l.mirror.IsWhole(now) || l.link.ListMayBePartial(now) {

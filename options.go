@@ -1,7 +1,6 @@
 package allot
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -176,11 +175,6 @@ type ruleConfig struct {
 	restore   *restorer
 }
 
-// restorer is the function given to [Restore], as a value that can be compared.
-type restorer struct {
-	used func(ctx context.Context, key string) (int64, error)
-}
-
 // OnOutage sets how the rule decides when Redis is away. A [Quota] refuses
 // [LocalShare] and [EqualShare].
 func OnOutage(policy OutagePolicy) RuleOption {
@@ -226,29 +220,6 @@ func Shards(n int) RuleOption {
 			return fmt.Errorf("Shards(%d): the number must be from 2 to %d", n, hotkey.MaxShards)
 		}
 		c.shards = n
-		return nil
-	}
-}
-
-// Restore has the program say how much of a [Quota] or [Calendar] key is used, whenever Redis has no
-// record of it: at the key's first request, as a rule at its first in each period, and after Redis
-// has lost it. For a Calendar, used returns the usage of the current period. Where nodes remember
-// more than it says, they are believed.
-//
-// A node asks once for all its callers of a key, and for up to 1,000 keys at a time. Callers wait
-// no longer than the timeout, which should cover used and three round trips. Until used has
-// answered without an error, the key follows the rule's [OutagePolicy]; after an error it is asked
-// again a quarter of a second later. The context that it gets ends after 10 s. A rule with an
-// [Overdraft] cannot have it.
-//
-// It can only be given to [Limiter.Rule], and holds for all that [Rule.With] makes of that rule.
-func Restore(used func(ctx context.Context, key string) (int64, error)) RuleOption {
-	restore := &restorer{used}
-	return func(c *ruleConfig) error {
-		if used == nil {
-			return errors.New("Restore: the function is nil")
-		}
-		c.restore = restore
 		return nil
 	}
 }

@@ -28,6 +28,7 @@ type Blocks struct {
 	mu       sync.RWMutex
 	bans     map[string]*knownBan
 	lifts    int
+	soonest  Micros   // no ban ends before then
 	unlisted []string // subjects whose bans the fleet list may lack
 }
 
@@ -91,7 +92,7 @@ func (b *Blocks) Set(ban Ban, date Micros, now time.Duration) bool {
 	if previous.For == 0 && ban.For == 0 {
 		return true
 	}
-	if previous.For == 0 && b.isFull() {
+	if previous.For == 0 && b.isFull() && date >= b.soonest {
 		b.sweep(date)
 	}
 	if previous.For == 0 && b.isFull() {
@@ -120,7 +121,7 @@ func (b *Blocks) store(ban Ban, date Micros, now time.Duration) {
 	if ban.For < Century {
 		k.until = now + min(ban.At+ban.For-date, ban.For).Duration()
 	}
-	b.bans[ban.Subject] = k
+	b.bans[ban.Subject], b.soonest = k, min(b.soonest, k.ends)
 	b.count.Store(int32(len(b.bans)))
 }
 
@@ -202,9 +203,12 @@ func (b *Blocks) Sweep(date Micros) bool {
 }
 
 func (b *Blocks) sweep(date Micros) {
+	b.soonest = date + Century
 	for subject, k := range b.bans {
 		if k.ends <= date {
 			b.forget(subject)
+		} else {
+			b.soonest = min(b.soonest, k.ends)
 		}
 	}
 	if len(b.bans) == 0 {
