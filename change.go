@@ -138,7 +138,14 @@ func (l *Limiter) delivered(c *leasesync.Change) {
 	refused := op.MovesTokens() && c.Reply.Granted == 0 && c.Request.Cost > 0
 	concernsShards := (op == local.Block || op == local.Unblock || op == local.Reset) && c.Reply.Layout.Epoch != 0
 	if refused || concernsShards {
-		go l.redirect(c)
+		earlier, end := l.detours.Begin(c)
+		go func() {
+			defer end()
+			for _, done := range earlier {
+				<-done
+			}
+			l.redirect(c)
+		}()
 		return
 	}
 	if c.Durable {

@@ -88,6 +88,7 @@ type fleet struct {
 	mirror     *leasesync.Mirror
 	ledger     *local.Ledger
 	portions   *local.Portions
+	detours    leasesync.Detours
 	shares     local.Shares
 	overdrafts local.Overdrafts
 	yielder    yielder
