@@ -113,8 +113,8 @@ func (r *Rule) Refund(ctx context.Context, key string, n int64) error {
 }
 
 // Reset clears key's usage, frees its slots, and lifts any block, whichever limit it was set under.
-// It holds on this node when Reset returns, and on the others within a second. Reservations from before it have nothing
-// left to give back.
+// It holds on this node when Reset returns, and on the others within a second. Reservations from
+// before it have nothing left to give back.
 //
 // While Redis is away it clears only what this node has admitted meanwhile, and returns
 // [ErrUnavailable].

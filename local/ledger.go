@@ -13,12 +13,12 @@ import (
 // list is told of each change of level.
 const listedLevel, lastLevel, spentLevel = 2, 8, 9
 
-func levelOf(l *Limit, w Watermarks) int {
+func levelOf(l *Limit, w Watermarks) uint8 {
 	left := l.Burst - (w.Sold - w.Returned)
 	if left <= 0 {
 		return spentLevel
 	}
-	return min(bits.Len64(uint64(l.Burst/left)), lastLevel)
+	return uint8(min(bits.Len64(uint64(l.Burst/left)), lastLevel))
 }
 
 // Sales is the usage of a Quota key, or of one period of a Calendar key.
@@ -92,20 +92,21 @@ func (g *Ledger) Observe(name string, l *Limit, reply *Reply, now time.Duration)
 	}
 	e.own.raise(told.Watermarks)
 	e.missed = told.Sold < e.Sold
-	before, level := int(e.level), levelOf(l, e.Watermarks)
-	if !rose && (level <= before || e.listing != notListed) { // or else its limit has been lowered
+	level := levelOf(l, e.Watermarks)
+	limitWasLowered := e.listing == notListed && level > e.level
+	if !rose && !limitWasLowered {
 		return false
 	}
-	e.byOthers = false
-	e.level = uint8(level)
-	if e.listing == listed {
+	belongsInList := level >= listedLevel || e.listing != notListed
+	due = belongsInList && level != e.level
+	e.level, e.byOthers = level, false
+	switch {
+	case due:
+		g.unlist(name, e)
+	case e.listing == listed:
 		e.listing = outdated
 	}
-	if level == before || level < listedLevel && e.listing == notListed {
-		return false
-	}
-	g.unlist(name, e)
-	return true
+	return due
 }
 
 // periodEnd is that of a calendar's period, as its record has it.
@@ -132,7 +133,7 @@ func (g *Ledger) Merge(told Sales, now time.Duration) {
 		if told.Spent {
 			e.level = spentLevel
 		} else if e.limit != nil {
-			e.level = uint8(levelOf(e.limit, e.Watermarks))
+			e.level = levelOf(e.limit, e.Watermarks)
 		}
 	case e.listing == notListed:
 		e.listing = outdated
