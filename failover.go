@@ -28,7 +28,7 @@ func (c *call) failover(items []item) {
 			reply, from := res.withoutRedis(&q, c.now)
 			res.readReply(&q, &reply, FromFallback, from)
 			// A refund may go to the share, which has its own clock, and to Redis once the debt is paid.
-			res.shareTime, res.stamp = reply.Stamp, c.lim.clock.Instant(c.now).Date
+			res.shareTime, res.sharedAt, res.stamp = reply.Stamp, c.now, c.lim.clock.Instant(c.now).Date
 			if c.mode != peeking {
 				res.deferPeeked(&q)
 			}

@@ -1,6 +1,8 @@
 package allot
 
 import (
+	"time"
+
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
@@ -19,6 +21,7 @@ type grant struct {
 	member    string
 	stamp     local.Micros  // when it was granted, on Redis's clock
 	shareTime local.Micros  // the same on the clock of a share, if that is its origin
+	sharedAt  time.Duration // and on the node's
 	receipt   local.Receipt // if it is a lease
 	slot      *leasesync.Slot
 }
@@ -86,6 +89,7 @@ func (g *grant) giveBack(n int64) *sentChange {
 		toShare := q
 		toShare.Stamp = g.shareTime
 		q.Cost = l.shares.GiveBack(g.Key, l.clock.Read(), &toShare)
+		q.Stamp = min(q.Stamp, l.clock.Instant(g.sharedAt).Date) // the node may not have known Redis's date then
 	}
 	if q.Cost == 0 || g.origin == fromShare && g.Limit.Kind == local.Distinct { // Redis is never told of a share's values
 		return nil

@@ -170,6 +170,7 @@ func (n *session) watch() {
 
 // finish ends the calls of a command whose steps have their outcome, or sends them again.
 func (k *Link) finish(c *Command) {
+	k.learnDate(c)
 	withhold(c.Steps)
 	for _, step := range c.Steps {
 		step.shareOutcome()
@@ -192,6 +193,16 @@ func (k *Link) finish(c *Command) {
 func (k *Link) submitOrAbort(c *Call) {
 	if err := k.Submit(c); err != nil {
 		c.abort(err)
+	}
+}
+
+// learnDate takes Redis's time from a timely reply, if no heartbeat has told it yet.
+func (k *Link) learnDate(c *Command) {
+	if k.Transient || k.Clock.HasDate() {
+		return
+	}
+	if first, now := c.Steps[0], k.Clock.Now(); first.Err == nil && now-c.sent <= k.Timeout {
+		k.Clock.SetDate(first.Reply.Now, now)
 	}
 }
 

@@ -64,7 +64,7 @@ func (c *Clock) Instant(now time.Duration) local.Instant {
 func (c *Clock) readWallClock() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.recheck.Load() == int64(local.Never) {
+	if c.HasDate() {
 		return
 	}
 	wall := time.Now()
@@ -89,6 +89,9 @@ func (c *Clock) SetDate(date local.Micros, now time.Duration) {
 	c.offset.Store(int64(date - c.Steady(now)))
 	c.recheck.Store(int64(local.Never))
 }
+
+// HasDate reports whether Redis has given its time.
+func (c *Clock) HasDate() bool { return c.recheck.Load() == int64(local.Never) }
 
 // Random returns a random number.
 func (c *Clock) Random() uint64 {
