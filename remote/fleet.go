@@ -61,7 +61,7 @@ func (s *Store) Beat(ctx context.Context, server Server, p Pulse) (Beat, error) 
 		return Beat{}, proof.err
 	}
 	var channel string
-	if server.Tag == 0 {
+	if server.Tag == rootTag {
 		channel = s.channel()
 	}
 	keys := []string{s.space.own("fleet", server.Tag)}

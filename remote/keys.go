@@ -14,6 +14,10 @@ import (
 // names and the records.
 const formatVersion = "1"
 
+// rootTag is the hash tag of the keys that a fleet has only once. It is the lowest, so their server
+// has its fleet record under the same tag.
+const rootTag = 0
+
 // longestText is the most bytes of a name or key that are kept readable.
 const longestText = 64
 

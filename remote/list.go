@@ -52,11 +52,10 @@ type WriteOutcome struct {
 	Full     bool  // there was no room for it
 }
 
-// listKeys are on the server of the fleet record with the tag 0, as is the channel.
 func (s Space) listKeys() []string {
-	keys := []string{s.own("list", 0), s.own("list:order", 0)}
+	keys := []string{s.own("list", rootTag), s.own("list:order", rootTag)}
 	for _, class := range classNames[1:] {
-		keys = append(keys, s.own("list:"+class, 0))
+		keys = append(keys, s.own("list:"+class, rootTag))
 	}
 	return keys
 }

@@ -24,7 +24,7 @@ type Loss struct {
 // noteLoss takes in what a heartbeat says of a loss. isFirst means that the node had no earlier
 // one in that fleet record, and so cannot have missed it.
 func (s *server) noteLoss(beat Beat, isFirst bool, now time.Duration) {
-	k, hasList := s.link, s.tag.Load() == 0
+	k, hasList := s.link, s.tag.Load() == rootTag
 	pause := max(beat.Restoring, beat.Prolonged)
 	if isFirst && (s.state() != healthy || k.spare.state() != healthy) { // it may have restarted empty, and the others not be back yet
 		pause = max(pause, beat.Young)

@@ -22,7 +22,7 @@ var (
 )
 
 // noticeLog names the log of the notices that the nodes of a fleet send each other.
-func (s Space) noticeLog() string { return s.own("notices", 0) }
+func (s Space) noticeLog() string { return s.own("notices", rootTag) }
 
 // channel names the one on which they are published. All databases of a server share its channels.
 func (s *Store) channel() string {

@@ -22,9 +22,6 @@ const (
 
 	// sweepClaim is how long a node has to deal with a batch, before any other may.
 	sweepClaim = 10 * local.Second
-
-	// rootTag is the hash tag of the index that lists the others.
-	rootTag = 0
 )
 
 var errBadIndex = errors.New("the index script's reply is not in the expected form")
