@@ -96,7 +96,8 @@ func (r *Recovery) report() (more bool) {
 	r.mu.Unlock()
 	for _, debt := range batch {
 		c := &Change{Target: debt.Target, Request: debt.Request, Done: r.reported}
-		if c.Err = r.outbox.Enqueue(c); c.Err != nil { // if the server is away, its return starts another round
+		if err := r.outbox.Enqueue(c); err != nil { // if the server is away, its return starts another round
+			c.Err = err
 			c.Finish()
 		}
 	}
