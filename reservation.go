@@ -23,6 +23,10 @@ type Check struct {
 	Key   string
 	N     int64  // the cost; zero means 1
 	Value string // for a Distinct rule
+
+	Priority int    // when the key is short, higher is served first
+	Tenant   string // tenants of one priority share it max-min fairly,
+	Weight   int64  // by weight; zero means 1
 }
 
 // AllowAll charges every check, or none. The checks may be of any kinds but
