@@ -6,7 +6,7 @@
 //	ResourceExhausted  over a limit
 //	PermissionDenied   on the deny list
 //	InvalidArgument    without an attribute that a rule needs, or with conflicting values of one
-//	Unavailable        Redis is away and the rule fails closed, or the limiter is closed
+//	Unavailable        Redis is away and the rule fails closed, [WithPlan] failed, or the limiter is closed
 //	Internal           any other error, which is logged
 //
 // The wait is in a RetryInfo detail, and in the trailer grpc-retry-pushback-ms, which a

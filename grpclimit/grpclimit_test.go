@@ -215,3 +215,18 @@ func TestFailures(t *testing.T) {
 		s.expect(codes.Unavailable)
 	})
 }
+
+func TestPlanSetsTheLimitAndTheCost(t *testing.T) {
+	plan := grpclimit.WithPlan(func(ctx context.Context, _, _ string) (allot.Limit, int64, error) {
+		if len(metadata.ValueFromIncomingContext(ctx, "database")) > 0 {
+			return allot.Limit{}, 0, context.DeadlineExceeded
+		}
+		return allot.TokenBucket(10, time.Hour), 4, nil
+	})
+	rule := must(local(t).Rule("api", allot.TokenBucket(1, time.Hour)))
+	s := serve(t, grpclimit.ForRule(rule, plan, grpclimit.WithLogger(slog.New(slog.DiscardHandler))))
+	s.expect(codes.Unavailable, "database", "away")
+	s.expect(codes.OK)
+	s.expect(codes.OK)
+	s.expect(codes.ResourceExhausted)
+}

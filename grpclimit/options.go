@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/netip"
 
+	"github.com/allot/allot"
 	"github.com/allot/allot/internal/gate"
 )
 
@@ -26,6 +27,21 @@ func newConfig(opts []Option) (c config) {
 func WithKey(key func(ctx context.Context, fullMethod, client string) string) Option {
 	return func(c *config) {
 		c.gate.Key = func(in call, client string) string { return key(in.ctx, in.fullMethod, client) }
+	}
+}
+
+// WithPlan has [ForRule] take each call's limit and cost from a function, which is given the
+// call's key. It runs for every call, so it should cache what it reads from a database. The
+// limit takes the rule's place as in [allot.Rule.With]. A call that costs 0 passes without a
+// look at its key. Under a Concurrency limit the cost is 0 or 1.
+//
+// If the function fails, the call ends with Unavailable, and the error is logged but not sent.
+// One that wraps rules.ErrAttribute is the client's fault, and is sent with InvalidArgument. To
+// stay open while the database is away, return a default limit instead. While Redis is away, the
+// rule's outage policy applies to the plan's limit.
+func WithPlan(plan func(ctx context.Context, fullMethod, key string) (limit allot.Limit, cost int64, err error)) Option {
+	return func(c *config) {
+		c.gate.Plan = func(in call, key string) (allot.Limit, int64, error) { return plan(in.ctx, in.fullMethod, key) }
 	}
 }
 

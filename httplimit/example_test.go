@@ -61,3 +61,24 @@ func ExampleTransport() {
 	// 429 Too Many Requests
 	// not sent: the wait is longer than the timeout
 }
+
+func ExampleWithPlan() {
+	lim, _ := allot.NewLocal()
+	defer lim.Close()
+	api, _ := lim.Rule("api", allot.TokenBucket(10, time.Minute))
+	plans := map[string]allot.Limit{"acme": allot.TokenBucket(600, time.Minute)}
+
+	limit := httplimit.ForRule(api,
+		httplimit.WithKey(func(r *http.Request, _ string) string { return r.FormValue("tenant") }),
+		httplimit.WithPlan(func(_ *http.Request, tenant string) (allot.Limit, int64, error) {
+			if plan, ok := plans[tenant]; ok {
+				return plan, 5, nil
+			}
+			return api.Limit(), 5, nil
+		}))
+
+	w := httptest.NewRecorder()
+	limit(http.NewServeMux()).ServeHTTP(w, httptest.NewRequest("GET", "/?tenant=acme", nil))
+	fmt.Println(w.Header().Get("RateLimit-Policy"), w.Header().Get("RateLimit"))
+	// Output: "api";q=600;w=60 "api";r=595;t=1
+}

@@ -15,34 +15,42 @@ import (
 // maxInteger is the most that a structured field (RFC 9651) can hold.
 const maxInteger = 999_999_999_999_999
 
+// WriteHeaders adds to h the headers that the middleware sends for a decision: RateLimit,
+// RateLimit-Policy and, for a denial, Retry-After. Of the options it heeds [WithXRateLimit] and
+// [WithoutRateLimitHeaders]. A rule that fails closed in an outage gets only Retry-After, and
+// the decision that comes with an error gets nothing.
+func WriteHeaders(h http.Header, d allot.Decision, opts ...Option) {
+	newConfig(opts).writeHeaders(h, &d)
+}
+
 // writeHeaders spells names as net/http stores them, which saves it the conversion.
-func (c *config) writeHeaders(h http.Header, v *gate.Verdict) {
-	if v.Err != nil || v.Rule == nil {
+func (c *config) writeHeaders(h http.Header, d *allot.Decision) {
+	if d.Source == 0 || d.Rule == nil {
 		return
 	}
-	if !v.Allowed && v.RetryAfter != allot.Never {
-		h.Set("Retry-After", strconv.FormatInt(seconds(v.RetryAfter), 10))
+	if !d.Allowed && d.RetryAfter != allot.Never {
+		h.Set("Retry-After", strconv.FormatInt(seconds(d.RetryAfter), 10))
 	}
-	limit := v.Rule.Limit()
-	if kind := limit.Kind(); v.Outcome == gate.Unavailable || kind == allot.KindUnlimited || kind == allot.KindDistinct {
+	limit := d.Rule.Limit()
+	if kind := limit.Kind(); d.Reason == allot.Unavailable || kind == allot.KindUnlimited || kind == allot.KindDistinct {
 		return // there is no count of requests to tell
 	}
-	reset := v.ResetAfter
-	if !v.Allowed {
-		reset = v.RetryAfter // so that the headers agree
+	reset := d.ResetAfter
+	if !d.Allowed {
+		reset = d.RetryAfter // so that the headers agree
 	}
 	if !c.noIETF {
 		var buffer [128]byte
-		name := strconv.AppendQuote(buffer[:0], policyName(v.Rule)) // on printable ASCII, Go quotes as RFC 9651 does
+		name := strconv.AppendQuote(buffer[:0], policyName(d.Rule)) // on printable ASCII, Go quotes as RFC 9651 does
 		h["Ratelimit-Policy"] = append(h["Ratelimit-Policy"], string(appendPolicy(name, limit)))
-		item := appendParameter(name, ";r=", v.Remaining)
+		item := appendParameter(name, ";r=", d.Remaining)
 		if reset > 0 && reset != allot.Never {
 			item = appendParameter(item, ";t=", seconds(reset))
 		}
 		h["Ratelimit"] = append(h["Ratelimit"], string(item))
 	}
 	if c.xRateLimit {
-		writeXRateLimit(h, &v.Decision, reset)
+		writeXRateLimit(h, d, reset)
 	}
 }
 

@@ -7,7 +7,7 @@
 //	429  over a limit, with Retry-After unless waiting will not help
 //	403  on the deny list
 //	400  without an attribute that a rule needs, or with conflicting values of one
-//	503  Redis is away and the rule fails closed, or the limiter or the request has ended
+//	503  Redis is away and the rule fails closed, [WithPlan] failed, or the limiter or the request has ended
 //	500  any other error, which is logged
 //
 // Responses carry the RateLimit and RateLimit-Policy headers of
@@ -51,12 +51,21 @@ func ContextWithAttribute(ctx context.Context, name, value string) context.Conte
 	return gate.ContextWithAttribute(ctx, name, value)
 }
 
+// Client returns the key that [ForRule] would charge r to by default: its client's IPv4 address
+// or IPv6 network, or "" if it has none. Of the options it heeds [WithTrustedProxies],
+// [WithClientHeader] and [WithIPv6Prefix], and it panics on a prefix that is out of range.
+func Client(r *http.Request, opts ...Option) string {
+	return newConfig(opts).gate.Client(&request{http: r})
+}
+
 func (c *config) middleware(g *gate.Gate[*request]) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			v := g.Admit(r.Context(), &request{http: r})
 			defer v.Done()
-			c.writeHeaders(w.Header(), &v)
+			if v.Err == nil {
+				c.writeHeaders(w.Header(), &v.Decision)
+			}
 			if v.Outcome == gate.Passed {
 				next.ServeHTTP(w, r)
 			} else {

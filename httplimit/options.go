@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/netip"
 
+	"github.com/allot/allot"
 	"github.com/allot/allot/internal/gate"
 )
 
@@ -32,6 +33,22 @@ func newConfig(opts []Option) *config {
 func WithKey(key func(r *http.Request, client string) string) Option {
 	return func(c *config) {
 		c.gate.Key = func(r *request, client string) string { return key(r.http, client) }
+	}
+}
+
+// WithPlan has [ForRule] take each request's limit and cost from a function, which is given the
+// request's key. It runs for every request, so it should cache what it reads from a database.
+// The limit takes the rule's place as in [allot.Rule.With], also in the headers. A request that
+// costs 0 passes without a look at its key, and gets no headers. Under a Concurrency limit the
+// cost is 0 or 1.
+//
+// If the function fails, the request gets a 503, and the error is logged but not sent. One that
+// wraps rules.ErrAttribute is the client's fault, and is sent with a 400; for other statuses,
+// see [WithDenialHandler]. To stay open while the database is away, return a default limit
+// instead. While Redis is away, the rule's outage policy applies to the plan's limit.
+func WithPlan(plan func(r *http.Request, key string) (limit allot.Limit, cost int64, err error)) Option {
+	return func(c *config) {
+		c.gate.Plan = func(r *request, key string) (allot.Limit, int64, error) { return plan(r.http, key) }
 	}
 }
 

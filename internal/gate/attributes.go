@@ -27,7 +27,7 @@ func (a *attributes[R]) Attribute(name string) string {
 	}
 	switch kind, rest, _ := strings.Cut(name, ":"); {
 	case name == "ip":
-		if ip := a.gate.client(a.req); ip.IsValid() {
+		if ip := a.gate.config.address(a.req); ip.IsValid() {
 			return ip.String()
 		}
 		return ""

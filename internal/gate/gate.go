@@ -38,6 +38,7 @@ type Config[R Request] struct {
 	// For one rule.
 	Key        func(req R, client string) string
 	IPv6Prefix *int
+	Plan       func(req R, key string) (limit allot.Limit, cost int64, err error)
 
 	// For a rule set, by canonical name.
 	Attributes map[string]func(R) string
@@ -51,6 +52,29 @@ func (c *Config[R]) AddAttribute(name string, value func(R) string) {
 	c.Attributes[rules.Canonical(name)] = value
 }
 
+// Client returns the default key of a request: its client's IPv4 address or IPv6 network.
+// It panics if the length of that network is out of range.
+func (c *Config[R]) Client(req R) string { return address.Key(c.address(req), c.ipv6Prefix()) }
+
+func (c *Config[R]) address(req R) netip.Addr {
+	p, peer := &c.Proxies, req.Peer()
+	if !p.trusts(peer) {
+		return peer
+	}
+	return p.client(peer, req.Header(cmp.Or(p.Header, "X-Forwarded-For")))
+}
+
+func (c *Config[R]) ipv6Prefix() int {
+	if c.IPv6Prefix == nil {
+		return 64
+	}
+	bits := *c.IPv6Prefix
+	if bits < 1 || bits > 128 {
+		panic(fmt.Sprintf("allot: an IPv6 prefix has 1 to 128 bits, not %d", bits))
+	}
+	return bits
+}
+
 // Gate decides on requests, by one rule or by a set.
 type Gate[R Request] struct {
 	config     Config[R]
@@ -62,7 +86,6 @@ type Gate[R Request] struct {
 
 // ForRule returns a gate for one rule. It panics if c does not fit.
 func ForRule[R Request](rule *allot.Rule, c Config[R]) *Gate[R] {
-	bits := *cmp.Or(c.IPv6Prefix, new(64))
 	switch {
 	case rule == nil:
 		panic("allot: ForRule needs a rule")
@@ -70,10 +93,8 @@ func ForRule[R Request](rule *allot.Rule, c Config[R]) *Gate[R] {
 		panic("allot: a Distinct limit needs ForRules, and a rule that says what it counts")
 	case c.Attributes != nil:
 		panic("allot: WithAttribute is for ForRules; ForRule takes WithKey")
-	case bits < 1 || bits > 128:
-		panic(fmt.Sprintf("allot: an IPv6 prefix has 1 to 128 bits, not %d", bits))
 	}
-	return &Gate[R]{config: c, rule: rule, ipv6Prefix: bits, logging: rate.Sometimes{Interval: time.Minute}}
+	return &Gate[R]{config: c, rule: rule, ipv6Prefix: c.ipv6Prefix(), logging: rate.Sometimes{Interval: time.Minute}}
 }
 
 // ForRules returns a gate for a rule set. It panics if c does not fit.
@@ -83,6 +104,8 @@ func ForRules[R Request](set *rules.Set, c Config[R]) *Gate[R] {
 		panic("allot: ForRules needs a rule set")
 	case c.Key != nil || c.IPv6Prefix != nil:
 		panic("allot: WithKey and WithIPv6Prefix are for ForRule; a rule set has by and ipv6-prefix")
+	case c.Plan != nil:
+		panic("allot: WithPlan is for ForRule; a rule set has overrides and cost")
 	}
 	return &Gate[R]{config: c, set: set, logging: rate.Sometimes{Interval: time.Minute}}
 }
@@ -94,7 +117,7 @@ func (g *Gate[R]) Admit(ctx context.Context, req R) (v Verdict) {
 	} else {
 		v = g.byRule(ctx, req)
 	}
-	if v.Outcome = v.outcome(); v.Outcome == Broken || errors.Is(v.Err, allot.ErrClosed) {
+	if v.Outcome = v.outcome(); v.Outcome == Broken || v.Outcome == Unavailable && v.Err != nil {
 		err := v.Err
 		g.logging.Do(func() {
 			cmp.Or(g.config.Log, slog.Default()).ErrorContext(ctx, "allot: refusing requests that cannot be checked", "error", err)
@@ -104,19 +127,41 @@ func (g *Gate[R]) Admit(ctx context.Context, req R) (v Verdict) {
 }
 
 func (g *Gate[R]) byRule(ctx context.Context, req R) (v Verdict) {
-	key := address.Key(g.client(req), g.ipv6Prefix)
+	key := address.Key(g.config.address(req), g.ipv6Prefix)
 	if g.config.Key != nil {
 		key = g.config.Key(req, key)
 	}
-	if g.rule.Limit().Kind() == allot.KindConcurrency {
-		v.release, v.Decision, v.Err = g.rule.Acquire(ctx, key)
-	} else {
-		v.Decision, v.Err = g.rule.Allow(ctx, key)
+	rule, cost := g.rule, int64(1)
+	if g.config.Plan != nil {
+		var limit allot.Limit
+		if limit, cost, v.Err = g.config.Plan(req, key); v.Err != nil {
+			v.Err = planFailed(ctx, v.Err)
+			return v
+		}
+		if cost == 0 {
+			v.Allowed = true
+			return v
+		}
+		rule = rule.With(limit)
 	}
-	if !v.Allowed {
-		v.Remaining = 0 // the limiter counts the tokens that other nodes have leased
+	if cost == 1 && rule.Limit().Kind() == allot.KindConcurrency {
+		v.release, v.Decision, v.Err = rule.Acquire(ctx, key)
+	} else {
+		v.Decision, v.Err = rule.AllowN(ctx, key, cost)
+	}
+	if !v.Allowed && v.Err == nil {
+		v.Remaining = min(v.Remaining, cost-1) // the limiter counts the tokens that other nodes have leased
 	}
 	return v
+}
+
+// planFailed says whose fault an error of Config.Plan is. A timeout of its own, as of a query,
+// must not pass for a client that has hung up.
+func planFailed(ctx context.Context, err error) error {
+	if errors.Is(err, rules.ErrAttribute) || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", errNoPlan, err)
 }
 
 func (g *Gate[R]) bySet(ctx context.Context, req R) (v Verdict) {
@@ -125,12 +170,4 @@ func (g *Gate[R]) bySet(ctx context.Context, req R) (v Verdict) {
 		v.Err = a.repeats.settled(g.set, a)
 	}
 	return v
-}
-
-func (g *Gate[R]) client(req R) netip.Addr {
-	p, peer := &g.config.Proxies, req.Peer()
-	if !p.trusts(peer) {
-		return peer
-	}
-	return p.client(peer, req.Header(cmp.Or(p.Header, "X-Forwarded-For")))
 }

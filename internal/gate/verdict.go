@@ -19,9 +19,11 @@ const (
 	Limited                    // over one of them
 	Forbidden                  // on the deny list
 	Invalid                    // rules.ErrAttribute
-	Unavailable                // failing closed, or the limiter is closed
+	Unavailable                // failing closed, the limiter is closed, or the plan could not be looked up
 	Abandoned                  // its context has ended
 )
+
+var errNoPlan = errors.New("allot: the request's plan could not be looked up")
 
 // Verdict is the answer to a request.
 type Verdict struct {
@@ -46,6 +48,8 @@ func (v *Verdict) outcome() Outcome {
 		return Passed
 	case errors.Is(v.Err, rules.ErrAttribute):
 		return Invalid
+	case errors.Is(v.Err, errNoPlan):
+		return Unavailable
 	case errors.Is(v.Err, context.Canceled), errors.Is(v.Err, context.DeadlineExceeded):
 		return Abandoned
 	case errors.Is(v.Err, allot.ErrClosed):
