@@ -97,7 +97,7 @@ var (
 func (p Period) String() string { return nameOf(periodNames[:], int(p)) }
 
 // Calendar allows n tokens in each day, week or month of a time zone. The date
-// is Redis's, not the node's.
+// is Redis's, not the node's. [Limit.From] moves the start of the periods.
 func Calendar(n int64, p Period, loc *time.Location) Limit {
 	l := counted(local.Calendar, n)
 	switch {
@@ -186,6 +186,29 @@ func (l Limit) WithQueue(queue int64) Limit {
 	return l
 }
 
+// From makes the periods of a [Calendar] start on the anchor's day and at its time, such as those
+// at which a tenant subscribed. Both are read in the calendar's time zone, to the second. The 31st
+// means the last day of a shorter month. A time that the clocks skip means when they do, and one
+// that they show twice means the first.
+//
+// Only the day of the month or week and the time matter, so the periods also run before the
+// anchor. Each such day and time has its own count: a tenant whose billing day changes starts the
+// new period with nothing used, or with what [Restore] says. An outage changes none of this.
+//
+// The zero time means no anchor. [Unlimited] stays as it is, and any other kind is an error.
+func (l Limit) From(anchor time.Time) Limit {
+	switch {
+	case l.spec.Kind == local.Unlimited || l.fault != "":
+	case l.spec.Kind != local.Calendar:
+		return l.faulty("only a Calendar can start from an anchor")
+	case anchor.IsZero():
+		l.spec.Anchor = 0
+	default:
+		l.spec.Anchor = l.spec.AnchorAt(anchor)
+	}
+	return l
+}
+
 // Approximate makes a [Distinct] limit count in a HyperLogLog: at most 12 kB for
 // a key, with an error of about 1%. It counts in fixed windows, and cannot tell
 // old values from new ones, so once it is full it denies all of them until the
@@ -238,9 +261,22 @@ func (l Limit) String() string {
 	case local.Quota:
 		return text + " until " + time.UnixMicro(int64(s.Until)).UTC().Format(time.RFC3339)
 	case local.Calendar:
-		return fmt.Sprintf("%s per %v in %v", text, Period(max(slices.Index(periodLengths[:], s.Per), 0)), s.Zone)
+		return fmt.Sprintf("%s per %v in %v%s", text, Period(max(slices.Index(periodLengths[:], s.Per), 0)), s.Zone, describeAnchor(s))
 	}
 	return fmt.Sprintf("%s per %v", text, per)
+}
+
+// describeAnchor returns the end of a calendar's description, such as ", from day 15 at 09:30:00".
+func describeAnchor(s *local.Limit) string {
+	switch {
+	case s.Anchor == 0:
+		return ""
+	case s.Per == local.CalendarMonth:
+		return s.AnchorTime().Format(", from day 2 at 15:04:05")
+	case s.Per == local.CalendarWeek:
+		return s.AnchorTime().Format(", from Monday at 15:04:05")
+	}
+	return s.AnchorTime().Format(", from 15:04:05")
 }
 
 func counted(kind local.Kind, n int64) Limit {

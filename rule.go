@@ -16,7 +16,7 @@ import (
 
 // Rule is a named limit, which applies to each key by itself. A key is any
 // string: a tenant, an address, a product, or "" for one global count. Nodes
-// share a key's usage if their rules have the same name, kind and window length.
+// share a key's usage if their rules have the same name, kind, window length and anchor.
 //
 // Most callers want [Rule.Allow], which answers at once. [Rule.Wait] paces work
 // that can be delayed. A [Distinct] rule takes [Rule.AllowValue], and a
@@ -109,6 +109,13 @@ func (s *ruleState) under(p *policy) *Rule {
 
 // recentPolicy is newPolicy without options, but may return one that it has made before.
 func (s *ruleState) recentPolicy(limit *Limit, config *ruleConfig) *policy {
+	if anchor := limit.spec.Anchor; anchor != 0 { // each tenant may have its own: too many to keep
+		plan := *limit
+		plan.spec.Anchor = 0
+		p := *s.recentPolicy(&plan, config)
+		p.setAnchor(anchor)
+		return &p
+	}
 	if s.recent.Load() == nil {
 		s.recent.CompareAndSwap(nil, new(recentPolicies))
 	}
@@ -124,6 +131,25 @@ func (s *ruleState) recentPolicy(limit *Limit, config *ruleConfig) *policy {
 }
 
 func (s *ruleState) newPolicy(limit Limit, config ruleConfig, opts []RuleOption) *policy {
+	anchor := limit.spec.Anchor
+	limit.spec.Anchor = 0
+	p := s.newUnanchoredPolicy(limit, config, opts)
+	p.setAnchor(anchor)
+	return p
+}
+
+// setAnchor completes a policy that has none, and is not yet in use.
+func (p *policy) setAnchor(anchor local.Micros) {
+	if anchor == 0 {
+		return
+	}
+	salt := maphash.Comparable(saltSeed, anchor)
+	p.spec.Anchor, p.namer = anchor, p.namer.Anchored(anchor)
+	p.id ^= salt
+	p.recordSalt ^= salt
+}
+
+func (s *ruleState) newUnanchoredPolicy(limit Limit, config ruleConfig, opts []RuleOption) *policy {
 	p := &policy{Limit: limit, ruleConfig: config}
 	l, kind := s.lim, limit.spec.Kind
 	err := cmp.Or(limit.check(), p.apply(opts))
@@ -201,7 +227,7 @@ func (r *Rule) AllowValue(ctx context.Context, key, value string) (d Decision, e
 
 // With returns a rule with the same name and counters under another limit: a
 // tenant's plan, or a restock. Usage carries over, so 900 used of 1,000 leaves
-// 4,100 of 5,000, unless the length of a window differs. It is cheap enough to
+// 4,100 of 5,000, unless the length of a window or its anchor differs. It is cheap enough to
 // call for each request, and any number of limits take no more memory than a hundred.
 //
 // The limit must be of the rule's kind, unless one of them is [Unlimited]. If it
@@ -263,7 +289,7 @@ func (req *request) sharesTokens(other *request) bool {
 	}
 	a, b := &req.policy.spec, &other.policy.spec
 	countsValues := a.Kind == local.Distinct || a.Kind == local.ApproxDistinct // and a value may repeat
-	return a.Kind == b.Kind && a.Span() == b.Span() && a.Kind != local.Unlimited && !countsValues
+	return a.Kind == b.Kind && a.Span() == b.Span() && a.Anchor == b.Anchor && a.Kind != local.Unlimited && !countsValues
 }
 
 // target is the record of the request's key as a whole.

@@ -35,6 +35,9 @@ type Limit struct {
 	Queue int64  // tokens that may be booked ahead in a bucket
 	Until Micros // the end of a Quota
 	Zone  *time.Location
+	// Anchor is how long after the start of a day, week or month a Calendar's period begins, on
+	// the zone's wall clock and in whole seconds. Limits that differ in it have separate records.
+	Anchor Micros
 
 	// These are set only in the limit of a shard.
 	Epoch Micros // the split that it is a part of
@@ -99,30 +102,64 @@ func (l *Limit) Window(now Micros) (start, end Micros) {
 		return start, start + l.Per
 	}
 	t := time.UnixMicro(int64(now)).In(l.Zone)
-	year, month, day := t.Date()
-	months, days := 0, 1
-	switch l.Per {
-	case CalendarWeek:
-		day, days = day-(int(t.Weekday())+6)%7, 7
-	case CalendarMonth:
-		day, months, days = 1, 1, 0
+	start = l.periodStart(t, 0)
+	if now < start { // the anchor's day or time is yet to come
+		return l.periodStart(t, -1), start
 	}
-	bound := func(i int) Micros { return startOfDay(year, month+time.Month(i*months), day+i*days, l.Zone) }
-	start, end = bound(0), bound(1)
-	if now >= end { // the clocks went back across midnight
-		return end, bound(2)
+	end = l.periodStart(t, 1)
+	if now >= end { // the clocks went back across the start of the next
+		return end, l.periodStart(t, 2)
 	}
 	return start, end
 }
 
-// startOfDay is the first instant of a date. That is midnight, unless the clocks
-// skip midnight or strike it twice; time.Date may then pick either side.
-func startOfDay(year int, month time.Month, day int, zone *time.Location) Micros {
-	midnight := time.Date(year, month, day, 0, 0, 0, 0, time.UTC).Unix()
-	t := time.Unix(midnight, 0).Add(-24 * time.Hour).In(zone)
+// periodStart is when a calendar's period begins in the day, week or month that is so many
+// after that of t.
+func (l *Limit) periodStart(t time.Time, after int) Micros {
+	year, month, day := t.Date()
+	anchorDay := int(l.Anchor / Day)
+	switch l.Per {
+	case CalendarWeek:
+		day += 7*after - daysSinceMonday(t) + anchorDay
+	case CalendarMonth:
+		month += time.Month(after)
+		lastDay := time.Date(year, month+1, 0, 0, 0, 0, 0, time.UTC).Day()
+		day = min(1+anchorDay, lastDay)
+	default:
+		day += after
+	}
+	return firstInstant(time.Date(year, month, day, 0, 0, int(l.Anchor%Day/Second), 0, time.UTC), l.Zone)
+}
+
+// AnchorAt returns the Anchor with which a calendar's periods begin on the day and at the time of t.
+func (l *Limit) AnchorAt(t time.Time) Micros {
+	t = t.In(l.Zone)
+	hour, minute, second := t.Clock()
+	anchor := Micros((hour*60+minute)*60+second) * Second
+	switch l.Per {
+	case CalendarWeek:
+		anchor += Micros(daysSinceMonday(t)) * Day
+	case CalendarMonth:
+		anchor += Micros(t.Day()-1) * Day
+	}
+	return anchor
+}
+
+// AnchorTime returns a time that has the calendar's Anchor, in January 2024. That month begins
+// on a Monday, has 31 days, and has no change of clocks in any zone.
+func (l *Limit) AnchorTime() time.Time {
+	return time.Date(2024, time.January, 1, 0, 0, int(l.Anchor/Second), 0, l.Zone)
+}
+
+func daysSinceMonday(t time.Time) int { return (int(t.Weekday()) + 6) % 7 }
+
+// firstInstant is when the clocks of a zone first show a reading or a later one; the reading is
+// given as a time in UTC. Where the clocks skip it or show it twice, time.Date may pick either side.
+func firstInstant(reading time.Time, zone *time.Location) Micros {
+	t := reading.Add(-24 * time.Hour).In(zone)
 	for {
 		_, offset := t.Zone()
-		first := max(t.Unix(), midnight-int64(offset))
+		first := max(t.Unix(), reading.Unix()-int64(offset))
 		_, change := t.ZoneBounds()
 		if !change.After(t) || first < change.Unix() {
 			return Micros(first) * Second

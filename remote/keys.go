@@ -35,17 +35,32 @@ type Space string
 // but no braces: a hash tag would put all its keys on one server.
 func NewSpace(prefix string) Space { return Space(prefix + ":" + formatVersion + ":") }
 
-// Key names a record: prefix:1:kind[window]:rule:key. The rule and the key hold
+// Key names a record: prefix:1:kind[window][@anchor]:rule:key. The rule and the key hold
 // no colon, so a name read from the right has only one meaning.
 func (s Space) Key(rule string, l *local.Limit, key string) string {
 	return s.Namer(rule, l).Key(key)
 }
 
 // Namer names the records of one rule under one limit.
-type Namer struct{ before, after string }
+type Namer struct {
+	kind          string // the name as far as the anchor
+	anchor        local.Micros
+	before, after string // the key
+}
 
 // Key names the record of a key.
-func (n Namer) Key(key string) string { return n.before + Text(key) + n.after }
+func (n Namer) Key(key string) string {
+	if n.anchor == 0 {
+		return n.kind + n.before + Text(key) + n.after
+	}
+	return n.kind + "@" + strconv.FormatInt(int64(n.anchor/local.Second), 10) + n.before + Text(key) + n.after
+}
+
+// Anchored returns the namer of the same calendar with another anchor.
+func (n Namer) Anchored(anchor local.Micros) Namer {
+	n.anchor = anchor
+	return n
+}
 
 // Namer returns what [Space.Key] has worked out before it knows the key.
 func (s Space) Namer(rule string, l *local.Limit) Namer {
@@ -54,9 +69,9 @@ func (s Space) Namer(rule string, l *local.Limit) Namer {
 		tag += strings.TrimSuffix(strconv.FormatInt(int64(span), 10)+"u", "000000u")
 	}
 	if l.Kind.IsSet() { // it has a second key, which must be on the same server
-		return Namer{string(s) + tag + ":{" + Text(rule) + ":", "}"}
+		return Namer{kind: string(s) + tag, before: ":{" + Text(rule) + ":", after: "}"}
 	}
-	return Namer{string(s) + tag + ":" + Text(rule) + ":", ""}
+	return Namer{kind: string(s) + tag, anchor: l.Anchor, before: ":" + Text(rule) + ":"}
 }
 
 // Subject names a key of a rule, whatever its limit: the end that the names of its records share.

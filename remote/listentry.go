@@ -52,13 +52,17 @@ func readNumbers(fields []string, numbers []int64) {
 }
 
 // BanEntry returns the entry for a ban. Its ID is the subject, and its text "span kind n per burst
-// until": the block's length, and the limit of the record that holds it too.
+// until": the block's length, and the limit of the record that holds it too. A calendar's anchor
+// follows, if it has one.
 func BanEntry(b local.Ban) Entry {
 	var l local.Limit
 	if b.Limit != (unique.Handle[local.Limit]{}) {
 		l = b.Limit.Value()
 	}
 	text := arguments(nil).list(' ', int64(b.For), int64(l.Kind), l.N, int64(l.Per), l.Burst, int64(l.Until))
+	if l.Anchor != 0 {
+		text = append(text, ' ').list(' ', int64(l.Anchor))
+	}
 	e := Entry{b.Subject, ClassBlock, int64(b.At), b.Ends, string(text)}
 	if b.For == 0 {
 		e.Class = ClassLift
@@ -74,9 +78,9 @@ func (e Entry) Ban() (local.Ban, bool) {
 	if e.Class != ClassBlock && e.Class != ClassLift {
 		return local.Ban{}, false
 	}
-	var n [6]int64
+	var n [7]int64
 	readNumbers(strings.Fields(e.Text), n[:])
-	limit := local.Limit{Kind: local.Kind(n[1]), N: n[2], Per: local.Micros(n[3]), Burst: n[4], Until: local.Micros(n[5])}
+	limit := local.Limit{Kind: local.Kind(n[1]), N: n[2], Per: local.Micros(n[3]), Burst: n[4], Until: local.Micros(n[5]), Anchor: local.Micros(n[6])}
 	ban := local.Ban{Subject: strings.Clone(e.ID), At: local.Micros(e.Version), For: local.Micros(n[0]), Ends: e.Ends}
 	if limit.Kind > 0 && limit.Kind < local.Unlimited {
 		ban.Limit = unique.Make(limit)

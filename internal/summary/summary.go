@@ -48,5 +48,6 @@ type Limit struct {
 	Burst       int64  `json:"burst"`
 	UntilMicros int64  `json:"until_us,omitempty"` // since the Unix epoch
 	Zone        string `json:"zone,omitempty"`
+	From        int64  `json:"from,omitempty"` // if a calendar has an anchor, a Unix time that has it
 	Approximate bool   `json:"approximate,omitempty"`
 }

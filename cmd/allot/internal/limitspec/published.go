@@ -37,7 +37,11 @@ func Published(text []byte) (allot.Limit, error) {
 			return allot.Limit{}, fmt.Errorf("its time zone, %q, has a meaning only on the node", s.Zone)
 		}
 		periods := map[time.Duration]allot.Period{rate.Day: allot.Day, rate.Week: allot.Week, 30 * rate.Day: allot.Month}
-		return allot.Calendar(s.N, periods[per], zone), nil
+		limit := allot.Calendar(s.N, periods[per], zone)
+		if s.From != 0 {
+			limit = limit.From(time.Unix(s.From, 0))
+		}
+		return limit, nil
 	case allot.KindQuota.String():
 		return allot.Quota(s.N, time.UnixMicro(s.UntilMicros)), nil
 	case allot.KindDistinct.String():
