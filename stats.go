@@ -202,5 +202,8 @@ func (l Limit) summary() summary.Limit {
 	if s.Zone != nil {
 		out.Zone = s.Zone.String()
 	}
+	if s.Anchor != 0 {
+		out.From = s.AnchorTime().Unix()
+	}
 	return out
 }
