@@ -30,6 +30,9 @@ const (
 // redirectPause is how long a durable change waits before it looks for its key's shards again.
 const redirectPause = 100 * time.Millisecond
 
+// These tell sendAfter that a change concerns all that the node's leases have spent, or none of it.
+const allPeriods, noPeriod = math.MaxInt64, -1
+
 // sentChange is a change that is on its way to Redis.
 type sentChange struct {
 	leasesync.Change
@@ -44,7 +47,6 @@ func newSentChange(target local.Target, q local.Request, d delivery) *sentChange
 
 // send makes a change to a record. It returns nil if that is done, in a limiter without Redis.
 func (l *Limiter) send(target local.Target, q local.Request, d delivery) *sentChange {
-	const allPeriods, noPeriod = math.MaxInt64, -1
 	if q.Stamp == 0 {
 		return l.sendAfter(allPeriods, target, q, d)
 	}
@@ -54,15 +56,21 @@ func (l *Limiter) send(target local.Target, q local.Request, d delivery) *sentCh
 // sendAfter is send for a change that concerns what the node's leases spent up to some period.
 func (l *Limiter) sendAfter(period int64, target local.Target, q local.Request, d delivery) *sentChange {
 	if l.link == nil {
-		q.Limit = cmp.Or(q.Limit, target.Limit)
-		l.table.Apply(target.Key, l.clock.Read(), &q, new(local.Reply))
-		l.sweeper.Schedule()
-		l.waiters.Invalidate(target.Key)
+		l.changeTable(target, q)
 		return nil
 	}
 	sent := newSentChange(target, q, d)
 	l.enqueue(period, &sent.Change)
 	return sent
+}
+
+// changeTable makes a change in a limiter without Redis.
+func (l *Limiter) changeTable(target local.Target, q local.Request) (reply local.Reply) {
+	q.Limit = cmp.Or(q.Limit, target.Limit)
+	l.table.Apply(target.Key, l.clock.Read(), &q, &reply)
+	l.sweeper.Schedule()
+	l.waiters.Invalidate(target.Key)
+	return reply
 }
 
 // enqueue puts a change in the outbox. Redis can only take off usage that it knows of, so what
@@ -253,6 +261,7 @@ func (l *Limiter) redirect(c *leasesync.Change) {
 		return
 	}
 	c.Request.NeedsReports = false // a key that is split has no long leases
+	c.Request.Hold = nil           // the record that refused a part's refund has ended the part
 	parts, err := l.shards.Redirect(c.Target, c.Request)
 	for err != nil && (c.Durable || c.Request.Op == local.Overdraw) && !l.closed.Load() {
 		time.Sleep(redirectPause)
@@ -263,7 +272,7 @@ func (l *Limiter) redirect(c *leasesync.Change) {
 		sending.Go(func() error {
 			next := newSentChange(part.Target, part.Request, delivery(c.Durable))
 			next.Hops = c.Hops + 1
-			l.enqueue(math.MaxInt64, &next.Change)
+			l.enqueue(allPeriods, &next.Change)
 			select {
 			case <-next.done:
 				return next.Err

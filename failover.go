@@ -25,6 +25,9 @@ func (c *call) failover(items []item) {
 				res.member = c.lim.newID()
 				q.Member = res.member
 			}
+			if c.mode == gathering {
+				res.fitToShare(&q, c.now)
+			}
 			reply, from := res.withoutRedis(&q, c.now)
 			res.readReply(&q, &reply, FromFallback, from)
 			// A refund may go to the share, which has its own clock, and to Redis once the debt is paid.
@@ -37,14 +40,16 @@ func (c *call) failover(items []item) {
 }
 
 // deniedEarlier reports whether the request still holds a denial that Redis gave on an earlier
-// pass through the stages: at another shard, or before a recall.
+// pass through the stages: at another shard, before a recall, or before holds were ended.
 func (res *result) deniedEarlier() bool {
-	return (res.trail.Denied() || res.recalledAt > 0) && res.source == FromRedis && res.verdict.Status == local.Open
+	return (res.trail.Denied() || res.recalledAt > 0 || res.hasDueParts) && res.source == FromRedis && res.verdict.Status == local.Open
 }
 
 // outagePolicy is the rule's policy, unless that is a share which is no judge of q.
 func (res *result) outagePolicy(q *local.Request, now time.Duration) OutagePolicy {
 	switch policy := res.policy.onOutage; {
+	case res.part != nil: // only Redis can keep a hold
+		return FailClosed
 	case !policy.isShare():
 		return policy
 	case res.trail.Place == shard.TooLarge: // the node's share is in shards that cannot hold the cost
@@ -81,6 +86,16 @@ func (res *result) withoutRedis(q *local.Request, now time.Duration) (local.Repl
 		return local.Reply{Status: local.Unavailable, Retry: local.OutageRetry}, nowhere
 	}
 	return local.Reply{Granted: q.Count(), Left: left, QueueRoom: local.MaxTokens}, nowhere
+}
+
+// fitToShare lowers the cost of a take to what is left of the node's share, if that will answer it.
+// A larger cost may pass there too, and leave the share in debt.
+func (res *result) fitToShare(q *local.Request, now time.Duration) {
+	if res.outagePolicy(q, now).isShare() {
+		reply := res.applyShare(&local.Request{Op: local.Peek, Cost: 1}, res.rule.lim.clock.Instant(now), res.lastSnapshot())
+		q.Cost = min(q.Cost, max(res.shareWeight().TokensIn(max(reply.Free(), 0)), 1))
+		res.cost = q.Cost
+	}
 }
 
 // applyShare runs q on the node's share of the limit, which starts from last unless that is nil.

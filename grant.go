@@ -24,6 +24,7 @@ type grant struct {
 	sharedAt  time.Duration // and on the node's
 	receipt   local.Receipt // if it is a lease
 	slot      *leasesync.Slot
+	part      *local.HoldArgs // if it is for a hold
 }
 
 // origin is where a grant's tokens were counted.
@@ -74,7 +75,7 @@ func (g *grant) giveBack(n int64) *sentChange {
 		return nil
 	}
 	l := g.rule.lim
-	q := local.Request{Op: local.Refund, Limit: g.tableLimit(), Cost: n, Taken: g.cost, Member: g.member, Stamp: g.stamp, Tentative: g.tentative}
+	q := local.Request{Op: local.Refund, Limit: g.tableLimit(), Cost: n, Taken: g.cost, Member: g.member, Stamp: g.stamp, Tentative: g.tentative, Hold: g.part}
 	switch {
 	case g.Limit.Kind == local.Concurrency:
 		return g.freeSlot(q)

@@ -14,7 +14,7 @@ import (
 
 // This file is a request's way, from top to bottom. Nearly every request for a hot key ends
 // in allow. All others go through decide: from AllowAll, Reserve and Acquire in reservation.go,
-// from Peek in admin.go, and from the waiters in wait.go.
+// from Hold in hold.go, from AllowUpTo in upto.go, from Peek in admin.go, and from the waiters in wait.go.
 
 // allow answers from a hot key's lease if it can, with no lock and no allocation.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
@@ -84,7 +84,15 @@ const (
 	peeking        // asking what a take would get
 	trying         // taking from memory or not at all, for a caller who will otherwise wait
 	queueing       // taking for a queue of waiters, who are counted as they pass
+	holding        // taking as the parts of a hold, which is counted once it stands
+	gathering      // taking some of what a caller wants, who is counted when that is over
 )
+
+// needsRecord reports whether only the record itself can answer: not a lease, nor what it said before.
+func (m mode) needsRecord() bool { return m == peeking || m == queueing || m == holding }
+
+// countsAtOnce reports whether an answer is its caller's last, and so is counted in the pipeline.
+func (m mode) countsAtOnce() bool { return m == taking || m == reserving || m == trying }
 
 // result is what has become of a request.
 type result struct {
@@ -108,6 +116,9 @@ type result struct {
 	peeked bool
 	// unreported means that a Peek has counted the tokens of other nodes' long leases as used.
 	unreported bool
+	// hasDueParts means that its record counted tokens of holds whose time is up.
+	hasDueParts bool
+	hasLeases   bool // whether its record counted leased tokens as used
 	// recalledAt is when it first waited for leased tokens to be handed back, or zero.
 	recalledAt time.Duration
 	seeds      uint8 // how often its record has been given its usage by [Restore]
@@ -211,7 +222,7 @@ func (c *call) decide(items []item) (err error) {
 	default:
 		c.rollBack(items)
 	}
-	if err == nil {
+	if err == nil && c.mode.countsAtOnce() {
 		c.count(items)
 	}
 	return err
@@ -258,7 +269,7 @@ func (c *call) refuseTooLarge(req *request, res *result) error {
 	}
 	res.answer(local.Verdict{Left: v.Left, Retry: Never, Reset: v.Reset}, source, nowhere)
 	res.tooLarge, res.home = true, req.target().Key
-	if c.mode != peeking && c.mode != queueing {
+	if c.mode.countsAtOnce() {
 		req.count(res, c.now)
 	}
 	return nil
@@ -318,7 +329,7 @@ func (c *call) tryMemory(items []item) (open int) {
 	}
 	for i := range items {
 		req, res := &items[i].request, &items[i].result
-		if res.progress == routed && c.mode != peeking && c.mode != queueing { // those need Redis's own answer
+		if res.progress == routed && !c.mode.needsRecord() {
 			c.askMemory(req, res, len(items) > 1)
 		} else if !res.hasAnswer() {
 			c.tryBlock(req, res)
@@ -397,7 +408,7 @@ func (c *call) tryLease(res *result, undoable bool) {
 	if c.mode == reserving || undoable {
 		res.receipt = hot.Lease.Receipt()
 	}
-	v, signal := hot.Lease.Take(c.now, res.cost, c.mode != trying)
+	v, signal := hot.Lease.Take(c.now, res.cost, c.mode != trying && c.mode != gathering)
 	if signal&local.Due != 0 {
 		hot.Nudge()
 	}
@@ -493,7 +504,7 @@ func (c *call) askRedis(items []item) error {
 
 // joinRenewal has a request for a leased key wait for the lease's next renewal, if it has one.
 func (c *call) joinRenewal(res *result) {
-	if res.hot == nil || c.mode == peeking || c.mode == queueing {
+	if res.hot == nil || c.mode.needsRecord() {
 		return
 	}
 	waiter := &leasesync.Waiter{Cost: res.cost}
@@ -534,7 +545,7 @@ func (c *call) submit(items []item, indexes []int, tentative bool) {
 	for n, i := range indexes {
 		res := &items[i].result
 		q := c.message(&items[i].request, res, tentative)
-		q.Tentative = tentative && q.Op == local.Take && res.Limit.Kind != local.ApproxDistinct
+		q.Tentative = tentative && q.Op == local.Take && res.Limit.Kind != local.ApproxDistinct && c.mode != holding
 		q.NeedsReports = c.mode == peeking
 		if c.mode == peeking && res.hot != nil {
 			q.Lease = res.hot.Standing()
@@ -566,8 +577,8 @@ func (l *Limiter) shed(items []item, indexes []int) bool {
 // message is what a request asks of its record. undoable tells whether another request of
 // the call may yet be denied.
 func (c *call) message(req *request, res *result, undoable bool) local.Request {
-	q := local.Request{Op: local.Take, Limit: res.Limit, Cost: req.cost, Member: req.member, Waiters: req.waiters}
-	q.Refundable = (c.mode == reserving || undoable) && res.Limit.Kind.IsBucket()
+	q := local.Request{Op: local.Take, Limit: res.Limit, Cost: req.cost, Member: req.member, Waiters: req.waiters, Hold: res.part}
+	q.Refundable = (c.mode == reserving || c.mode == holding || undoable) && res.Limit.Kind.IsBucket()
 	if c.lim.link == nil {
 		q.Limit, q.Seedable = res.tableLimit(), req.isSeedable()
 	}
@@ -627,6 +638,7 @@ func (res *result) readReply(q *local.Request, reply *local.Reply, source Source
 		res.reply = new(*reply)
 	}
 	res.stamp, res.tentative = reply.Stamp, q.Tentative
+	res.hasDueParts, res.hasLeases = reply.HasDueParts(), reply.Out > 0
 	res.answer(reply.Verdict(q), source, from)
 }
 
@@ -641,12 +653,15 @@ func (res *result) deferPeeked(q *local.Request) {
 
 // reopen comes after stage 4, and reports whether the call goes back to stage 1. A denial is
 // final unless the request may pass at another shard, where its key has moved, or once leased
-// tokens are back. If none is final, the requests that were denied or are provisional start again.
+// or held tokens are back. If none is final, the requests that were denied or are provisional start again.
 func (c *call) reopen(items []item) (again bool) {
 	var pause time.Duration
 	for i := range items {
 		res := &items[i].result
-		if !res.denied() || c.mayPassElsewhere(res) {
+		if c.mode == peeking && c.settleDue(res) { // even if it would pass, more may be left
+			res.progress = provisional
+		}
+		if !res.denied() || c.mayPassElsewhere(res) || c.mode != peeking && c.settleDue(res) {
 			continue
 		}
 		wait, hopeful := c.recall(res)
@@ -694,7 +709,7 @@ func (c *call) recall(res *result) (wait time.Duration, hopeful bool) {
 		return 0, false
 	}
 	var asker *leasesync.Holder
-	if res.hot != nil {
+	if res.hot != nil && c.mode != holding { // a hold cannot use the node's own lease
 		asker = &res.hot.Holder
 	}
 	c.lim.background.Recalls.Send(remote.Notice{Kind: remote.Recall, Record: res.Name}, asker)
@@ -737,9 +752,6 @@ func (c *call) rollBack(items []item) {
 
 // Stage 6: count each answer, once.
 func (c *call) count(items []item) {
-	if c.mode == queueing {
-		return
-	}
 	for i := range items {
 		res := &items[i].result
 		if res.hasAnswer() && !res.counted && (c.mode != trying || res.verdict.Allowed) {

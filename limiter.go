@@ -32,6 +32,7 @@ import (
 
 	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/internal/clock"
+	"github.com/allot/allot/internal/hold"
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/internal/statecache"
 	"github.com/allot/allot/internal/summary"
@@ -55,12 +56,14 @@ type Limiter struct {
 	hot     *hotkey.Set[hotKey]
 	waiters *waitq.Queues
 	slots   *leasesync.Slots
+	holds   *hold.Keeper
 	blocks  local.Blocks
 	seeds   leasesync.Seeds
 	sweeper *leasesync.Job // must be scheduled by whatever adds to a table or the cache
 
-	table *local.Table // all usage, in a limiter without Redis; else nil
-	fleet              // zero in a limiter without Redis
+	table     *local.Table // all usage, in a limiter without Redis; else nil
+	holdTable *local.Holds // the same for holds
+	fleet                  // zero in a limiter without Redis
 
 	node    string // a name that no other limiter has
 	serial  atomic.Uint64
@@ -143,6 +146,8 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	}
 	l := newLimiter(c, clock.New())
 	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock)
+	l.holdTable = local.NewHolds(2 * c.maxKeys)
+	l.keepHolds()
 	if err := l.export(); err != nil {
 		return nil, err
 	}
@@ -192,6 +197,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	})
 	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.background.Recalls, l.closing, l.saveShards)
 	l.waiters.Fleet = l.link
+	l.keepHolds()
 	l.link.Start()
 	l.mirror.Start()
 	return nil
@@ -217,6 +223,9 @@ func (l *Limiter) afterReply(step *remote.Step) {
 	}
 	if step.Request.Op.IsTraffic() && l.link.FleetSize() > 1 {
 		l.noteTraffic(step)
+	}
+	if q := &step.Request; step.Reply.Due != 0 && !step.Unwritten || q.Hold != nil && q.Op != local.Take && q.Limit != local.HoldLimit {
+		l.holds.Observe(local.NewTarget(step.Name, q.Limit), &step.Reply)
 	}
 	switch limit := step.Request.Limit; {
 	case limit.Kind == local.Quota:
@@ -261,7 +270,8 @@ func (l *Limiter) sweep() (occupied bool) {
 	instant := l.clock.Instant(now)
 	blocks := l.blocks.Sweep(l.listTime(now))
 	if l.link == nil {
-		return l.table.Sweep(instant) || blocks
+		table, holds := l.table.Sweep(instant), l.holdTable.Sweep(instant.Steady)
+		return blocks || table || holds
 	}
 	shares, overdrafts := l.shares.Sweep(instant), l.overdrafts.Sweep(instant)
 	cache, ledger := l.cache.Sweep(now), l.ledger.Sweep(instant.Date)
@@ -310,6 +320,7 @@ func (l *Limiter) Close() error {
 		if m := l.metrics.Load(); m != nil {
 			_ = m.registration.Unregister() // it cannot be tried again
 		}
+		l.holds.Stop()
 		if l.link != nil {
 			l.leave()
 		}

@@ -54,6 +54,21 @@ func (l *Limiter) allowSeveral(ctx context.Context, checks []Check) (d Decision,
 // decideChecks answers checks, and returns their items: in the blank ones given, if they
 // are enough.
 func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, items []item, d *Decision) ([]item, error) {
+	items, err := l.readChecks(ctx, m, checks, items)
+	if err != nil {
+		return nil, err
+	}
+	c := call{lim: l, ctx: ctx, mode: m}
+	c.start()
+	if err := c.decide(items); err != nil {
+		return nil, err
+	}
+	d.combine(items)
+	return items, nil
+}
+
+// readChecks is the first half of decideChecks: the items have their requests, which are valid.
+func (l *Limiter) readChecks(ctx context.Context, m mode, checks []Check, items []item) ([]item, error) {
 	if len(checks) > maxChecks {
 		return nil, fmt.Errorf("allot: %d checks in one call are more than %d", len(checks), maxChecks)
 	}
@@ -66,16 +81,7 @@ func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, item
 			return nil, err
 		}
 	}
-	if err := l.usable(ctx); err != nil {
-		return nil, err
-	}
-	c := call{lim: l, ctx: ctx, mode: m}
-	c.start()
-	if err := c.decide(items); err != nil {
-		return nil, err
-	}
-	d.combine(items)
-	return items, nil
+	return items, l.usable(ctx)
 }
 
 // readCheck fills in the request for a check, or says what is wrong with it.
@@ -93,6 +99,8 @@ func (l *Limiter) readCheck(check *Check, m mode, req *request) error {
 	case req.policy.err != nil || req.cost < 1:
 		return req.validate(context.Background())
 	case !kind.IsSet():
+	case m == holding:
+		return r.wrongKind(req.policy, "Hold")
 	case req.cost > 1:
 		return r.wrongKind(req.policy, "a cost above 1")
 	case kind != local.Concurrency:

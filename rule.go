@@ -301,7 +301,10 @@ func (req *request) target() local.Target {
 	return local.Target{Limit: &p.spec, Key: r.tableKey(p, req.fingerprint)}
 }
 
+// kindBits is how much of a table key's group the kind takes. The rest is the rule's index.
+const kindBits = 4
+
 // tableKey names a key's record in a limiter without Redis.
 func (s *ruleState) tableKey(p *policy, key hotkey.Fingerprint) local.Key {
-	return local.Key{Group: s.index<<4 | int32(p.spec.Kind), Hash: s.secret.Hash(key) ^ p.recordSalt, Check: s.check.Hash(key) ^ p.recordSalt}
+	return local.Key{Group: s.index<<kindBits | int32(p.spec.Kind), Hash: s.secret.Hash(key) ^ p.recordSalt, Check: s.check.Hash(key) ^ p.recordSalt}
 }

@@ -12,7 +12,9 @@ func (s *step) change() {
 		x := s.editExtras()
 		x.pending = max(x.pending-q.Cost, 0)
 	}
+	hasNothingToRefund := q.Op == Refund && q.Hold != nil && !s.removePart()
 	switch {
+	case hasNothingToRefund:
 	case q.Op == KeepSlot && s.wasReset(q.Stamp):
 		s.reply.Status, s.reply.Granted = Stale, 1
 		return
@@ -68,6 +70,12 @@ func (s *step) run(named tokens) {
 			s.engine.restore(s.limit, s.now, Usage{Used: named.n})
 			s.extras.seed = Seeded
 		}
+	case KeepPart:
+		s.keepPart()
+	case DeferPart:
+		s.deferPart()
+	case ListParts:
+		s.listParts()
 	case Divide, OpenShard, CloseShard, Merge:
 		s.resplit()
 	default:
@@ -102,6 +110,7 @@ func (s *step) reset() {
 		x.resetUntil = max(x.resetUntil, s.now+life)
 	}
 	s.engine.clear()
+	s.dropParts()
 	s.blocked = 0
 	if s.peekExtras().seed == AwaitsSeed {
 		s.extras.seed = Seeded

@@ -45,12 +45,13 @@ func (c *counter) advance(l *Limit, from, now Micros) {
 
 // merge raises the counters to watermarks that a node has seen. If that adds sales to a
 // quota then data was lost, and other nodes may know of more. Watermarks from before its
-// current run cannot include the sales of that, so the two add up.
-func (c *counter) merge(q *Request, now Micros, seed SeedState) {
+// current run cannot include the sales of that, so the two add up. It reports whether either
+// counter rose.
+func (c *counter) merge(q *Request, now Micros, seed SeedState) (rose bool) {
 	l, seen := q.Limit, q.Watermarks
 	switch {
 	case l.Kind == Calendar && seen.Since != c.Since: // they are of another period
-		return
+		return false
 	case seen.Since < c.Since:
 		seen.Sold = min(seen.Sold+c.run, MaxUsage)
 	}
@@ -60,7 +61,9 @@ func (c *counter) merge(q *Request, now Micros, seed SeedState) {
 	if seen.Sold > c.Sold && l.Kind == Quota && q.Op != Peek && !q.SecondHand {
 		c.restoring = now + RestoreTime
 	}
+	rose = seen.Sold > c.Sold || seen.Returned > c.Returned
 	c.Sold, c.Returned = max(c.Sold, seen.Sold), max(c.Returned, seen.Returned)
+	return rose
 }
 
 func (c *counter) lapsed(_ *Limit, _, stamp Micros) bool { return stamp != 0 && stamp < c.start }

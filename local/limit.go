@@ -18,6 +18,7 @@ const (
 	ApproxDistinct
 	Concurrency
 	Unlimited
+	HoldID // no limit at all, but the record of a [Hold]
 )
 
 // Bounds that keep every stored number exact in Lua.

@@ -26,6 +26,7 @@ type extras struct {
 	split   split
 	waiters waitList
 	claims  claims
+	parts   *parts            // nil without holds
 	expired map[string]holder // leases that ran out, until their nodes say what was spent
 
 	// Tokens with a stamp before resetAt were cleared by a Reset, and would all have come
@@ -98,7 +99,9 @@ func (r *Record) apply(now Micros, q *Request, weight Weight, reply *Reply) {
 	}
 	s.reply.Now, s.reply.Stamp = s.now, max(s.now, r.peekExtras().resetAt)
 	if s.limit.Kind.IsLasting() {
-		r.engine.(*counter).merge(q, s.now, r.peekExtras().seed)
+		if lostWrites := r.engine.(*counter).merge(q, s.now, r.peekExtras().seed); lostWrites {
+			r.dropParts() // some may have been refunded or kept already
+		}
 	}
 	if q.Seedable && isNew {
 		r.editExtras().seed = AwaitsSeed
@@ -138,6 +141,9 @@ func (r *Record) advance(l *Limit, now Micros) (Micros, *Limit) {
 	refill := r.refillLimit(l)
 	if r.extras != nil {
 		r.extras.lapse(now)
+		if now >= r.windowEnd(refill) {
+			r.dropParts()
+		}
 	}
 	if r.leases().active() {
 		r.expireLeases(refill, now)
@@ -234,6 +240,10 @@ func (s *step) describe() {
 	}
 	if x := s.extras; x != nil {
 		reply.Pending, reply.Waiting, reply.Demand = x.pending, int64(len(x.waiters)), x.claims.demand()
+		if x.parts != nil {
+			reply.Pending += min(x.parts.tokens, s.engine.used())
+			reply.Due = x.parts.byDue[0].due
+		}
 		if x.split.tags != "" {
 			reply.Layout = Layout{Epoch: x.split.epoch, Tags: x.split.tags, Wanted: max(x.split.until-s.now, 0)}
 		}

@@ -33,7 +33,7 @@ type Reply struct {
 	Retry Micros
 
 	Out     int64 // tokens in escrow for other leases
-	Pending int64 // tokens of tentative takes
+	Pending int64 // tokens of tentative takes and of holds
 	Claimed int64 // tokens that are kept for waiters who came first
 	// Recallable is set by the node, not the record. It would ask for those that are Out back.
 	Recallable bool
@@ -55,6 +55,10 @@ type Reply struct {
 	Demand  int64 // of the nodes that have claimed portions
 	Portion int64 // for a Claim, in millionths
 
+	Due  Micros    // when the first [HoldPart] is; zero if there are none
+	Hold HoldState // of a [Hold]; for a request about a part, Held if the record had it
+	Text string    // what a [Hold] has stored, or the parts that are due
+
 	Watermarks Watermarks
 	Layout     Layout // of a home that is split
 }
@@ -64,6 +68,9 @@ const WholeShare = 1_000_000
 
 // Free is the tokens that a new request could have.
 func (r *Reply) Free() int64 { return r.Left - r.Claimed }
+
+// HasDueParts reports whether some of the tokens in use may belong to holds that have ended.
+func (r *Reply) HasDueParts() bool { return r.Due != 0 && r.Due <= r.Now }
 
 // Uncertain is the tokens that count as used, but may come back at any moment.
 func (r *Reply) Uncertain() int64 { return r.Out + r.Pending }

@@ -48,6 +48,23 @@ const (
 	OpenShard
 	CloseShard
 	Merge
+
+	// KeepPart ends the [HoldPart] that Hold.Ticket, Cost and Stamp name, and leaves its tokens used.
+	// A Take with a Hold makes a part, and a Refund with one ends it too.
+	KeepPart
+	// DeferPart has a part fall due in Hold.For.
+	DeferPart
+	// ListParts asks which parts are due.
+	ListParts
+
+	// OpenHold and the rest go to a [Hold], which hold.go explains.
+	OpenHold
+	GrantHold
+	RefuseHold
+	CheckHold
+	CommitHold
+	ReleaseHold
+	CloseHold
 )
 
 // MovesTokens reports whether the op adds or removes usage that has no lease. A record
@@ -103,6 +120,7 @@ type Request struct {
 	Split      *Split
 	Liveness   *Liveness
 	Claim      *Claim
+	Hold       *HoldArgs
 	Watermarks Watermarks // of a quota or a calendar: the highest that the sender has seen
 }
 

@@ -77,7 +77,7 @@ func (s *set) wait(_ *Limit, now Micros, n int64) Micros {
 	}
 	if n < s.named() {
 		e := s.byExpiry.Front()
-		for range s.weight.tokensIn(n - 1) {
+		for range s.weight.TokensIn(n - 1) {
 			e = e.Next()
 		}
 		return expiryOf(e) - now

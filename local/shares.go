@@ -109,7 +109,7 @@ func (e *entry) trimDebt(now Micros) {
 	e.keep(now, e.engine.life(refill, now, 0))
 	switch {
 	case !e.limit.Kind.IsCounter():
-		inUse := e.weight.tokensIn(e.engine.used())
+		inUse := e.weight.TokensIn(e.engine.used())
 		e.owed = min(e.owed, inUse)
 		e.reported = min(e.reported, inUse-e.owed)
 	case e.engine.lapsed(e.limit, now, e.lastAt):
@@ -140,7 +140,7 @@ func (e *entry) giveBack(now Micros, q *Request) (cancelled int64) {
 		return 0
 	}
 	if freed := before - e.engine.used() - e.carried(); freed > 0 {
-		cancelled = min(e.weight.tokensIn(freed-1)+1, e.owed, q.Cost)
+		cancelled = min(e.weight.TokensIn(freed-1)+1, e.owed, q.Cost)
 		e.owed -= cancelled
 		e.evenOut(q.Limit, -e.weight.roundedUp(cancelled))
 	}

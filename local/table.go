@@ -181,13 +181,13 @@ const (
 
 // evictionCost is lowest for the record that is best forgotten. Slots of a Concurrency limit
 // have no end that a summary could state, so a key that has some in use stays: its holders
-// bound the memory.
+// bound the memory. So does a key with parts of holds.
 func (e *entry) evictionCost(now Instant) float64 {
 	members, _ := e.engine.(*set)
 	switch at := now.For(e.limit); {
 	case e.engine == nil || at >= e.expires && e.reporting == 0:
 		return evictFree
-	case e.limit.Kind == Concurrency && members.named() > 0:
+	case e.limit.Kind == Concurrency && members.named() > 0, e.peekExtras().parts != nil:
 		return evictNever
 	case at < e.blocked || e.extras != nil || e.weight == noShare && (e.owed > 0 || e.reporting > 0): // an overdraft is soon reported
 		return evictCostly

@@ -96,6 +96,9 @@ func (s *step) grant(n int64) {
 	s.engine.charge(s.limit, s.now, tokens{
 		n: s.weight.Of(n), member: s.q.Member, weight: s.weight, long: s.q.GrantsLongSlot(s.now), carry: s.weight > FullWeight,
 	})
+	if s.q.Hold != nil {
+		s.addPart()
+	}
 	if s.q.Tentative {
 		x := s.editExtras()
 		x.pending = min(x.pending+n, MaxUsage)
@@ -147,5 +150,5 @@ func TakeAll(records []*Record, now []Micros, requests []Request, replies []Repl
 
 // Undo returns the Refund of so many tokens, all that the Take q was granted at stamp.
 func (q *Request) Undo(stamp Micros, n int64) Request {
-	return Request{Op: Refund, Limit: q.Limit, Cost: n, Taken: n, Member: q.Member, Stamp: stamp, Tentative: q.Tentative}
+	return Request{Op: Refund, Limit: q.Limit, Cost: n, Taken: n, Member: q.Member, Stamp: stamp, Tentative: q.Tentative, Hold: q.Hold}
 }

@@ -38,8 +38,8 @@ func (w Weight) roundedUp(n int64) int64 {
 	return (parts - n%parts*int64(w)%parts) % parts
 }
 
-// tokensIn is how many tokens count for no more than used.
-func (w Weight) tokensIn(used int64) int64 {
+// TokensIn is how many tokens count for no more than used.
+func (w Weight) TokensIn(used int64) int64 {
 	whole, _ := mulDiv(used, int64(FullWeight), int64(max(w, FullWeight)), MaxUsage)
 	return whole
 }

@@ -37,6 +37,9 @@ const (
 	sayWaiting
 	sayDemand
 	sayPortion
+	sayDue
+	sayHold
+	sayText // the one that is followed by a text
 )
 
 var errBadReply = errors.New("the record script's reply is not in the expected form")
@@ -46,8 +49,10 @@ func encode(c *Command) (args []any, keys int) {
 	args = make([]any, 3, 2*len(c.Steps)+6)
 	for _, step := range c.Steps {
 		args = append(args, step.Name)
-		if step.Request.Limit.Kind.IsSet() {
+		if q := &step.Request; q.Limit.Kind.IsSet() {
 			args = append(args, membersKey(step.Name))
+		} else if q.Hold != nil && q.Limit.Kind != local.HoldID {
+			args = append(args, partsKey(step.Name))
 		}
 	}
 	text := make(arguments, 0, 128)
@@ -135,6 +140,10 @@ func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	if c := q.Claim; c != nil {
 		a = append(a.text("claim", c.Node), ',').list(',', c.Seq, c.Demand, c.Want)
 	}
+	if h := q.Hold; h != nil {
+		a = append(append(a, " ticket:"...), h.Ticket...).
+			number("span", int64(h.For)).number("matters", int64(h.Matters)).text("answer", h.Answer).text("parts", h.Parts)
+	}
 	if v := q.Liveness; v != nil {
 		a = a.number("alive", int64(v.AliveUntil)).deaths(v.Deaths)
 	}
@@ -174,7 +183,11 @@ func decode(steps []*Step, values []any) {
 		case size >= 3 && next+size < len(values):
 			step.Reply = local.Reply{Now: clock, Stamp: clock, Granted: number(next + 1), Left: number(next + 2), Reset: local.Micros(number(next + 3))}
 			for pair := next + 4; pair < next+size; pair += 2 {
-				setField(&step.Reply, number(pair), number(pair+1))
+				if name := number(pair); name == sayText {
+					step.Reply.Text, _ = values[pair+1].(string)
+				} else {
+					setField(&step.Reply, name, number(pair+1))
+				}
 			}
 			next += size
 		default:
@@ -216,6 +229,10 @@ func setField(r *local.Reply, name, n int64) {
 		r.Demand = n
 	case sayPortion:
 		r.Portion = n
+	case sayDue:
+		r.Due = span
+	case sayHold:
+		r.Hold = local.HoldState(n)
 	case sayKept:
 		r.Kept = n
 	case sayTTL:

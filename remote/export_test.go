@@ -37,12 +37,12 @@ func timed(s *script) *redis.Script { return redis.NewScript(fmt.Sprintf(prelude
 func ApplyAt(ctx context.Context, client redis.Scripter, key string, q *local.Request, now, date local.Micros) (local.Reply, local.Micros, error) {
 	steps := []*Step{{Name: key, Request: *q, Date: date}}
 	args, count := encode(&Command{Steps: steps})
-	keys := []string{key, membersKey(key)}[:count]
+	keys := []string{key, fmt.Sprint(args[2+count])}[:count]
 	v, err := timedRecord.Run(ctx, client, keys, append(args[3+count:], int64(now))...).Slice()
 	if err != nil {
 		return local.Reply{}, 0, err
 	}
-	if v[0] != v[1] {
+	if v[0] != v[1] && q.Hold == nil {
 		return local.Reply{}, 0, fmt.Errorf("the record lives %d ms and its members %d ms", v[0], v[1])
 	}
 	decode(steps, v[2:])
@@ -60,6 +60,7 @@ func BeatAt(ctx context.Context, client redis.Scripter, key, node string, last, 
 
 var (
 	MembersKey = membersKey
+	PartsKey   = partsKey
 	SlotOf     = slotOf
 )
 

@@ -70,7 +70,7 @@ func (s *scripted) Apply(now local.Micros, q *local.Request) local.Reply {
 
 func (s *scripted) forget() {
 	s.t.Helper()
-	expect.NoError(s.t, s.client.Del(s.t.Context(), s.key, remote.MembersKey(s.key)).Err())
+	expect.NoError(s.t, s.client.Del(s.t.Context(), s.key, remote.MembersKey(s.key), remote.PartsKey(s.key)).Err())
 	s.expires = 0
 }
 

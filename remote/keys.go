@@ -105,6 +105,12 @@ func HomeKey(shard string) string { return shard[:strings.LastIndexByte(shard, '
 
 func membersKey(key string) string { return key + "+" }
 
+// partsKey names the parts of holds that a record has. Its hash tag puts it in the record's slot.
+func partsKey(key string) string { return key + "+{" + key + "}" }
+
+// Hold names the record of the hold whose id has the given [Text].
+func (s Space) Hold(id string) string { return string(s) + "_:hold:" + id }
+
 // own names a key that the library keeps for itself, for some purpose, under a hash tag.
 func (s Space) own(purpose string, tag int) string {
 	return string(s) + "_:" + purpose + ":{" + strconv.Itoa(tag) + "}"

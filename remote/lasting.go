@@ -9,7 +9,7 @@ import (
 	"github.com/allot/allot/local"
 )
 
-// On a server that evicts only keys with a TTL, the records of quotas and calendars have none: see
+// On a server that evicts only keys with a TTL, the records of quotas, calendars and holds have none: see
 // lua/modules/lasting.lua. This file marks their requests, and enters them in the server's index,
 // from which sweep.go deletes them when they end.
 //
@@ -24,17 +24,24 @@ const indexMargin = 2 * local.Second
 func (s Space) index(tag int) string { return s.own("ends", tag) }
 
 // mustLast reports whether the step's record is of a kind that eviction would hurt for long.
-func (s *Step) mustLast() bool { return s.Request.Limit.Kind.IsLasting() }
+func (s *Step) mustLast() bool {
+	kind := s.Request.Limit.Kind
+	return kind.IsLasting() || kind == local.HoldID
+}
 
 // soonestEnd is when the record of a step that must last ends, unless a block, a debt or a lease
 // keeps it longer.
 func (s *Step) soonestEnd() local.Micros {
 	l := s.Request.Limit
-	if l.Kind == local.Quota {
+	switch l.Kind {
+	case local.Quota:
 		return l.Until + local.QuotaGrace
+	case local.HoldID:
+		return s.Date + local.AttemptMemory
+	default:
+		_, end := l.Window(s.Date)
+		return end
 	}
-	_, end := l.Window(s.Date)
-	return end
 }
 
 // learnEvictionFor makes sure that the server has been asked what it evicts, if the calls depend on

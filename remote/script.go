@@ -40,6 +40,13 @@ var constants = map[string]int64{
 	"UNBOOK": int64(local.Unbook), "BLOCK": int64(local.Block), "RESET": int64(local.Reset), "DIVIDE": int64(local.Divide),
 	"OPEN_SHARD": int64(local.OpenShard), "CLOSE_SHARD": int64(local.CloseShard), "MERGE": int64(local.Merge),
 	"UNBLOCK": int64(local.Unblock), "SEED": int64(local.Seed),
+	"KEEP_PART": int64(local.KeepPart), "DEFER_PART": int64(local.DeferPart), "LIST_PARTS": int64(local.ListParts),
+	"OPEN_HOLD": int64(local.OpenHold), "GRANT_HOLD": int64(local.GrantHold), "REFUSE_HOLD": int64(local.RefuseHold),
+	"COMMIT_HOLD": int64(local.CommitHold), "RELEASE_HOLD": int64(local.ReleaseHold), "CLOSE_HOLD": int64(local.CloseHold),
+
+	"NO_HOLD": int64(local.NoHold), "OPENING": int64(local.Opening), "REFUSED": int64(local.Refused), "HELD": int64(local.Held),
+	"COMMITTED": int64(local.Committed), "RELEASED": int64(local.Released), "LAPSED": int64(local.Lapsed), "HOLD_ID": int64(local.HoldID),
+	"HOLD_MEMORY": int64(local.HoldMemory), "ATTEMPT_MEMORY": int64(local.AttemptMemory), "PARTS_AT_ONCE": local.PartsAtOnce,
 
 	"OPEN": int64(local.Open), "BLOCKED": int64(local.Blocked), "ENDED": int64(local.Ended), "UNAVAILABLE": int64(local.Unavailable),
 	"MOVED": int64(local.Moved), "STALE": int64(local.Stale), "EXPIRED": int64(local.Expired), "OFF_DATE": int64(local.OffDate),
@@ -70,6 +77,7 @@ var constants = map[string]int64{
 	"SAY_KEPT": sayKept, "SAY_TTL": sayTTL, "SAY_SHARE": sayShare, "SAY_SUPPLY": saySupply, "SAY_CREDIT": sayCredit,
 	"SAY_SOLD": saySold, "SAY_RETURNED": sayReturned, "SAY_SINCE": saySince, "SAY_DEMAND": sayDemand, "SAY_PORTION": sayPortion,
 	"SAY_EPOCH": sayEpoch, "SAY_WANTED": sayWanted, "SAY_TAG": sayTag, "SAY_UNREPORTED": sayUnreported, "SAY_WAITING": sayWaiting,
+	"SAY_DUE": sayDue, "SAY_HOLD": sayHold, "SAY_TEXT": sayText,
 }
 
 var capitals = regexp.MustCompile(`\b[A-Z][A-Z_]+\b`)

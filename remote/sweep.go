@@ -76,7 +76,7 @@ func (s *Store) sweepIndex(ctx context.Context, index string) (indexState, error
 	for _, key := range state.claimed {
 		if !s.isOtherIndex(index, key) {
 			records = append(records, key)
-			calls = append(calls, sweepScript.callWith(ctx, []string{key}))
+			calls = append(calls, sweepScript.callWith(ctx, []string{key, partsKey(key)}))
 		} else if other, err := s.sweepIndex(ctx, key); err == nil {
 			outcomes = append(outcomes, key, int64(other.next))
 		}

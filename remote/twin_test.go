@@ -32,6 +32,8 @@ type history struct {
 	marks    local.Watermarks
 	shard    bool
 	seedable bool
+	holds    bool
+	parts    []local.HoldPart // that have been granted, and may have ended since
 	epoch    local.Micros
 }
 
@@ -56,6 +58,9 @@ func newHistory(t *testing.T, d dice, kind local.Kind) *history {
 		if d.oneIn(2) {
 			h.ops = append(h.ops, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew, local.Renew)
 		}
+	}
+	if h.holds = !kind.IsSet() && d.oneIn(2); h.holds {
+		h.ops = append(h.ops, local.Take, local.Take, local.Take, local.KeepPart, local.DeferPart, local.ListParts, local.ListParts)
 	}
 	if (kind == local.TokenBucket || kind == local.FixedWindow) && d.oneIn(2) {
 		if h.shard = d.oneIn(2); h.shard {
@@ -160,6 +165,9 @@ func (h *history) request() *local.Request {
 		q.Cost, q.Stamp = pick(h.dice, q.Cost, q.Cost, h.upTo(h.most), 0), pick(h.dice, 0, pick(h.dice, h.stamps...), pick(h.dice, h.stamps...))
 		q.Taken, q.Tentative = pick(h.dice, 0, q.Cost+h.upTo(l.Burst)), h.oneIn(3)
 	}
+	if h.holds {
+		h.addHold(q)
+	}
 	q.NeedsReports = (q.Op == local.Peek || q.Op == local.Refund || q.Op == local.Reset || q.Op == local.Block) && h.oneIn(2)
 	if l.Kind.IsSet() {
 		q.Cost, q.Member = 1, pick(h.dice, "", "0", "a", "b", "c", "d", "e", "f", "#\xff")
@@ -181,6 +189,25 @@ func (h *history) request() *local.Request {
 		}
 	}
 	return q
+}
+
+// addHold makes q a request about a part, if it must be or at times if it can.
+func (h *history) addHold(q *local.Request) {
+	switch q.Op {
+	case local.Take:
+		if h.seq++; q.Waiters == nil && !h.oneIn(4) {
+			q.Cost, q.Hold = (q.Cost+7)/8, &local.HoldArgs{Ticket: fmt.Sprintf("a.%d:order", h.seq), For: h.span(h.pace)}
+		}
+	case local.ListParts:
+		q.Hold = new(local.HoldArgs)
+	case local.Refund, local.KeepPart, local.DeferPart:
+		part := pick(h.dice, append(h.parts[max(len(h.parts)-4, 0):], local.HoldPart{Ticket: "unknown", Cost: 1})...)
+		if limit := q.Limit; q.Op != local.Refund || !h.oneIn(4) {
+			*q = part.Request(q.Op, h.span(h.pace))
+			q.Limit = limit
+		}
+	default:
+	}
 }
 
 var nodeNames = []string{"AAAAAAAAAAAAA", "AAAAAAAAAAAA2", "BBBBBBBBBBBBB"}
@@ -226,6 +253,9 @@ func (h *history) renewal(id string) *local.Renewal {
 func (h *history) learn(q *local.Request, reply *local.Reply) {
 	h.stamps = append(h.stamps[max(len(h.stamps)-9, 0):], reply.Now+reply.Wait, reply.Stamp)
 	h.epoch, h.marks = max(h.epoch, reply.Layout.Epoch), reply.Watermarks
+	if q.Op == local.Take && q.Hold != nil && reply.Granted > 0 {
+		h.parts = append(h.parts, local.HoldPart{Ticket: q.Hold.Ticket, Cost: q.Cost, Stamp: reply.Stamp})
+	}
 	if q.Op == local.Renew {
 		h.leases[q.Lease.ID] = local.Renewal{Spent: q.Lease.Spent, Held: reply.Kept + reply.Granted, Ration: reply.Ration}
 	}
@@ -237,7 +267,7 @@ type twins struct {
 	inGo       local.Record
 	inLua      *scripted
 	limit      *local.Limit // of the latest write
-	remembers  bool         // whether it may hold a split, a lease that ran out, a tentative take or a death
+	remembers  bool         // whether it may hold a split, a lease that ran out, a tentative take, a part or a death
 	transcript []string
 }
 
@@ -258,7 +288,7 @@ func (w *twins) Apply(now local.Micros, q *local.Request) local.Reply {
 		}
 	}
 	if writes {
-		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative || q.Liveness != nil || q.Claim != nil
+		w.limit, w.remembers = q.Limit, w.remembers || q.Split != nil || q.Op == local.Renew || q.Tentative || q.Liveness != nil || q.Claim != nil || q.Hold != nil
 	}
 	want, got := w.inGo.Apply(now, q), w.inLua.Apply(now, q)
 	w.transcript = append(w.transcript, fmt.Sprintf("at %d: %+v %+v %+v %+v\n\tunder %+v\n\t-> %+v", now, *q, q.Lease, q.Waiters, q.Split, *q.Limit, want))

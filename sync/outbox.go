@@ -83,7 +83,7 @@ const (
 func effectOf(changes []*Change) effect {
 	of := func(c *Change) effect {
 		switch c.Request.Op {
-		case local.Charge, local.Overdraw, local.Repay, local.Report, local.KeepSlot, local.Confirm:
+		case local.Charge, local.Overdraw, local.Repay, local.Report, local.KeepSlot, local.Confirm, local.KeepPart, local.DeferPart:
 			return adds
 		case local.Refund:
 			return removes

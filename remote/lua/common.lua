@@ -19,6 +19,9 @@ if format('%d', 2 ^ 32) ~= '4294967296' then -- a server whose %d has 32 bits
   format = function(pattern, ...) return string.format(string.gsub(pattern, '%%d', '%%.0f'), ...) end
 end
 
+local time = call('TIME')
+local clock = time[1] * 1e6 + time[2]
+
 -- div returns a/b, rounded down.
 local function div(a, b) return (a - a % b) / b end
 

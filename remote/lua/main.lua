@@ -1,7 +1,7 @@
 -- Runs any number of requests, each on its own record, in their order.
 --
--- KEYS     a record for each request, followed by its members if it is a set; last, if
---          ARGV[1] is not empty, the node's receipts
+-- KEYS     a record for each request, followed by its members if it is a set, or by its parts if
+--          the request is about those; last, if ARGV[1] is not empty, the node's receipts
 -- ARGV     "lane seq life" for a receipt, or ""; then a text for each request, or ""
 --          for the same as the last: "op kind n per burst cost", and then " name=number"
 --          or " name:text" for each argument that is not zero
@@ -25,13 +25,14 @@ local function parse(text)
   local engine = (kind == FIXED_WINDOW or kind == CALENDAR or kind == QUOTA) and 'counter' or kind == SLIDING_WINDOW and 'log'
     or (kind == DISTINCT or kind == CONCURRENCY) and 'set' or kind == APPROX_DISTINCT and 'sketch' or 'bucket'
   local q = {
-    op = op, kind = kind, pace = pace, n = n + 0.0, per = per + 0.0, burst = burst + 0.0, cost = cost + 0.0, engine = use(engine),
+    op = op, kind = kind, pace = pace, n = n + 0.0, per = per + 0.0, burst = burst + 0.0, cost = cost + 0.0, engine = use(engine), keys = 1,
     plain = op == TAKE or op == PEEK, -- it adds no extras to a record that has none
   }
   if more ~= '' then
     for name, sign, value in string.gmatch(more, ' (%l+)([=:])(%S*)') do q[name] = sign == '=' and value + 0.0 or value end
-    q.plain = q.plain and not (q.refundable or q.tentative or q.runs or q.epoch or q.lease or q.claim or q.seedable)
+    q.plain = q.plain and not (q.refundable or q.tentative or q.runs or q.epoch or q.lease or q.claim or q.seedable or q.ticket)
   end
+  if q.engine.is_set or q.ticket and kind ~= HOLD_ID then q.keys = 2 end
   return q
 end
 
@@ -90,9 +91,9 @@ for index = 1, #ARGV - 1 do
     q = parsed[text] or parse(text)
     parsed[text] = q
   end
-  next_key = next_key + (q.engine.is_set and 2 or 1)
+  next_key = next_key + q.keys
   -- A quota that no node has swept yet must not carry its sales into a new one of the same name.
-  if q.lasting and q.kind == QUOTA then pcall(use('lasting').expire, key, clock) end
+  if q.lasting and q.kind == QUOTA then pcall(use('lasting').expire, key) end
   if group or q.tied then
     group = group or {}
     group[#group + 1] = {q = q, key = key, index = index, r = false, usage = false, ttl = false}
@@ -100,6 +101,8 @@ for index = 1, #ARGV - 1 do
       use('together')(group, answer, write, conclude)
       group = nil
     end
+  elseif q.kind == HOLD_ID then
+    conclude(q, index, pcall(use('hold'), q, key))
   else
     if q.op == RESET then use('change').repair(q, key, answer) end
     conclude(q, index, pcall(run, q, key, index))

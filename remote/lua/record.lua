@@ -6,9 +6,6 @@
 -- Invariant: nothing is granted beyond burst - used - out, time never runs back
 -- within the key, and the key outlives all that it records.
 
-local time = call('TIME')
-local clock = time[1] * 1e6 + time[2]
-
 -- take admits as many of the request's costs as fit, in their order. Unless op is TAKE, it only
 -- says what it would do.
 local function take(r, q, op)
@@ -100,10 +97,11 @@ end
 local function write(key, r, usage, ttl)
   if r.changed then
     use('fields')(key, usage, r.changed)
+    if r.then_write then r.then_write(ttl) end
   else
     call('HSET', key, 'u', usage)
   end
-  if r.q.lasting then return use('lasting').keep(key, r, ttl, clock) end
+  if r.q.lasting then return use('lasting').keep(key, r.now, ttl) end
   call('PEXPIRE', key, ttl)
   if r.engine.is_set then call('PEXPIRE', key .. '+', ttl) end
 end

@@ -1,6 +1,6 @@
 -- The ops that ask for no tokens: the twin of local/change.go.
 --
--- Request  stamp, taken, span (of a block), tentative
+-- Request  stamp, taken, span (of a block), tentative, ticket (see parts.lua)
 
 local usage = use('usage')
 
@@ -11,7 +11,7 @@ local function reset(r, q)
     r.reset_at, r.reset_until = max(r.now, r.reset_at or 0) + 1, max(r.reset_until or 0, r.now + life)
   end
   r.engine.clear(r)
-  r.blocked, r.seed = 0, r.seed and SEEDED
+  r.blocked, r.seed, r.held = 0, r.seed and SEEDED, nil
 end
 
 local function unbook(r, q, stamp)
@@ -41,7 +41,8 @@ local function apply(r, q, moved)
   local adds = op == CHARGE or op == OVERDRAW or op == REPAY
   if r.pending and (op == CONFIRM or op == REFUND and q.tentative) then r.pending = max(r.pending - q.cost, 0) end
   r.granted = 1
-  if (op == KEEP_SLOT or op == REFUND) and usage.was_reset(r, stamp) then
+  local has_nothing_to_refund = op == REFUND and q.ticket and not use('parts').remove(r, q)
+  if has_nothing_to_refund or (op == KEEP_SLOT or op == REFUND) and usage.was_reset(r, stamp) then
     if op == KEEP_SLOT then return STALE end
   elseif moved and (adds or op == REFUND) then
     r.granted = 0
@@ -62,6 +63,12 @@ local function apply(r, q, moved)
     reset(r, q)
   elseif op == SEED then
     if r.seed == AWAITS_SEED and not usage.lapsed(r, stamp) then r.used, r.seed = max(r.used, q.cost), SEEDED end
+  elseif op == KEEP_PART then
+    use('parts').keep(r, q)
+  elseif op == DEFER_PART then
+    use('parts').defer(r, q)
+  elseif op == LIST_PARTS then
+    use('parts').list(r)
   elseif op ~= CONFIRM and op ~= UNBLOCK then
     use('split').step(r, q)
   end

@@ -15,7 +15,7 @@ local function next_window(r, q, now)
     local skipped = div(max(start - r.finish, 0) + div(q.per, 2), q.per)
     owed = max(owed - mul_div(skipped, r.n, 1, MAX_USAGE), 0)
   end
-  r.used = min(owed, r.n)
+  r.used, r.held = min(owed, r.n), nil
   r.returned, r.start, r.finish, r.owed = 0, start, q.finish or start + q.per, owed - r.used
 end
 
@@ -72,6 +72,7 @@ return {
     elseif q.since ~= r.start then
       return
     end
+    if seen > sold or (q.returned or 0) > r.returned then r.held = nil end -- some parts may have ended already
     r.returned = max(r.returned, q.returned or 0)
     r.used = max(sold, seen) - r.returned
   end,

@@ -3,11 +3,11 @@
 --
 -- Stored   field b:     the end of a block
 --          fields e, s: see escrow.lua and split.lua
---          field x:     "reset;pending;lows;waiters;claims;seed", of which any may be empty:
+--          field x:     "reset;pending;lows;waiters;claims;seed;parts", of which any may be empty:
 --                       reset is "at until", while tokens that it cleared could be refunded;
 --                       pending is "tokens until", of tentative takes that may yet be undone;
 --                       seed is AWAITS_SEED or SEEDED;
---                       for the others, see lows.lua, waitlist.lua and claims.lua
+--                       for the others, see lows.lua, waitlist.lua, claims.lua and parts.lua
 
 -- read_until returns a number and the time after it, unless that has passed.
 local function read_until(text, now)
@@ -60,7 +60,7 @@ return {
     if stored[3] then r.blocked = assert(match(stored[3], '^%d+$')) + 0.0 end
     if stored[5] then r.split = use('split').read(stored[5], now) end
     if stored[6] then
-      local reset, pending, lows, waiters, claims, seed = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(%d?)$'))
+      local reset, pending, lows, waiters, claims, seed, held, due = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(%d?);?(%d*) ?(%d*)$'))
       r.reset_at, r.reset_until = read_until(reset, now)
       r.pending, r.pending_until = read_until(pending, now)
       if lows ~= '' then r.lows = use('lows').read(lows) end
@@ -71,6 +71,7 @@ return {
         if ends + 0.0 > now then r.claims, r.claims_until, r.demand = claims, ends + 0.0, demand + 0.0 end
       end
       r.seed = tonumber(seed)
+      if held ~= '' then r.held, r.due = held + 0.0, due + 0.0 end
     end
     if r.q.seedable and not stored[1] then r.seed = AWAITS_SEED end
     return stored[4] and use('escrow').load(r, stored[4], at) or at
@@ -104,15 +105,16 @@ return {
     if r.waiters then waiters, waiters_end = use('waitlist').dump(r.waiters) end
     local block = blocked > r.now and format('%d', blocked)
     local leases = r.escrow and use('escrow').dump(r) or false
-    local others = (r.reset_at or pending > 0 or lows or waiters or r.claims or r.seed) and format('%s;%s;%s;%s;%s;%s',
+    local others = (r.reset_at or pending > 0 or lows or waiters or r.claims or r.seed or r.held) and format('%s;%s;%s;%s;%s;%s%s',
       r.reset_at and format('%d %d', r.reset_at, r.reset_until) or '', pending > 0 and format('%d %d', pending, r.pending_until) or '',
-      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.seed or '') or false
+      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.seed or '', r.held and format(';%d %d', r.held, r.due) or '') or false
 
     if block ~= stored[3] then put(r, 'b', block) end
     if leases ~= stored[4] then put(r, 'e', leases) end
     if stored[5] and not r.split then put(r, 's', false) end
     if others ~= stored[6] then put(r, 'x', others) end
-    say(SAY_PENDING, pending)
+    say(SAY_PENDING, pending + min(r.held or 0, r.used))
+    if r.held then say(SAY_DUE, r.due) end
     if waiters then say(SAY_WAITING, #r.waiters) end
     if r.claims then say(SAY_DEMAND, r.demand) end
 

@@ -8,18 +8,18 @@
 -- as it is. Its write changes the time in u, which shows that z no longer holds.
 
 return {
-  -- keep takes the place of PEXPIRE for a record that has just been written. Where PERSIST is
-  -- refused, the record gets its TTL after all.
-  keep = function(key, r, ttl, clock)
+  -- keep takes the place of PEXPIRE for a record that has just been written, with a time in u.
+  -- Where PERSIST is refused, the record gets its TTL after all.
+  keep = function(key, written, ttl)
     if type(redis.pcall('PERSIST', key)) == 'number' then
-      call('HSET', key, 'z', format('%d %d', clock + ttl * 1000.0, r.now))
+      call('HSET', key, 'z', format('%d %d', clock + ttl * 1000.0, written))
     else
       call('PEXPIRE', key, ttl)
     end
   end,
 
   -- expire deletes a record that has no TTL and has ended. If it has yet to end, it returns when.
-  expire = function(key, clock)
+  expire = function(key)
     local stored = redis.pcall('HMGET', key, 'z', 'u') -- a key of another type has neither
     local ends, written = match(stored[1] or '', '^(%d+) (%d+)$')
     if not ends or written ~= match(stored[2] or '', '^%d+') then return end

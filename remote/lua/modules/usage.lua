@@ -42,6 +42,7 @@ return {
   prepare_grant = function(r, q, tokens)
     refill_by(r, q.n, q.per, q.pace)
     if q.refundable then expect_refunds(r) end
+    if q.ticket then use('parts').add(r, q) end
     if q.tentative then r.pending, r.pending_until = min((r.pending or 0) + tokens, MAX_USAGE), r.now + PENDING_LIFE end
   end,
 
