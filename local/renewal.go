@@ -31,7 +31,7 @@ func (s *Lease) Adapt(to Setting) {
 // if the key is still hot it will be given a new one.
 func (s *Lease) Review(now time.Duration) Action {
 	s.balance.gather()
-	if now < s.RenewAt() && s.Spendable(now) >= s.low.get() {
+	if !s.IsDue(now) {
 		return Rest
 	}
 	d := &s.meter.demand

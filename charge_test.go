@@ -1,0 +1,102 @@
+package allot_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/internal/testing/expect"
+	"github.com/allot/allot/internal/testing/testbed"
+)
+
+func TestChargeMayGoOver(t *testing.T) {
+	eachKind(t, testbed.Everywhere, 100, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Node()
+		r := node.MustRule("r", limit)
+		hungUp, cancel := context.WithCancel(ctx)
+		cancel()
+		expect.NoError(t, r.Charge(hungUp, "k", 60))
+		expect.Equal(t, "left", left(t, r, "k"), 40)
+		expect.NoError(t, r.Charge(ctx, "k", 150))
+		expect.Equal(t, "allowed", take(t, r, "k", 1).Allowed, false)
+		expect.NoError(t, r.Refund(ctx, "k", 115))
+		expect.Equal(t, "left after a refund", left(t, r, "k"), 5)
+
+		stats := node.Stats().Rules[0]
+		expect.Equal(t, "tokens", stats.Tokens, 210)
+		expect.Equal(t, "decisions", stats.Allowed+stats.Denied, 1)
+	})
+}
+
+func TestChargeRefusesMisuse(t *testing.T) {
+	lim := must(allot.NewLocal())
+	r := must(lim.Rule("r", monthly(5)))
+	expect.ErrorIs(t, r.Charge(ctx, "k", 0), allot.ErrCost)
+	expect.ErrorIs(t, must(lim.Rule("slots", allot.Concurrency(1))).Charge(ctx, "k", 1), allot.ErrKind)
+	expect.NoError(t, r.With(allot.Unlimited()).Charge(ctx, "k", 7))
+	expect.Equal(t, "left", left(t, r, "k"), 5)
+	lim.Close()
+	expect.ErrorIs(t, r.Charge(ctx, "k", 1), allot.ErrClosed)
+}
+
+func TestStreamedChargesStayInMemory(t *testing.T) {
+	eachKind(t, testbed.Mini, 1e7, func(t *testing.T, b *testbed.Bed, limit allot.Limit) {
+		node := b.Node()
+		r := node.MustRule("r", limit)
+		for range 2000 {
+			expect.NoError(t, r.Charge(ctx, "k", 3))
+			time.Sleep(ms)
+		}
+		stats := node.Stats()
+		if limit.Kind() != allot.KindQuota { // which is never leased
+			expect.Between(t, "calls", stats.RedisCalls, 1, 80)
+		}
+		expect.Equal(t, "tokens", stats.Rules[0].Tokens, 6000)
+		expect.Equal(t, "decisions", stats.Rules[0].Allowed, 0)
+		node.Close()
+		expect.Between(t, "used", 1e7-left(t, b.Node().MustRule("r", limit), "k"), 5999, 6000)
+	})
+}
+
+func TestChargesAreMadeOnceThroughFaults(t *testing.T) {
+	const charges = 12_000 // more than the outbox holds
+	for name, limit := range map[string]allot.Limit{"share": monthly(1e6), "fail closed": allot.Quota(1e6, future)} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+				nodes := b.Fleet(2)
+				rules := testbed.Rules(nodes, "r", limit)
+				nodes[0].ResetAfterNextCall()
+				expect.NoError(t, rules[0].Charge(ctx, "k", 500))
+				time.Sleep(3 * time.Second)
+				expect.Equal(t, "after a lost reply", left(t, rules[1], "k"), 1e6-500)
+
+				nodes[0].Refuse()
+				for range charges {
+					expect.NoError(t, rules[0].Charge(ctx, "k", 2))
+					time.Sleep(ms / 10)
+				}
+				nodes[0].Heal()
+				time.Sleep(5 * time.Second)
+				expect.Equal(t, "after an outage", left(t, rules[1], "k"), 1e6-500-2*charges)
+			})
+		})
+	}
+}
+
+func TestChargeAddsToRestoredUsage(t *testing.T) {
+	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", monthly(100), allot.Restore(func(context.Context, string) (int64, error) { return 50, nil }))
+		expect.NoError(t, r.Charge(ctx, "k", 10))
+		expect.Equal(t, "left", left(t, r, "k"), 40)
+	})
+}
+
+func TestChargeIsSpreadOverShards(t *testing.T) {
+	testbed.Run(t, testbed.Shared, func(t *testing.T, b *testbed.Bed) {
+		r := b.Node().MustRule("r", allot.FixedWindow(4000, long), allot.Shards(4))
+		take(t, r, "k", 1)
+		expect.NoError(t, r.Charge(ctx, "k", 3990))
+		expect.Equal(t, "allowed", passes(t, 30, "k", r), 9)
+	})
+}
