@@ -35,6 +35,7 @@ type roster struct {
 	role     Role          // of this node in that heartbeat
 	at       local.Micros  // when, on the server's clock
 	received time.Duration // when, on the node's
+	nodes    int64
 	deaths   []local.Death
 
 	// Until graceUntil, the deaths after silentFrom are left out.
@@ -44,7 +45,7 @@ type roster struct {
 // next returns the roster after a heartbeat. r is nil before the first. previous is the time of
 // the node's last heartbeat in the fleet record, which another server may have held, or zero.
 func (r *roster) next(role Role, beat Beat, previous local.Micros, received time.Duration) *roster {
-	next := &roster{role: role, at: beat.Now, received: received, deaths: beat.Deaths}
+	next := &roster{role: role, at: beat.Now, received: received, nodes: beat.Nodes, deaths: beat.Deaths}
 	switch {
 	case r != nil && beat.Now < r.graceUntil:
 		next.silentFrom, next.graceUntil = r.silentFrom, r.graceUntil
