@@ -11,7 +11,7 @@ import (
 // Peek answers as [Rule.Allow] would, and takes nothing. For a [Distinct] or
 // [Concurrency] rule, it tells whether there is room for one more. It asks Redis,
 // and has the key's long leases handed back. The short leases of other nodes, on which the key
-// is busy, count as used.
+// is busy, count as used: for a figure to show to a customer, see [Limiter.Usage].
 func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	req := r.request(key, 1)
 	if err := req.validate(ctx); err != nil {
@@ -50,17 +50,7 @@ func (c *call) peek(req request) (d Decision, err error) {
 func (c *call) look(req request) (d Decision, unreported bool, err error) {
 	l, p := c.lim, req.policy
 	for detours := 0; ; detours++ {
-		items := []item{{request: req}}
-		var home shard.Key
-		if p.splittable && l.shards.Any() {
-			home.Target = req.target()
-			if shards := l.shards.Shards(home); shards != nil {
-				items = make([]item, len(shards))
-				for i, target := range shards {
-					items[i] = item{req, result{grant: grant{Target: target}, trail: shard.Trail{Place: shard.Pinned}}}
-				}
-			}
-		}
+		items := l.appendRecords(nil, req)
 		if err := c.decide(items); err != nil {
 			return Decision{Rule: req.rule}, false, err
 		}
@@ -70,6 +60,21 @@ func (c *call) look(req request) (d Decision, unreported bool, err error) {
 		}
 		_ = l.shards.Refresh(&c.budget, shard.Key{Target: req.target(), Shards: p.shards}) // out of time, the next look falls back
 	}
+}
+
+// appendRecords appends an item for the request's record or, if its key is split, for each shard.
+func (l *Limiter) appendRecords(items []item, req request) []item {
+	var shards []local.Target
+	if req.policy.splittable && l.shards.Any() {
+		shards = l.shards.Shards(shard.Key{Target: req.target()})
+	}
+	if shards == nil {
+		return append(items, item{request: req})
+	}
+	for _, target := range shards {
+		items = append(items, item{req, result{grant: grant{Target: target}, trail: shard.Trail{Place: shard.Pinned}}})
+	}
+	return items
 }
 
 // addUp returns the decision of a key from those of its shards: the most hopeful, with all

@@ -218,6 +218,10 @@ func concernsOthers(q *local.Request, reply *local.Reply) bool {
 
 // noticed acts on another node's notice.
 func (l *Limiter) noticed(notice remote.Notice) {
+	if notice.Kind == remote.Report {
+		l.answerRoll(notice)
+		return
+	}
 	holders := l.background.Leases.Of(notice.Record)
 	switch notice.Kind {
 	case remote.Recall, remote.RecallLong:

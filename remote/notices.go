@@ -28,6 +28,7 @@ const (
 	RecallLong NoticeKind = 'l' // a request must know of the long leases: hand those back
 	Outdated   NoticeKind = 'o' // much less is left of it: renew a long lease
 	Changed    NoticeKind = 'c' // it has been blocked, reset or refunded: ask Redis again
+	Report     NoticeKind = 'p' // it holds a RollCall: say what is spent of its records, and answer
 	Listed     NoticeKind = 'f' // it names no record: the fleet list has changed
 	Missed     NoticeKind = 'm' // it names no record: any may have changed
 )

@@ -55,7 +55,7 @@ func (r *Router) capacities(shards []local.Target, op local.Op) []int64 {
 		switch {
 		case reply.Now == 0:
 		case op == local.Refund:
-			capacities[i] = shards[i].Limit.Burst - reply.Left - reply.Out
+			capacities[i] = reply.Spent(shards[i].Limit)
 		default:
 			capacities[i] = max(reply.Left, 0)
 		}

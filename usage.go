@@ -1,0 +1,260 @@
+package allot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/allot/allot/internal/shard"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+// Usage is how much of its limit a key has used, for a customer's page or an invoice.
+type Usage struct {
+	// Used leaves out tokens that are leased and not spent. It is above Limit after a downgrade,
+	// or a charge that went over.
+	Used  int64
+	Limit int64 // as in [Decision]
+
+	// Resets is the end of the period of a [Calendar] or [FixedWindow]. For a bucket, a
+	// [SlidingWindow] or a [Distinct], it is when Used will be back at zero. It is the zero time
+	// if there is nothing to wait for, as with a [Quota] or [Concurrency].
+	Resets       time.Time
+	BlockedUntil time.Time // the zero time unless the key is blocked
+}
+
+var (
+	errUnanswered = errors.New("a key's record did not answer, or Restore has not said what it has used")
+	errRestoring  = errors.New("a quota has lost data, and is hearing from the nodes")
+)
+
+// Usage returns that of each check's key under its rule, in their order, and takes nothing. The
+// other fields of a check are ignored. There may be up to 1,000 checks, of any kinds, and all go to
+// Redis together.
+//
+// If any of the keys is leased, all nodes are asked what they have spent, and keep their leases.
+// That takes about five round trips in all. A node that has not answered within half the timeout,
+// or a second, counts as of its last renewal.
+//
+// While Redis is away for any of the keys, it returns [ErrUnavailable].
+func (l *Limiter) Usage(ctx context.Context, checks ...Check) ([]Usage, error) {
+	if len(checks) > maxChecks {
+		return nil, fmt.Errorf("allot: %d checks in one call are more than %d", len(checks), maxChecks)
+	}
+	readings := make([]reading, len(checks))
+	for i, check := range checks {
+		if err := l.readCheck(&Check{Rule: check.Rule, Key: check.Key}, reserving, &readings[i].request); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.usable(ctx); err != nil {
+		return nil, err
+	}
+	c := call{lim: l, ctx: ctx, mode: peeking}
+	c.start()
+	if err := c.measure(readings); err != nil {
+		return nil, cmp.Or(l.usable(ctx), unavailable(err))
+	}
+	usages := make([]Usage, len(readings))
+	for i := range readings {
+		usages[i] = readings[i].usage
+	}
+	return usages, nil
+}
+
+// reading is one key of a call of Usage, and what is known of it so far.
+type reading struct {
+	request request
+	usage   Usage
+	// unsettled names its records that may have admitted more than Redis has been told.
+	unsettled []string
+	elsewhere bool // whether one of them is known to be leased to another node
+}
+
+// measure reads all the keys, and those that are unsettled again once the nodes have reported.
+func (c *call) measure(readings []reading) error {
+	c.lookUpListed(readings)
+	all := make([]*reading, len(readings))
+	for i := range readings {
+		all[i] = &readings[i]
+	}
+	if err := c.read(all); err != nil {
+		return err
+	}
+	unsettled := slices.DeleteFunc(all, func(r *reading) bool { return r.unsettled == nil })
+	if len(unsettled) == 0 {
+		return nil
+	}
+	c.collectReports(unsettled)
+	return c.read(unsettled)
+}
+
+// lookUpListed has the node hear what the fleet list has of the keys, unless it knows.
+func (c *call) lookUpListed(readings []reading) {
+	l := c.lim
+	if l.link == nil {
+		return
+	}
+	var ids []string
+	whole := l.mirror.IsWhole(c.now)
+	for i := range readings {
+		req := &readings[i].request
+		if !whole || req.rule.blockedFor(req.key, c.now) > 0 { // another node may just have changed that
+			ids = append(ids, req.subject())
+		}
+		if !whole && req.policy.spec.Kind.IsLasting() {
+			ids = append(ids, l.link.Space.SalesID(req.target(), l.listTime(c.now)))
+		}
+	}
+	l.lookUp(c, ids...)
+}
+
+// collectReports has every node, this one too, tell Redis what it has spent of the unsettled records.
+func (c *call) collectReports(readings []*reading) {
+	l := c.lim
+	rollCall, atLeast := remote.RollCall{ID: l.newID()}, int64(0)
+	for _, r := range readings {
+		rollCall.Records = append(rollCall.Records, r.unsettled...)
+		if r.elsewhere {
+			atLeast = 1
+		}
+	}
+	reported := make(chan struct{})
+	l.background.Report(rollCall.Records, func() { close(reported) })
+	l.link.CallRoll(&c.budget, rollCall, atLeast)
+	_ = c.budget.Await(reported) // out of time, the next read fails
+	c.now = l.clock.Now()
+}
+
+// answerRoll does the same for another node's call of Usage.
+func (l *Limiter) answerRoll(notice remote.Notice) {
+	rollCall := l.link.Space.ReadRollCall(notice)
+	l.background.Report(rollCall.Records, func() { l.link.AnswerRoll(rollCall.ID) })
+}
+
+// read asks the records of the keys. It asks again those that first need their usage from
+// [Restore], or have moved to or from shards.
+func (c *call) read(readings []*reading) error {
+	for tries := 0; len(readings) > 0; tries++ {
+		if tries > max(maxSeeds, shard.MaxDetours) {
+			return errUnanswered
+		}
+		items, ends := make([]item, 0, len(readings)), make([]int, len(readings))
+		for i, r := range readings {
+			items = c.lim.appendRecords(items, r.request)
+			ends[i] = len(items)
+		}
+		if err := c.peekAll(items); err != nil {
+			return err
+		}
+		var again []*reading
+		start := 0
+		for i, r := range readings {
+			done, err := c.sumUp(r, items[start:ends[i]])
+			if err != nil {
+				return err
+			}
+			if !done {
+				again = append(again, r)
+			}
+			start = ends[i]
+		}
+		readings = again
+	}
+	return nil
+}
+
+// peekAll takes items through the stages that ask their records, and leaves each whole reply in its
+// result. Unlike decide, it goes on after a denial, and has no failover.
+func (c *call) peekAll(items []item) error {
+	l := c.lim
+	c.route(items)
+	if l.link != nil {
+		if err := c.askRedis(items); err != nil {
+			return err
+		}
+	}
+	for i := range items {
+		switch req, res := &items[i].request, &items[i].result; {
+		case res.progress == routed: // in a limiter without Redis
+			q, reply := c.message(req, res, false), new(local.Reply)
+			l.table.Apply(res.Key, l.clock.Instant(c.now), &q, reply)
+			res.readReply(&q, reply, FromMemory, nowhere)
+			res.reply = reply
+		case res.progress == unreachable:
+			return cmp.Or(l.link.Outage(res.Name), errUnanswered)
+		case res.pending != nil:
+			res.reply = &res.pending.Steps[res.step].Reply
+		}
+	}
+	return l.seedAll(c, items)
+}
+
+// sumUp works out a key's usage from the replies of its records. It reports false if they must be
+// asked again.
+func (c *call) sumUp(r *reading, records []item) (done bool, err error) {
+	l, req := c.lim, &r.request
+	*r = reading{request: *req, usage: Usage{Limit: req.policy.capacity}}
+	blocked := req.rule.blockedFor(req.key, c.now)
+	for i := range records {
+		res := &records[i].result
+		switch reply := res.reply; {
+		case reply == nil: // it is Unlimited
+			continue
+		case reply.Status == local.Moved:
+			return false, l.shards.Refresh(&c.budget, shard.Key{Target: req.target(), Shards: req.policy.shards})
+		case reply.Status == local.Unseeded && res.isUnseeded(): // it has its usage now
+			return false, nil
+		case reply.Status == local.Unseeded:
+			return false, errUnanswered
+		case reply.Status == local.Unavailable:
+			return false, errRestoring
+		case reply.Status == local.Blocked:
+			blocked = max(blocked, reply.Retry.Duration())
+		}
+		r.add(res)
+	}
+	if blocked > 0 {
+		r.usage.BlockedUntil = time.Now().Add(blocked).Round(0)
+	}
+	return true, nil
+}
+
+// add takes in the reply of one of the key's records.
+func (r *reading) add(res *result) {
+	l, reply := res.rule.lim, res.reply
+	r.usage.Used += reply.Spent(res.Limit)
+	if resets := resetTime(res.Limit, reply); resets.After(r.usage.Resets) {
+		r.usage.Resets = resets
+	}
+	if l.link == nil || reply.Out == 0 && res.policy.overdraft == 0 {
+		return
+	}
+	r.unsettled = append(r.unsettled, res.Name)
+	leasedHere := false // under another limit: the request has spoken for the lease under its own
+	for holder := range l.background.Leases.Of(res.Name) {
+		leasedHere = leasedHere || res.hot == nil || holder != &res.hot.Holder
+	}
+	r.elsewhere = r.elsewhere || reply.Out > 0 && !leasedHere
+}
+
+// resetTime is [Usage.Resets] for one record.
+func resetTime(l *local.Limit, reply *local.Reply) time.Time {
+	spent, wait := reply.Spent(l), reply.Reset
+	switch {
+	case l.Kind == local.Quota || l.Kind == local.Concurrency:
+		return time.Time{}
+	case l.Kind.Dated():
+		_, end := l.Window(reply.Now)
+		return time.UnixMicro(int64(end)).In(cmp.Or(l.Zone, time.Local))
+	case spent == 0 || wait >= local.Century:
+		return time.Time{}
+	case l.Kind.IsBucket(): // the reply's wait is also for the tokens that are leased
+		wait = local.Micros(float64(wait) * float64(spent) / float64(spent+reply.Out))
+	}
+	return time.Now().Add(wait.Duration()).Round(0)
+}
