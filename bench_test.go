@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/allot/allot"
@@ -107,5 +108,40 @@ func BenchmarkLocal(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+// BenchmarkHold times a Hold of a stock and a user's cap, and its Commit, beside other holds on that stock.
+func BenchmarkHold(b *testing.B) {
+	for _, others := range []int{0, 100_000} {
+		server := redistest.Start(b)
+		lim := must(allot.New(server.Client(b), allot.WithTimeout(time.Second)))
+		stock, perUser := must(lim.Rule("stock", allot.Quota(1e9, future))), must(lim.Rule("user", allot.Quota(1, future)))
+		var next atomic.Int64
+		hold := func() (id string) {
+			id = strconv.FormatInt(next.Add(1), 10)
+			if d, err := lim.Hold(ctx, id, time.Hour, allot.Check{Rule: stock, Key: "sku"}, allot.Check{Rule: perUser, Key: id}); !d.Allowed {
+				b.Error(d, err)
+			}
+			return id
+		}
+		var filling errgroup.Group
+		filling.SetLimit(64)
+		for range others {
+			filling.Go(func() error { hold(); return nil })
+		}
+		_ = filling.Wait() // none fails
+		b.Run(fmt.Sprint("others=", others), func(b *testing.B) {
+			b.ReportAllocs()
+			b.SetParallelism(32)
+			b.RunParallel(func(pb *testing.PB) {
+				for pb.Next() {
+					if err := lim.Commit(ctx, hold()); err != nil {
+						b.Error(err)
+					}
+				}
+			})
+		})
+		lim.Close()
 	}
 }

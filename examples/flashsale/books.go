@@ -5,38 +5,54 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
-	"strings"
+	"slices"
 	"sync"
 )
 
-// books stands in for the shop's database. It tells from the instances' journals how many units
-// are gone, which only matters when Redis has no record of that.
-type books struct {
-	pattern string // of the journals' paths; empty if there are none
+// state is how far the payment of an order has got.
+type state string
 
-	mu      sync.Mutex
-	read    map[string]int64 // bytes, by journal
-	holders map[string]bool  // the orders that have a unit
-	byUser  map[string]int64
+const (
+	authorized state = "authorized" // its hold may or may not be committed
+	sold       state = "sold"       // it is
+	void       state = "void"       // it had no hold
+)
+
+// books stands in for the shop's database. Each instance writes a journal of its own, and reads all.
+type books struct {
+	journal io.Writer // safe for concurrent use
+	pattern string    // of the journals' paths; empty if there are none
+
+	mu     sync.Mutex
+	read   map[string]int64 // bytes, by journal
+	sold   map[order]bool
+	open   map[order]bool   // authorized, and not finished since
+	byUser map[string]int64 // the orders that are either
 }
 
-// booksBeside returns the books of the journals that are in one directory with the given one, and
+// booksBeside returns the books of the journals that are in one directory with the one at path, and
 // have its extension.
-func booksBeside(journal string) *books {
+func booksBeside(path string, journal io.Writer) *books {
 	return &books{
-		pattern: filepath.Join(filepath.Dir(journal), "*"+filepath.Ext(journal)),
-		read:    map[string]int64{}, holders: map[string]bool{}, byUser: map[string]int64{},
+		journal: journal, pattern: filepath.Join(filepath.Dir(path), "*"+filepath.Ext(path)),
+		read: map[string]int64{}, sold: map[order]bool{}, open: map[order]bool{}, byUser: map[string]int64{},
 	}
 }
 
-// unitsGone is the usage of the stock.
+func (b *books) write(o order, s state) error {
+	_, err := fmt.Fprintf(b.journal, "%s %q %q\n", s, o.User, o.Name)
+	return err
+}
+
+// unitsGone is the usage of the stock. Units that were only held are on sale again.
 func (b *books) unitsGone(context.Context, string) (int64, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	err := b.catchUp()
-	return int64(len(b.holders)), err
+	return int64(len(b.sold) + len(b.open)), err
 }
 
 // unitsOf is the usage of a user's cap.
@@ -45,6 +61,14 @@ func (b *books) unitsOf(_ context.Context, user string) (int64, error) {
 	defer b.mu.Unlock()
 	err := b.catchUp()
 	return b.byUser[user], err
+}
+
+// unfinished returns the orders that are authorized, and neither sold nor void.
+func (b *books) unfinished() ([]order, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	err := b.catchUp()
+	return slices.Collect(maps.Keys(b.open)), err
 }
 
 // catchUp reads what has been added to the journals.
@@ -77,18 +101,25 @@ func (b *books) readOn(path string) error {
 	}
 }
 
-// enter takes in one line. An order has a unit from "paying" until "returned".
+// enter takes in one line. Journals are read one after another, so an order's lines may come in any
+// order. At worst it then seems open, and is finished again.
 func (b *books) enter(line string) {
-	var order, state, user string
-	if _, err := fmt.Fscanf(strings.NewReader(line), "%s %s %q", &order, &state, &user); err != nil {
-		return // the file is no journal
+	var o order
+	var s state
+	if _, err := fmt.Sscanf(line, "%s %q %q", &s, &o.User, &o.Name); err != nil || b.sold[o] { // or the file is no journal
+		return
 	}
-	switch {
-	case state == paying:
-		b.holders[order] = true
-		b.byUser[user]++
-	case state == returned && b.holders[order]:
-		delete(b.holders, order)
-		b.byUser[user]--
+	if b.open[o] {
+		delete(b.open, o)
+		b.byUser[o.User]--
+	}
+	switch s {
+	case authorized:
+		b.open[o] = true
+		b.byUser[o.User]++
+	case sold:
+		b.sold[o] = true
+		b.byUser[o.User]++
+	case void:
 	}
 }

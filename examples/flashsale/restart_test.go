@@ -1,43 +1,33 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"net/http"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
-// buyFrom has a buyer try until the shop gives a final answer, and returns its status.
-func buyFrom(t *testing.T, in *instance, b buyer) (status int) {
-	t.Helper()
-	redistest.Await(t, "a final answer", func() bool {
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+in.addr+"/buy?card="+b.card, nil)
-		expect.NoError(t, err)
-		request.Header.Set("X-User", b.user)
-		response, err := http.DefaultClient.Do(request)
-		expect.NoError(t, err)
-		response.Body.Close()
-		status = response.StatusCode
-		return status != http.StatusServiceUnavailable && status != http.StatusTooManyRequests
-	})
-	return status
-}
-
 func TestTheJournalsRestoreASaleWhenEverythingRestartsEmpty(t *testing.T) {
 	const stock = 6
 	redis, dir := redistest.Start(t), t.TempDir()
+	ctx, giveUp := context.WithTimeout(t.Context(), time.Minute)
+	defer giveUp()
 	start := func(name string) *instance {
 		return startInstance(t, redis.Addr, filepath.Join(dir, name+".log"), stock)
 	}
-	a, b := start("a"), start("b")
-	expect.Equal(t, "ann's first", buyFrom(t, a, buyer{"ann", "good"}), http.StatusCreated)
-	expect.Equal(t, "ann's second", buyFrom(t, b, buyer{"ann", "good"}), http.StatusCreated)
-	expect.Equal(t, "a bad card", buyFrom(t, b, buyer{"bob", "bad"}), http.StatusPaymentRequired)
-	expect.Equal(t, "bob's first", buyFrom(t, a, buyer{"bob", "good"}), http.StatusCreated)
-
+	do := func(in *instance, o order, s step, want answer) {
+		t.Helper()
+		expect.Equal(t, fmt.Sprint(o, s), insist(ctx, []*instance{in}, o, s), want.status)
+	}
+	buy := func(in *instance, o order) {
+		t.Helper()
+		do(in, o, place, held)
+		do(in, o, pay, bought)
+	}
 	restartAll := func(name string, running ...*instance) *instance {
 		for _, in := range running {
 			in.kill()
@@ -45,11 +35,19 @@ func TestTheJournalsRestoreASaleWhenEverythingRestartsEmpty(t *testing.T) {
 		redis.Restart()
 		return start(name)
 	}
+
+	a, b := start("a"), start("b")
+	buy(a, order{"ann", "1"})
+	buy(b, order{"ann", "2"})
+	buy(a, order{"bob", "1"})
+	do(b, order{"bob", "2"}, place, held)
+
 	c := restartAll("c", a, b)
-	expect.Equal(t, "ann's third", buyFrom(t, c, buyer{"ann", "good"}), http.StatusConflict)
+	do(c, order{"ann", "3"}, place, overCap)
+	do(c, order{"bob", "2"}, pay, notHeld)
 	for i := range stock - 3 {
-		expect.Equal(t, "the rest", buyFrom(t, c, buyer{fmt.Sprint("user", i), "good"}), http.StatusCreated)
+		buy(c, order{fmt.Sprint("user", i), "1"})
 	}
-	expect.Equal(t, "one more", buyFrom(t, c, buyer{"cat", "good"}), http.StatusGone)
-	expect.Equal(t, "one more after another restart", buyFrom(t, restartAll("d", c), buyer{"cat", "good"}), http.StatusGone)
+	do(c, order{"cat", "1"}, place, soldOut)
+	do(restartAll("d", c), order{"cat", "1"}, place, soldOut)
 }

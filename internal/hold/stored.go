@@ -75,6 +75,7 @@ type storedLimit struct {
 	Until  local.Micros `json:"until,omitzero"`
 	Zone   string       `json:"zone,omitzero"`
 	Offset int          `json:"offset,omitzero"` // of the zone at the stamp, in seconds
+	Anchor local.Micros `json:"anchor,omitzero"`
 	Epoch  local.Micros `json:"epoch,omitzero"`
 	Whole  *storedLimit `json:"whole,omitzero"`
 }
@@ -118,7 +119,7 @@ func storeLimit(l *local.Limit, at local.Micros) *storedLimit {
 	if l == nil {
 		return nil
 	}
-	s := &storedLimit{Kind: l.Kind, N: l.N, Per: l.Per, Burst: l.Burst, Until: l.Until, Epoch: l.Epoch, Whole: storeLimit(l.Whole, at)}
+	s := &storedLimit{Kind: l.Kind, N: l.N, Per: l.Per, Burst: l.Burst, Until: l.Until, Anchor: l.Anchor, Epoch: l.Epoch, Whole: storeLimit(l.Whole, at)}
 	if l.Zone != nil {
 		s.Zone, s.Offset = remote.Text(l.Zone.String()), offsetAt(l.Zone, at)
 	}
@@ -129,7 +130,7 @@ func (s *storedLimit) load(at local.Micros) *local.Limit {
 	if s == nil {
 		return nil
 	}
-	l := &local.Limit{Kind: s.Kind, N: s.N, Per: s.Per, Burst: s.Burst, Until: s.Until, Epoch: s.Epoch, Whole: s.Whole.load(at)}
+	l := &local.Limit{Kind: s.Kind, N: s.N, Per: s.Per, Burst: s.Burst, Until: s.Until, Anchor: s.Anchor, Epoch: s.Epoch, Whole: s.Whole.load(at)}
 	if l.Kind == local.Calendar {
 		l.Zone = loadZone(s.Zone, s.Offset, at)
 	}
