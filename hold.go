@@ -48,6 +48,14 @@ func (l *Limiter) Hold(ctx context.Context, id string, ttl time.Duration, checks
 	}
 	h := holdCall{call: call{lim: l, ctx: ctx, mode: holding}, id: id, ttl: ttl, items: items, checks: digestOf(items)}
 	h.start()
+	if spent := h.knownDenial(); spent != nil { // after a sell-out, all that Redis is asked is whether this is a repeat
+		switch unused, err := l.holds.IsUnused(&h.budget, id); {
+		case err != nil:
+			return h.fail(err)
+		case unused:
+			return h.denyFor(spent), nil
+		}
+	}
 	for {
 		d, err := h.attempt()
 		if !errors.Is(err, errOvertaken) {
@@ -115,6 +123,30 @@ type holdCall struct {
 
 // errOvertaken means that an attempt was so slow that a repeat has taken over its id.
 var errOvertaken = errors.New("the attempt has lost its id")
+
+// knownDenial returns an item that memory denies for longer than leased or held tokens would, with
+// that answer, or nil.
+func (h *holdCall) knownDenial() []item {
+	for i := 0; h.lim.link != nil && i < len(h.items); i++ {
+		req, res := &h.items[i].request, &h.items[i].result
+		res.rule, res.Target, res.cost = req.rule.ruleState, req.target(), req.cost
+		if req.cost <= req.policy.maxCost {
+			res.tryKnownDenial(h.now)
+		}
+		if res.denied() && res.verdict.Retry > time.Second {
+			return h.items[i : i+1]
+		}
+	}
+	return nil
+}
+
+// denyFor ends the call with the denial of one item, which has not been through the pipeline.
+func (h *holdCall) denyFor(one []item) (d Decision) {
+	one[0].result.home = one[0].request.target().Key
+	h.count(one)
+	d.combine(one)
+	return d
+}
 
 // attempt goes through the first three steps in local/hold.go.
 func (h *holdCall) attempt() (d Decision, err error) {
@@ -188,13 +220,10 @@ func (h *holdCall) fail(cause error) (d Decision, err error) {
 	if len(h.items) == 0 {
 		return Decision{Reason: Unavailable, Source: FromFallback, RetryAfter: local.OutageRetry.Duration()}, nil
 	}
-	first := h.items[:1]
-	res := &first[0].result
-	*res = result{home: first[0].request.target().Key}
+	res := &h.items[0].result
+	*res = result{}
 	res.answer(local.Verdict{Ruling: local.Ruling{Status: local.Unavailable}, Retry: local.OutageRetry.Duration()}, FromFallback, nowhere)
-	h.count(first)
-	d.combine(first)
-	return d, nil
+	return h.denyFor(h.items[:1]), nil
 }
 
 func (h *holdCall) answer(d *Decision) *hold.Answer {

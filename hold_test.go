@@ -161,6 +161,21 @@ func TestADeniedHoldTakesNothingAndMayTryAgain(t *testing.T) {
 	})
 }
 
+func TestASoldOutKeyStillAnswersRepeats(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		s := newTill(b.Node(), 1, 1)
+		holdOf(t, s.Node, "a", time.Hour, s.order("ann")...)
+		expect.NoError(t, s.Commit(ctx, "a"))
+		holdOf(t, s.Node, "b", time.Hour, s.order("bob")...)
+		time.Sleep(ms)
+		before := s.Stats().RedisCalls
+		d := holdOf(t, s.Node, "c", time.Hour, s.order("cat")...)
+		expect.Equal(t, "the denial", fmt.Sprint(d.Rule.Name(), " ", d.Reason, d.RetryAfter == allot.Never), "stock exhausted true")
+		expect.Equal(t, "its requests to Redis", s.Stats().RedisCalls-before, 1)
+		expect.Equal(t, "a repeat", holdOf(t, s.Node, "a", time.Hour, s.order("ann")...).Allowed, true)
+	})
+}
+
 func TestACommitThatRacesTheTTLHasOneOutcome(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		const orders, ttl = 60, 40 * ms

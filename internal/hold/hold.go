@@ -54,6 +54,12 @@ func (k *Keeper) send(id string, op local.Op, args local.HoldArgs) Call {
 	return k.Records.SendToHold(id, local.Request{Op: op, Limit: local.HoldLimit, Hold: &args})
 }
 
+// IsUnused reports whether an id has no hold, and no attempt under way.
+func (k *Keeper) IsUnused(b *remote.Budget, id string) (bool, error) {
+	reply, err := k.send(remote.Text(id), local.CheckHold, local.HoldArgs{})(b)
+	return reply.Hold == local.NoHold || reply.Hold == local.Refused, err
+}
+
 // Commit ends a hold so that its tokens stay used, unless it has ended. It returns how it has.
 func (k *Keeper) Commit(b *remote.Budget, id string) (local.HoldState, error) {
 	return k.end(b, remote.Text(id), local.CommitHold)
