@@ -244,6 +244,24 @@ func TestANodeMayDieAtAnyStepOfAHold(t *testing.T) {
 	}
 }
 
+func TestALateAttemptCannotHoldTokensThatHaveBeenFreed(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		slow, other := newTill(b.Node(allot.WithTimeout(time.Minute)), 1, 1), newTill(b.Node(), 1, 1)
+		left(t, slow.stock, "k")
+		time.Sleep(time.Second)
+		slow.Delay(2 * ms)
+		time.AfterFunc(5*ms, slow.Freeze) // it has taken the unit, and not yet said so
+		answer := make(chan allot.Decision)
+		go func() { answer <- holdOf(t, slow.Node, "a", time.Hour, slow.order("ann")...) }()
+		time.Sleep(700 * ms)
+		expect.Equal(t, "another's order", holdOf(t, other.Node, "b", time.Hour, other.order("bob")...).Allowed, true)
+		slow.Heal()
+		expect.Equal(t, "the late one", (<-answer).Reason, allot.Exhausted)
+		expect.ErrorIs(t, other.Commit(ctx, "a"), allot.ErrNoHold)
+		expect.Equal(t, "ann's cap", left(t, other.perUser, "ann"), 1)
+	})
+}
+
 func TestACommitOutlivesItsNodeAndTheMemoryOfItsID(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		doomed := newTill(b.Node(), 5, 1)
