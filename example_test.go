@@ -2,6 +2,7 @@ package allot_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"time"
@@ -143,4 +144,39 @@ func ExampleRestore() {
 	d, _ := stock.Allow(context.Background(), "console")
 	fmt.Println(d.Allowed, d.Remaining)
 	// Output: true 1
+}
+
+func ExampleLimiter_Hold() {
+	ctx := context.Background()
+	lim, _ := allot.NewLocal()
+	defer lim.Close()
+	stock, _ := lim.Rule("stock", allot.Quota(5, time.Now().Add(time.Hour)))
+
+	for _, order := range []string{"order-1", "order-1", "order-2"} { // the first is retried
+		d, _ := lim.Hold(ctx, order, 10*time.Minute, allot.Check{Rule: stock, Key: "sku-7", N: 2})
+		fmt.Println(order, d.Allowed, d.Remaining)
+	}
+	fmt.Println(lim.Commit(ctx, "order-1"), lim.Release(ctx, "order-2"))
+	fmt.Println(errors.Is(lim.Commit(ctx, "order-2"), allot.ErrNoHold))
+	// Output:
+	// order-1 true 3
+	// order-1 true 3
+	// order-2 true 1
+	// <nil> <nil>
+	// true
+}
+
+func ExampleRule_AllowUpTo() {
+	lim, _ := allot.NewLocal()
+	defer lim.Close()
+	mails, _ := lim.Rule("mails", allot.TokenBucket(100, 24*time.Hour))
+
+	for range 3 {
+		granted, _, _ := mails.AllowUpTo(context.Background(), "acme", 70)
+		fmt.Println(granted)
+	}
+	// Output:
+	// 70
+	// 30
+	// 0
 }

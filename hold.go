@@ -265,15 +265,21 @@ func digestOf(items []item) string {
 	return remote.Digest(strings.Join(asked, "\n"))
 }
 
-// settleDue waits for the end of holds whose time is up, if the request's record has such and there
-// is time. It reports whether the record should be asked again.
-func (c *call) settleDue(res *result) bool {
-	if !res.hasDueParts {
+// settleDue waits for the end of holds whose time is up, if the requests' records have such and
+// there is time. It reports whether they should be asked again.
+func (c *call) settleDue(items []item) bool {
+	var records []local.Target
+	for i := range items {
+		if res := &items[i].result; res.hasDueParts {
+			records = append(records, res.Target)
+		}
+	}
+	if records == nil {
 		return false
 	}
 	isLate := c.budget.HalfSpent()
 	if c.mode == holding { // it may have spent half in waiting for the very attempt that has left them
 		isLate = c.budget.IsOver()
 	}
-	return !isLate && c.lim.holds.SettleDue(&c.budget, res.Target)
+	return !isLate && c.lim.holds.SettleDue(&c.budget, records...)
 }

@@ -138,6 +138,9 @@ func TestPeekAndWaitersSeeAHoldEnd(t *testing.T) {
 			holder.Close()
 		}
 		expect.Equal(t, "ann's cap", left(t, other.perUser, "ann"), 1)
+		if b.Place != testbed.Real { // where the second may have ended too
+			expect.Equal(t, "the stock's usage", must(other.Usage(ctx, units(other.stock, 1)))[0].Used, 1)
+		}
 		expect.NoError(t, other.stock.WaitN(ctx, "k", 2))
 		expect.Equal(t, "the wait once nothing is held", take(t, other.stock, "k", 1).RetryAfter, allot.Never)
 	})

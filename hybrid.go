@@ -658,10 +658,10 @@ func (c *call) reopen(items []item) (again bool) {
 	var pause time.Duration
 	for i := range items {
 		res := &items[i].result
-		if c.mode == peeking && c.settleDue(res) { // even if it would pass, more may be left
+		if c.mode == peeking && c.settleDue(items[i:i+1]) { // even if it would pass, more may be left
 			res.progress = provisional
 		}
-		if !res.denied() || c.mayPassElsewhere(res) || c.mode != peeking && c.settleDue(res) {
+		if !res.denied() || c.mayPassElsewhere(res) || c.mode != peeking && c.settleDue(items[i:i+1]) {
 			continue
 		}
 		wait, hopeful := c.recall(res)

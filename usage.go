@@ -15,8 +15,8 @@ import (
 
 // Usage is how much of its limit a key has used, for a customer's page or an invoice.
 type Usage struct {
-	// Used leaves out tokens that are leased and not spent. It is above Limit after a downgrade,
-	// or a charge that went over.
+	// Used leaves out tokens that are leased and not spent, and counts those of a [Limiter.Hold].
+	// It is above Limit after a downgrade, or a charge that went over.
 	Used  int64
 	Limit int64 // as in [Decision]
 
@@ -137,9 +137,9 @@ func (l *Limiter) answerRoll(notice remote.Notice) {
 }
 
 // read asks the records of the keys. It asks again those that first need their usage from
-// [Restore], or have moved to or from shards.
+// [Restore], have moved to or from shards, or count holds whose time is up.
 func (c *call) read(readings []*reading) error {
-	for tries := 0; len(readings) > 0; tries++ {
+	for tries := 0; len(readings) > 0; {
 		if tries > max(maxSeeds, shard.MaxDetours) {
 			return errUnanswered
 		}
@@ -150,6 +150,9 @@ func (c *call) read(readings []*reading) error {
 		}
 		if err := c.peekAll(items); err != nil {
 			return err
+		}
+		if c.settleDue(items) {
+			continue
 		}
 		var again []*reading
 		start := 0
@@ -164,6 +167,7 @@ func (c *call) read(readings []*reading) error {
 			start = ends[i]
 		}
 		readings = again
+		tries++
 	}
 	return nil
 }

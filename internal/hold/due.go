@@ -66,10 +66,18 @@ func (k *Keeper) Observe(target local.Target, reply *local.Reply) {
 	}
 }
 
-// SettleDue waits for some of a record's due parts to be settled, and reports whether they were.
-func (k *Keeper) SettleDue(b *remote.Budget, target local.Target) bool {
-	next := k.begin(target.Key, &target)
-	return next != nil && b.Await(next.done) == nil && next.err == nil
+// SettleDue waits for some of each record's due parts to be settled, and reports whether they were.
+func (k *Keeper) SettleDue(b *remote.Budget, records ...local.Target) bool {
+	batches := make([]*batch, len(records))
+	for i, target := range records {
+		batches[i] = k.begin(target.Key, &target)
+	}
+	for _, next := range batches {
+		if next == nil || b.Await(next.done) != nil || next.err != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // begin returns a record's batch, which it starts unless one is under way. It returns nil after
