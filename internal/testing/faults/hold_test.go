@@ -72,11 +72,12 @@ func TestHoldsAcrossServersAndThroughACacheFlood(t *testing.T) {
 		}
 		expect.Equal(t, "holds", len(holders), units)
 		for i, user := range holders[:8] {
-			if i%2 == 0 {
+			switch {
+			case i%2 == 0:
 				expect.NoError(t, tills[1].Release(ctx, user))
-			} else if tills[2].Commit(ctx, user) == nil {
+			case tills[2].Commit(ctx, user) == nil:
 				sold = append(sold, user)
-			} else if time.Now().Before(ends.Add(-ttl / 2)) {
+			case time.Now().Before(ends.Add(-ttl / 2)):
 				t.Errorf("the hold of %s was lost", user)
 			}
 		}
