@@ -28,11 +28,11 @@ func (c *Config) Attributes() []string {
 }
 
 func (r *Rule) attributes() []string {
-	matches := []Match{r.Match}
+	matches, terms := []Match{r.Match}, r.Terms.attributes()
 	for _, o := range r.Overrides {
-		matches = append(matches, o.Match)
+		matches, terms = append(matches, o.Match), append(terms, o.Terms.attributes()...)
 	}
-	return canonicalSet(slices.Concat(matchedNames(matches), r.By, []string{r.CostFrom, r.Of}))
+	return canonicalSet(slices.Concat(matchedNames(matches), terms, r.By, []string{r.CostFrom, r.Of}))
 }
 
 func matchedNames(matches []Match) (names []string) {

@@ -69,6 +69,7 @@ type Rule struct {
 	Cost     int64  // of a request; zero means 1
 	CostFrom string // or the attribute that holds it
 	Of       string // the attribute whose values a Distinct limit counts
+	Terms    Terms
 
 	// Shadow counts and reports, and refuses nothing.
 	Shadow bool
@@ -96,7 +97,8 @@ const (
 // rule's kind, or unlimited, and shares the rule's counters.
 type Override struct {
 	Match Match
-	Limit allot.Limit
+	Limit allot.Limit // if it has Terms, the zero Limit means the rule's
+	Terms *Terms      // nil means the rule's
 }
 
 // Ban blocks a key that a rule denies too often, for longer each time.
@@ -179,12 +181,7 @@ func (r *Rule) check(trial *allot.Limiter) error {
 			return err
 		}
 	}
-	for _, name := range []string{r.CostFrom, r.Of} {
-		if _, err := newAttribute(name); err != nil && name != "" {
-			return err
-		}
-	}
-	if err := errors.Join(r.Match.check(), r.Ban.check()); err != nil {
+	if err := errors.Join(checkNames(r.CostFrom, r.Of), r.Terms.check(r.Limit), r.Match.check(), r.Ban.check()); err != nil {
 		return err
 	}
 
@@ -199,8 +196,24 @@ func (r *Rule) check(trial *allot.Limiter) error {
 		return fmt.Errorf("a cost of %d can never pass %v", r.Cost, r.Limit)
 	}
 	for i, o := range r.Overrides {
-		if err := errors.Join(o.Match.checkListed(), errors.Unwrap(tried.SetLimit(o.Limit))); err != nil {
+		if o.keepsLimit() {
+			o.Limit = r.Limit
+		}
+		if err := errors.Join(o.Match.checkListed(), errors.Unwrap(tried.SetLimit(o.Limit)), o.Terms.check(o.Limit)); err != nil {
 			return fmt.Errorf("override %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+// keepsLimit reports whether the override changes only the rule's terms.
+func (o *Override) keepsLimit() bool { return o.Terms != nil && o.Limit == allot.Limit{} }
+
+// checkNames checks those names of attributes that are not empty.
+func checkNames(names ...string) error {
+	for _, name := range names {
+		if _, err := newAttribute(name); err != nil && name != "" {
+			return err
 		}
 	}
 	return nil

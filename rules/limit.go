@@ -70,6 +70,22 @@ func (r *reader) limit(owner *yaml.Node, f fields, s shape) allot.Limit {
 	return limit
 }
 
+// anchor returns a limit from the date in the field "from", which may be nil or name an attribute.
+func (r *reader) anchor(limit allot.Limit, from *yaml.Node, s shape) allot.Limit {
+	if from == nil || s.kind == 0 {
+		return limit
+	}
+	return scalar(r, from, "from", func(text string) (allot.Limit, error) {
+		switch {
+		case s.kind != allot.KindCalendar:
+			return limit, errors.New(`it needs "kind: calendar"`)
+		case limit.Kind() != allot.KindCalendar || !startsAsNumber(text):
+			return limit, nil
+		}
+		return withAnchor(limit, text, s.zone)
+	})
+}
+
 func (s shape) parse(text string) (allot.Limit, error) {
 	switch text = strings.TrimSpace(text); {
 	case strings.EqualFold(text, "unlimited"):
@@ -127,11 +143,20 @@ func asZone(name string) (*time.Location, error) {
 	return time.LoadLocation(name)
 }
 
+var dateSpellings = strings.NewReplacer("/", "-", "T", " ", " Z", "Z", " UTC", "Z", " +", "+", " -", "-")
+
 // asInstant reads a date, year first, with or without a time and an offset.
 func asInstant(text string, zone *time.Location) (time.Time, error) {
-	spelt := strings.NewReplacer("/", "-", "T", " ", " Z", "Z", " UTC", "Z", " +", "+", " -", "-").Replace(strings.ToUpper(text))
+	usual := time.RFC3339 // a request's anchor should not have to try them all
+	if len(text) == len(time.DateOnly) {
+		usual = time.DateOnly
+	}
+	if t, err := time.ParseInLocation(usual, text, zone); err == nil {
+		return t, nil
+	}
+	spelt := dateSpellings.Replace(strings.ToUpper(text))
 	for _, clock := range []string{"", " 15:04", " 15:04:05"} {
-		for _, offset := range []string{"", "Z07:00", "Z0700"} {
+		for _, offset := range []string{"", "Z07:00", "Z0700", "Z07"} {
 			if t, err := time.ParseInLocation("2006-1-2"+clock+offset, spelt, zone); err == nil {
 				return t, nil
 			}

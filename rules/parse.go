@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -157,7 +158,7 @@ func (r *reader) values(e entry, a attribute) (values []string) {
 var (
 	ruleFields = []string{
 		"name", "match", "by", "missing", "fold", "kind", "limit", "burst", "zone", "until", "of", "approximate",
-		"overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban", "adapt",
+		"from", "tenant", "priority", "weight", "overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban", "adapt",
 	}
 	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
 	asOutage  = oneOf(map[string]allot.OutagePolicy{
@@ -185,19 +186,12 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 	rule.Missing, rule.Of = scalar(r, f["missing"], "missing", asMissing), scalar(r, f["of"], "of", asAttribute)
 	rule.Fold = scalar(r, f["fold"], "fold", asBool)
 	rule.Shadow = scalar(r, f["shadow"], "shadow", asBool)
-	rule.Cost = scalar(r, f["cost"], "cost", func(s string) (cost int64, err error) {
-		if s != "" && strings.ContainsRune("+-.0123456789", rune(s[0])) {
-			return asPositive(s)
-		}
-		rule.CostFrom, err = asAttribute(s)
-		return 0, err
-	})
+	rule.Cost, rule.CostFrom = numberOrAttribute(r, f["cost"], "cost", asPositive, asAttribute)
 
 	shape := r.shape(n, f)
-	rule.Limit = r.limit(n, f, shape)
+	rule.Limit, rule.Terms = r.anchor(r.limit(n, f, shape), f["from"], shape), r.terms(f, Terms{}, shape)
 	for item := range r.items(f["overrides"]) {
-		o := r.fields(item, "an override", "match", "limit", "burst")
-		rule.Overrides = append(rule.Overrides, Override{Match: r.match(o["match"], "match"), Limit: r.limit(item, o, shape)})
+		rule.Overrides = append(rule.Overrides, r.override(item, &rule, f["from"], shape))
 	}
 
 	if f["outage"] != nil {
@@ -216,6 +210,38 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 		rule.Ban = r.ban(f["ban"])
 	}
 	return rule
+}
+
+// override reads one of a rule's. from is the rule's field of that name, or nil.
+func (r *reader) override(n *yaml.Node, rule *Rule, from *yaml.Node, s shape) Override {
+	f := r.fields(n, "an override", "match", "limit", "burst", "from", "priority", "weight")
+	o := Override{Match: r.match(f["match"], "match")}
+	if f["from"] != nil || f["priority"] != nil || f["weight"] != nil {
+		o.Terms = new(r.terms(f, rule.Terms, s))
+	}
+	switch {
+	case o.Terms == nil || f["limit"] != nil || f["burst"] != nil:
+		o.Limit = r.anchor(r.limit(n, f, s), cmp.Or(f["from"], from), s)
+	case f["from"] != nil:
+		o.Limit = r.anchor(rule.Limit.From(time.Time{}), f["from"], s)
+	}
+	return o
+}
+
+// numberOrAttribute reads a field that holds a number, or the name of the attribute that does.
+func numberOrAttribute[N int | int64](r *reader, n *yaml.Node, field string, asNumber func(string) (N, error), asName func(string) (string, error)) (number N, name string) {
+	number = scalar(r, n, field, func(text string) (none N, err error) {
+		if startsAsNumber(text) {
+			return asNumber(text)
+		}
+		name, err = asName(text)
+		return none, err
+	})
+	return number, name
+}
+
+func startsAsNumber(text string) bool {
+	return text != "" && strings.ContainsRune("+-.0123456789", rune(text[0]))
 }
 
 func (r *reader) ban(n *yaml.Node) *Ban {

@@ -129,6 +129,7 @@ func TestSchema(t *testing.T) {
 	full, err := os.ReadFile("testdata/full.yaml")
 	expect.NoError(t, err)
 	expect.NoError(t, valid(full))
+	expect.NoError(t, valid([]byte(termsFile(t))))
 	for _, bad := range []string{"rules: [{name: a, limit: 1/s, brust: 5}]", "rules: [{name: a}]", "rules: [{name: a, limit: 1/s, kind: x}]"} {
 		expect.Equal(t, bad+" is refused", valid([]byte(bad)) != nil, true)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // ErrAttribute means that a request lacks an attribute that a rule needs, or that its
-// cost is not a whole number above zero. It is the client's fault.
+// cost or one of its [Terms] has a bad value. It is the client's fault.
 var ErrAttribute = errors.New("rules: bad request")
 
 // Request is a set of named attributes. Rules know the meaning of these:

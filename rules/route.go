@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/allot/allot"
 )
@@ -83,6 +84,12 @@ func (r *rule) appendHit(hits []Hit, v *view, override int32, again bool) ([]Hit
 	if override >= 0 {
 		limit = r.overrides[override]
 	}
+	if r.terms != nil {
+		var err error
+		if limit, err = r.terms[override+1].anchored(limit, v); err != nil {
+			return r.fail(hits, err)
+		}
+	}
 	for i := 0; again && i < len(hits); i++ {
 		switch h := &hits[i]; {
 		case h.rule != r:
@@ -98,11 +105,19 @@ func (r *rule) appendHit(hits []Hit, v *view, override int32, again bool) ([]Hit
 	hit := &hits[len(hits)-1]
 	hit.Rule, hit.Override, hit.Shadow, hit.rule = limit, int(override)+1, r.shadow != nil, r
 	applies, err := r.fill(&hit.Check, v)
-	switch {
-	case err != nil && !hit.Shadow:
+	if applies && r.terms != nil {
+		err = r.terms[override+1].fill(&hit.Check, r, v)
+	}
+	if err != nil || !applies {
+		return r.fail(hits[:len(hits)-1], err)
+	}
+	return hits, nil
+}
+
+// fail ends a request's routing with err, unless that is nil or the rule is a shadow one.
+func (r *rule) fail(hits []Hit, err error) ([]Hit, error) {
+	if err != nil && r.shadow == nil {
 		return nil, err
-	case !applies:
-		return hits[:len(hits)-1], nil
 	}
 	return hits, nil
 }
@@ -118,9 +133,13 @@ func isAsTight(a, b allot.Limit) bool {
 		return false
 	case kind == allot.KindTokenBucket || kind == allot.KindLeakyBucket || kind == allot.KindCooldown:
 		return a.Burst() <= b.Burst() && float64(countA)/float64(perA) <= float64(countB)/float64(perB)
+	case kind == allot.KindCalendar && (hasAnchor(a) || hasAnchor(b)):
+		return a.WithCount(countB) == b && countA <= countB
 	}
 	return perA == perB && countA <= countB
 }
+
+func hasAnchor(calendar allot.Limit) bool { return calendar != calendar.From(time.Time{}) }
 
 // escapeKey keeps the parts of a key apart: (x, y|z) is not (x|y, z).
 var escapeKey = strings.NewReplacer(`\`, `\\`, `|`, `\|`)
@@ -151,7 +170,7 @@ func (r *rule) fill(c *allot.Check, v *view) (bool, error) {
 	}
 
 	if r.costFrom.name != "" {
-		text := strings.TrimSpace(v.value(r.costFrom, comparison{}))
+		text := v.text(r.costFrom)
 		if text == "" && r.missing == Skip {
 			return false, nil
 		}

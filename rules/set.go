@@ -108,6 +108,7 @@ type rule struct {
 
 	limit     *allot.Rule
 	overrides []*allot.Rule
+	terms     []terms // its own, and then each override's; nil if none has any
 	// The overrides' matches, compared strictly and leniently. The second is nil if no match
 	// has an attribute to which that makes a difference.
 	override, lenientOverride *matcher
@@ -137,19 +138,20 @@ func (s *Set) compile(c *Config) (*program, error) {
 
 func (s *Set) compileRule(c *Rule) (r *rule, err error) {
 	r = &rule{name: c.Name, missing: c.Missing, fold: c.Fold, cost: max(c.Cost, 1), holds: c.Limit.Kind() == allot.KindConcurrency}
-	// The names have been checked, and an empty one gives the zero attribute.
-	r.costFrom, _ = newAttribute(c.CostFrom)
-	r.of, _ = newAttribute(c.Of)
+	r.costFrom, r.of, r.terms = checked(c.CostFrom), checked(c.Of), compileTerms(c)
 	for _, name := range c.By {
-		a, _ := newAttribute(name)
-		r.by = append(r.by, a)
+		r.by = append(r.by, checked(name))
 	}
 	if r.limit, err = s.under(c.Name, c.Limit, c.Options...); err != nil {
 		return nil, err
 	}
 	matches := make([]Match, len(c.Overrides))
 	for i, o := range c.Overrides {
-		r.overrides, matches[i] = append(r.overrides, r.limit.With(o.Limit)), o.Match
+		limit := r.limit
+		if !o.keepsLimit() {
+			limit = limit.With(o.Limit)
+		}
+		r.overrides, matches[i] = append(r.overrides, limit), o.Match
 		r.holds = r.holds || o.Limit.Kind() == allot.KindConcurrency
 	}
 	if r.override, err = newMatcher(selectors(matches, comparison{fold: c.Fold})); err != nil {
