@@ -20,7 +20,8 @@ const keyHelp = `
 The rule's limit is the one that running nodes have published, unless --rules or --limit
 gives it. KEY is as the rule forms it: "" for a rule with one global key, the /64 of an
 IPv6 address, and several attributes joined with |. "allot rules explain" shows keys, and
-with --rules, --request forms the key and picks the override for you.`
+with --rules, --request forms the key and picks the override for you. A key with a billing
+day of its own has its own count, which --from finds.`
 
 // change is what a command does to a key, before it reports on it.
 type change func(ctx context.Context, rule *allot.Rule, key string) error
@@ -100,6 +101,9 @@ func operate(ctx context.Context, flags *subjectFlags, args []string, do change)
 	if err := s.consult(ctx, remote.NewStore(client, remote.NewSpace(flags.fleet.prefix)), flags.fleet.prefix); err != nil {
 		return keyState{}, err
 	}
+	if err := flags.applyAnchor(&s); err != nil {
+		return keyState{}, err
+	}
 
 	lim, err := allot.New(client, allot.Transient(), allot.WithPrefix(flags.fleet.prefix),
 		allot.WithTimeout(redisPatience), allot.WithLogger(slog.New(slog.DiscardHandler)))
@@ -111,6 +115,9 @@ func operate(ctx context.Context, flags *subjectFlags, args []string, do change)
 	if err != nil {
 		return keyState{}, err
 	}
+	if !flags.given("from") {
+		noteUnusedCalendar(ctx, lim, rule, s.key)
+	}
 	if do != nil {
 		if err := do(ctx, rule, s.key); err != nil {
 			return keyState{}, fmt.Errorf("the change is not confirmed: %s", strings.TrimPrefix(err.Error(), "allot: "))
@@ -121,6 +128,16 @@ func operate(ctx context.Context, flags *subjectFlags, args []string, do change)
 		err = fmt.Errorf("the change was made, but the key cannot be read back: %s", strings.TrimPrefix(err.Error(), "allot: "))
 	}
 	return newKeyState(s, d), err
+}
+
+// noteUnusedCalendar warns that the key's usage may be under another anchor, which nodes do not publish.
+func noteUnusedCalendar(ctx context.Context, lim *allot.Limiter, rule *allot.Rule, key string) {
+	if rule.Limit().Kind() != allot.KindCalendar {
+		return
+	}
+	if usage, err := lim.Usage(ctx, allot.Check{Rule: rule, Key: key}); err == nil && usage[0].Used == 0 {
+		tell("note: the key has used nothing under this limit; if it has a billing day of its own, give that with --from")
+	}
 }
 
 // peek refuses the answer that an outage policy would give.

@@ -61,7 +61,8 @@ func TestEveryKindIsFoundByItsPublishedLimit(t *testing.T) {
 	rules := runNode(t, clientFor(t, addr), map[string]allot.Limit{
 		"bucket": allot.TokenBucket(1, time.Hour).WithBurst(5), "leaky": allot.LeakyBucket(1, time.Hour), "cooldown": allot.Cooldown(time.Hour),
 		"fixed": allot.FixedWindow(5, week), "sliding": allot.SlidingWindow(5, week), "calendar": allot.Calendar(5, allot.Month, tokyo),
-		"quota": allot.Quota(5, time.Now().Add(week)), "slots": allot.Concurrency(5),
+		"anchored": allot.Calendar(5, allot.Week, tokyo).From(time.Now().Add(time.Hour)),
+		"quota":    allot.Quota(5, time.Now().Add(week)), "slots": allot.Concurrency(5),
 		"distinct": allot.Distinct(5, week), "approximate": allot.Distinct(5, week).Approximate(),
 	})
 	for name, rule := range rules {
@@ -77,6 +78,25 @@ func TestEveryKindIsFoundByItsPublishedLimit(t *testing.T) {
 			t.Errorf("%s: got %+v; want one taken of %v", name, s, rule.Limit())
 		}
 	}
+}
+
+func TestAKeyWithItsOwnBillingDayIsFound(t *testing.T) {
+	t.Parallel()
+	addr, plan, anchor := redistest.Mini(t).Addr(), allot.Calendar(5, allot.Month, time.UTC), time.Now().Add(time.Hour)
+	rules := runNode(t, clientFor(t, addr), map[string]allot.Limit{"api": plan, "bucket": allot.TokenBucket(1, time.Hour)})
+	_, _ = rules["api"].With(plan.From(anchor)).AllowN(t.Context(), "k", 3)
+
+	flags := " --json --redis " + addr + " --from " + anchor.Format(time.RFC3339)
+	if s := start(t, "inspect api k"+flags).state(); s.Remaining != 2 || *s.ResetAfter > 3600 {
+		t.Errorf("got %+v; want 2 left for up to an hour", s)
+	}
+	_, note := start(t, "reset api k --redis "+addr).end(0)
+	mustContain(t, note, "give that with --from")
+	if s := start(t, "reset api k"+flags).state(); s.Remaining != 5 {
+		t.Errorf("got %+v; want 5 left", s)
+	}
+	_, problem := start(t, "inspect bucket k"+flags).end(1)
+	mustContain(t, problem, "--from applies only to a calendar")
 }
 
 func TestKeysAreFormedAsRulesFormThem(t *testing.T) {

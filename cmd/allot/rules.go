@@ -104,6 +104,9 @@ type metRule struct {
 	Key      string `json:"key"`
 	Cost     int64  `json:"cost"`
 	Value    string `json:"value,omitempty"`
+	Tenant   string `json:"tenant,omitempty"`
+	Priority int    `json:"priority,omitempty"`
+	Weight   int64  `json:"weight,omitempty"`
 	Limit    string `json:"limit"`
 	Override int    `json:"override,omitempty"`
 	Shadow   bool   `json:"shadow,omitempty"`
@@ -170,7 +173,7 @@ func explain(path string, pairs []string) (explanation, error) {
 	hits, listing, err := explainUnder(c, request)
 	e.List = map[rules.Listing]string{rules.AllowListed: "allow", rules.DenyListed: "deny"}[listing]
 	for _, h := range hits {
-		e.Rules = append(e.Rules, metRule{h.Rule.Name(), h.Key, h.N, h.Value, h.Rule.Limit().String(), h.Override, h.Shadow})
+		e.Rules = append(e.Rules, metRule{h.Rule.Name(), h.Key, h.N, h.Value, h.Tenant, h.Priority, h.Weight, h.Rule.Limit().String(), h.Override, h.Shadow})
 	}
 	return e, err
 }
@@ -192,6 +195,12 @@ func (e explanation) print() error {
 			}
 			if r.Value != "" {
 				r.Limit += " (value " + strconv.Quote(r.Value) + ")"
+			}
+			if r.Tenant != "" {
+				r.Limit += fmt.Sprintf(" (tenant %q, weight %d)", r.Tenant, max(r.Weight, 1))
+			}
+			if r.Priority != 0 {
+				r.Limit += fmt.Sprintf(" (priority %d)", r.Priority)
 			}
 			if r.Shadow {
 				r.Limit += " (shadow)"

@@ -33,6 +33,8 @@ type subjectFlags struct {
 	rules   string
 	request []string
 
+	anchor string
+
 	kind, limit, until string
 	burst              int64
 }
@@ -47,6 +49,7 @@ func (f *subjectFlags) add(cmd *cobra.Command) {
 	set.StringVar(&f.kind, "kind", string(limitspec.TokenBucket), "with --limit: "+limitspec.Kinds)
 	set.Int64Var(&f.burst, "burst", 0, "with --limit: a token bucket's capacity")
 	set.StringVar(&f.until, "until", "", "with --limit: a quota's end, a `time` such as 2030-11-29T18:00:00Z")
+	set.StringVar(&f.anchor, "from", "", "the key's own anchor under a calendar, a `time` such as 2030-01-15T09:30:00Z")
 
 	completeWords(cmd, "kind", kindNames()...)
 	_ = cmd.RegisterFlagCompletionFunc("request", completeRulesFiles(0, attributeNames...))
@@ -103,6 +106,21 @@ func (f *subjectFlags) typedLimit() (allot.Limit, error) {
 		return spec.Limit().WithBurst(f.burst), nil // the library checks it
 	}
 	return spec.Limit(), nil
+}
+
+// applyAnchor starts the subject's calendar at the time of --from, if that is given.
+func (f *subjectFlags) applyAnchor(s *subject) error {
+	anchor, err := time.Parse(time.RFC3339, f.anchor)
+	switch {
+	case !f.given("from"):
+		return nil
+	case err != nil:
+		return errors.New("--from needs a time with its offset, such as 2030-01-15T09:30:00Z or 2030-01-15T00:00:00+01:00")
+	case s.limit.Kind() != allot.KindCalendar:
+		return fmt.Errorf("--from applies only to a calendar, and rule %q is %s", s.rule, describe(s.limit))
+	}
+	s.limit = s.limit.From(anchor)
+	return nil
 }
 
 // readFile takes the limit from a rules file, and forms the key as the rule does.
