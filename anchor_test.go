@@ -79,7 +79,7 @@ func TestAnchoredPeriodsThroughFaults(t *testing.T) {
 		expect.Equal(t, "allowed", passes(t, 6, "k", rules[0]), 4)
 		time.Sleep(2 * time.Second)
 
-		b.Mini.Del("allot:1:k2592000@20:api:k")
+		expect.Equal(t, "deleted", b.Mini.Del("allot:1:k2592000@20:api:k"), true)
 		expect.Equal(t, "on a transient node, after a loss", passes(t, 1, "k", b.Node(allot.Transient()).MustRule("api", limit)), 0)
 		nodes[1].Refuse()
 		expect.Equal(t, "in an outage, by the fleet list", passes(t, 6, "k", rules[1]), 0)
@@ -99,6 +99,21 @@ func TestAnchoredBlockAndRestore(t *testing.T) {
 		expect.Equal(t, "under another anchor", take(t, r, "k", 1).Reason, allot.Blocked)
 		expect.NoError(t, r.Reset(ctx, "k"))
 		expect.Equal(t, "allowed", passes(t, 5, "k", tenant), 3)
+	})
+}
+
+func TestAnchoredRecordsLastUntilTheirBillingDay(t *testing.T) {
+	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
+		client, anchor := b.Client(), anchorIn(time.Hour)
+		expect.NoError(t, client.ConfigSet(ctx, "maxmemory", "1gb").Err())
+		expect.NoError(t, client.ConfigSet(ctx, "maxmemory-policy", "volatile-lru").Err())
+		take(t, b.Node().MustRule("api", monthly(5).From(anchor)), "k", 1)
+		index := client.ZRangeWithScores(ctx, "allot:1:_:ends:{0}", 0, -1).Val()
+		if len(index) != 1 {
+			t.Fatalf("the index has %v", index)
+		}
+		expect.Equal(t, "end", int64(index[0].Score), anchor.UnixMicro())
+		expect.Equal(t, "TTL", client.TTL(ctx, index[0].Member.(string)).Val(), -1)
 	})
 }
 

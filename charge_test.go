@@ -2,11 +2,15 @@ package allot_test
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/expect"
+	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -99,4 +103,45 @@ func TestChargeIsSpreadOverShards(t *testing.T) {
 		expect.NoError(t, r.Charge(ctx, "k", 3990))
 		expect.Equal(t, "allowed", passes(t, 30, "k", r), 9)
 	})
+}
+
+func TestConcurrentChargesAddUpOnACluster(t *testing.T) {
+	client := redistest.StartCluster(t).Client(t)
+	var lims []*allot.Limiter
+	var checks []allot.Check
+	for range 3 {
+		lim := must(allot.New(client, allot.WithTimeout(5*time.Second)))
+		defer lim.Close()
+		lims, checks = append(lims, lim), append(checks, allot.Check{Rule: must(lim.Rule("r", allot.FixedWindow(50_000, long)))})
+	}
+	redistest.Await(t, "the fleet to form", func() bool { return lims[0].Stats().FleetSize == 3 })
+	for _, want := range []int64{36_000, 72_000} { // under the limit, and then over it
+		var streams sync.WaitGroup
+		for i := range 12 {
+			streams.Go(func() {
+				for range 1000 {
+					expect.NoError(t, checks[i%3].Rule.Charge(ctx, "", 3))
+				}
+			})
+		}
+		streams.Wait()
+		expect.Equal(t, "used", must(lims[0].Usage(ctx, checks[0]))[0].Used, want)
+	}
+}
+
+func BenchmarkCharge(b *testing.B) {
+	client := redis.NewClient(&redis.Options{Addr: redistest.Start(b).Addr})
+	defer client.Close()
+	lim := must(allot.New(client))
+	defer lim.Close()
+	for name, opts := range map[string][]allot.RuleOption{"leased": nil, "direct": {allot.NoLease()}} {
+		r := must(lim.Rule(name, monthly(1e12), opts...))
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if err := r.Charge(ctx, "k", 3); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
+	}
 }

@@ -1,16 +1,24 @@
 package main
 
 import (
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
 func TestStory(t *testing.T) {
 	const want = `acme on free: 5 of 8 allowed (the plan has 5 a month)
-bolt on free: 2 of 2 allowed (each tenant has its own count)
-acme on pro: 15 of 30 allowed (upgraded to 20, of which 5 were used)
+  5 of 5 used, until day 9
+bolt on free: 2 of 2 allowed (each tenant has its own count and billing day)
+  2 of 5 used, until day 24
+acme on pro: 3 of 4 allowed (upgraded, and an export costs 5)
+  20 of 20 used, until day 9
+acme on free: 0 of 1 allowed (downgraded)
+  20 of 5 used, until day 9
 core on enterprise: 1000 of 1000 allowed (no limit, and no calls to Redis)
 `
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
@@ -23,35 +31,30 @@ core on enterprise: 1000 of 1000 allowed (no limit, and no calls to Redis)
 
 func TestChangesOfPlan(t *testing.T) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
-		node := b.Node()
-		m, err := newMeter(node.Limiter)
-		if err != nil {
-			t.Fatal(err)
-		}
-		expect := func(plan string, requests, want int) {
-			t.Helper()
-			got := 0
+		node, db, billingDay := b.Node(), &accounts{byID: map[string]account{}}, time.Now().Add(time.Minute)
+		service, err := newService(node.Limiter, db)
+		expect.NoError(t, err)
+		passes := func(plan string, requests int) (allowed int) {
+			db.put("acme", account{plan, billingDay})
 			for range requests {
-				d, err := m.allow(t.Context(), tenant{"acme", plan})
-				if err != nil {
-					t.Fatal(err)
-				}
-				if d.Allowed {
-					got++
+				if get(t.Context(), service, "acme", "/search").Code == http.StatusOK {
+					allowed++
 				}
 			}
-			if got != want {
-				t.Errorf("%s: %d of %d allowed, want %d", plan, got, requests, want)
-			}
+			return allowed
 		}
 
-		expect("enterprise", 100, 100)
-		if calls := node.Calls(); calls != 0 {
-			t.Errorf("an unlimited plan made %d calls to Redis", calls)
+		expect.Equal(t, "enterprise", passes("enterprise", 100), 100)
+		expect.Equal(t, "its calls to Redis", node.Calls(), 0)
+		expect.Equal(t, "as free, with nothing counted before", passes("misspelt", 6), 5)
+		expect.Equal(t, "upgraded", passes("pro", 3), 3)
+		expect.Equal(t, "downgraded", passes("free", 1), 0)
+		expect.Equal(t, "upgraded again", passes("pro", 13), 12)
+		time.Sleep(time.Until(billingDay))
+		expect.Equal(t, "on the billing day", passes("free", 6), 5)
+		if b.Place == testbed.Mini {
+			node.Refuse()
+			expect.Equal(t, "the page in an outage", get(t.Context(), service, "acme", "/usage").Code, http.StatusServiceUnavailable)
 		}
-		expect("misspelt", 6, 5) // as free, and nothing was counted before
-		expect("pro", 3, 3)
-		expect("free", 1, 0) // a downgrade keeps usage too
-		expect("pro", 13, 12)
 	})
 }
