@@ -205,7 +205,8 @@ func concernsOthers(q *local.Request, reply *local.Reply) bool {
 	case local.Refund:
 		wasShort := reply.Left-q.Cost < q.Limit.Burst/2
 		outdatesLeases := reply.Out > 0 && q.Cost > q.Limit.Burst/8
-		return reply.Waiting > 0 || q.Limit.Kind != local.Concurrency && q.Stamp == 0 && (wasShort || outdatesLeases)
+		surprisesWaiters := reply.Waiting > 0 && !q.Tentative // those who saw a tentative take ask again anyway
+		return surprisesWaiters || q.Limit.Kind != local.Concurrency && q.Stamp == 0 && (wasShort || outdatesLeases)
 	case local.Unbook, local.Dequeue:
 		return reply.Waiting > 0
 	case local.Charge, local.Repay: // it has used up even the tokens that are leased

@@ -173,7 +173,7 @@ func (l *Limiter) afterCall(c *remote.Call, callerLeft bool) {
 	for i := range c.Steps {
 		step := &c.Steps[i]
 		q, granted := &step.Request, step.Ran() && step.Reply.Granted > 0
-		switch booked := q.Waiters != nil && q.Limit.Kind.IsBucket(); {
+		switch booked := q.Waiters != nil && q.Waiters.BookAhead > 0 && q.Limit.Kind.IsBucket(); {
 		case q.Op == local.Repay && !granted && (step.Ran() || step.Unsent()):
 			l.send(local.NewTarget(step.Name, q.Limit), *q, durable)
 		case q.Op == local.Take && q.Limit.Kind == local.Concurrency:

@@ -86,7 +86,11 @@ const (
 	queueing       // taking for a queue of waiters, who are counted as they pass
 	holding        // taking as the parts of a hold, which is counted once it stands
 	gathering      // taking some of what a caller wants, who is counted when that is over
+	awaiting       // reserving for a caller who waits if it is denied, and is counted when that is over
 )
+
+// reserves reports whether the caller gets a [Reservation].
+func (m mode) reserves() bool { return m == reserving || m == awaiting }
 
 // needsRecord reports whether only the record itself can answer: not a lease, nor what it said before.
 func (m mode) needsRecord() bool { return m == peeking || m == queueing || m == holding }
@@ -329,7 +333,7 @@ func (c *call) tryMemory(items []item) (open int) {
 	}
 	for i := range items {
 		req, res := &items[i].request, &items[i].result
-		if res.progress == routed && !c.mode.needsRecord() {
+		if res.progress == routed && !c.mode.needsRecord() && req.waiters == nil {
 			c.askMemory(req, res, len(items) > 1)
 		} else if !res.hasAnswer() {
 			c.tryBlock(req, res)
@@ -405,10 +409,10 @@ func (c *call) askTable(items []item) {
 // tryLease answers from a hot key: with its tokens, or with what Redis last said of it.
 func (c *call) tryLease(res *result, undoable bool) {
 	hot := res.hot
-	if c.mode == reserving || undoable {
+	if c.mode.reserves() || undoable {
 		res.receipt = hot.Lease.Receipt()
 	}
-	v, signal := hot.Lease.Take(c.now, res.cost, c.mode != trying && c.mode != gathering)
+	v, signal := hot.Lease.Take(c.now, res.cost, c.mode != trying && c.mode != gathering && c.mode != awaiting)
 	if signal&local.Due != 0 {
 		hot.Nudge()
 	}
@@ -464,7 +468,7 @@ func (c *call) askRedis(items []item) error {
 		if res.progress == routed && !l.link.Serves(res.Target, c.now) {
 			res.progress = unreachable
 		}
-		if res.progress == routed {
+		if res.progress == routed && items[i].request.waiters == nil {
 			c.joinRenewal(res)
 		}
 		if res.progress == routed {
@@ -578,7 +582,7 @@ func (l *Limiter) shed(items []item, indexes []int) bool {
 // the call may yet be denied.
 func (c *call) message(req *request, res *result, undoable bool) local.Request {
 	q := local.Request{Op: local.Take, Limit: res.Limit, Cost: req.cost, Member: req.member, Waiters: req.waiters, Hold: res.part}
-	q.Refundable = (c.mode == reserving || c.mode == holding || undoable) && res.Limit.Kind.IsBucket()
+	q.Refundable = (c.mode.reserves() || c.mode == holding || undoable) && res.Limit.Kind.IsBucket()
 	if c.lim.link == nil {
 		q.Limit, q.Seedable = res.tableLimit(), req.isSeedable()
 	}
@@ -737,7 +741,7 @@ func (c *call) rollBack(items []item) {
 	var returns []*sentChange
 	for i := range items {
 		res := &items[i].result
-		if res.hasAnswer() && res.verdict.Allowed && res.Limit.Kind != local.Unlimited {
+		if res.hasAnswer() && res.verdict.Allowed && res.Limit.Kind != local.Unlimited && (c.mode != awaiting || res.counted) {
 			res.rule.refunded.Add(res.cost)
 		}
 		if sent := res.giveBack(res.cost); sent != nil {

@@ -105,7 +105,7 @@ func (l *Limiter) readCheck(check *Check, m mode, req *request) error {
 		return r.wrongKind(req.policy, "a cost above 1")
 	case kind != local.Concurrency:
 		req.member = remote.Digest(check.Value)
-	case m != reserving:
+	case !m.reserves():
 		return r.wrongKind(req.policy, "AllowAll, which cannot release a slot,")
 	default:
 		req.member = l.newID()
@@ -138,6 +138,11 @@ func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, D
 	if !d.Allowed {
 		return nil, d, err
 	}
+	return l.newReservation(items), d, nil
+}
+
+// newReservation keeps the grants of items that have all passed.
+func (l *Limiter) newReservation(items []item) *Reservation {
 	v := new(Reservation)
 	v.grants = v.one[:0]
 	for i := range items {
@@ -147,7 +152,7 @@ func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, D
 		}
 		v.grants = append(v.grants, *g)
 	}
-	return v, d, nil
+	return v
 }
 
 // freeWhenDropped frees a reservation's slot once nobody has the reservation any more. It looks
