@@ -1,6 +1,10 @@
 package local
 
-import "slices"
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
 
 const (
 	// WaiterGrace is how long a place on a wait list outlasts the time at which its node
@@ -17,7 +21,7 @@ const (
 // waitList is the nodes that have callers waiting for a record's tokens, first come first,
 // and the twin of remote/lua/modules/waitlist.lua. What each node's first caller needs is kept
 // from all who come later. Otherwise small requests would take each token as it came free, and
-// a large one would never pass.
+// a large one would never pass. A place with a higher priority is ahead of those that came first.
 type waitList []place
 
 type place struct {
@@ -38,21 +42,46 @@ func (w *waitList) keepUntil() (until Micros) {
 	return until
 }
 
-func (s *step) waiterID() string {
-	if s.q.Waiters == nil {
-		return ""
+// WaiterID is the Waiters.ID of a queue whose first caller has the given priority.
+func WaiterID(queue string, priority int) string {
+	if priority == 0 {
+		return queue
 	}
-	return s.q.Waiters.ID
+	return queue + "~" + strconv.Itoa(priority)
+}
+
+func splitWaiterID(id string) (queue string, priority int) {
+	queue, number, found := strings.Cut(id, "~")
+	if found {
+		priority, _ = strconv.Atoi(number) // WaiterID wrote it
+	}
+	return queue, priority
+}
+
+// sender returns the queue that the request is for, or "", and its priority.
+func (s *step) sender() (queue string, priority int) {
+	if s.q.Waiters == nil {
+		return "", 0
+	}
+	return splitWaiterID(s.q.Waiters.ID)
+}
+
+func (s *step) isSender(p place) bool {
+	sender, _ := s.sender()
+	queue, _ := splitWaiterID(p.id)
+	return queue == sender
 }
 
 // claimed is the tokens that are kept for those ahead of the sender. A caller who must wait
 // for the next window anyway has no claim on this one.
 func (s *step) claimed() (sum int64) {
+	sender, own := s.sender()
+	cameFirst := true
 	for _, p := range s.peekExtras().waiters {
-		if p.id == s.waiterID() {
-			break
-		}
-		if !s.limit.Kind.IsCounter() || sum+p.first <= s.limit.Burst-s.engine.used() {
+		queue, priority := splitWaiterID(p.id)
+		cameFirst = cameFirst && queue != sender
+		ahead := sender == "" || queue != sender && (priority > own || priority == own && cameFirst)
+		if ahead && (!s.limit.Kind.IsCounter() || sum+p.first <= s.limit.Burst-s.engine.used()) {
 			sum += p.first
 		}
 	}
@@ -61,7 +90,7 @@ func (s *step) claimed() (sum int64) {
 
 func (s *step) queuedByOthers() (sum int64) {
 	for _, p := range s.peekExtras().waiters {
-		if p.id != s.waiterID() {
+		if !s.isSender(p) {
 			sum += p.total
 		}
 	}
@@ -71,7 +100,7 @@ func (s *step) queuedByOthers() (sum int64) {
 // dequeue takes the sender off the list.
 func (s *step) dequeue() {
 	if x := s.extras; x != nil {
-		x.waiters = slices.DeleteFunc(x.waiters, func(p place) bool { return p.id == s.waiterID() })
+		x.waiters = slices.DeleteFunc(x.waiters, s.isSender)
 	}
 }
 
@@ -83,8 +112,7 @@ func (s *step) enqueue(first, total, left int64) {
 	if s.limit.Kind == LeakyBucket {
 		reply.QueueRoom = max(s.limit.Queue+min(left, 0)-s.queuedByOthers(), 0)
 	}
-	isSender := func(p place) bool { return p.id == w.ID }
-	hasRoom := reply.QueueRoom > 0 || slices.ContainsFunc(s.peekExtras().waiters, isSender)
+	hasRoom := reply.QueueRoom > 0 || slices.ContainsFunc(s.peekExtras().waiters, s.isSender)
 	waits := w.ID != "" && first > 0 && hasRoom && reply.Retry < Century && (reply.Retry <= w.Patience || s.leases().total() > 0)
 	if !waits || reply.Granted > 0 {
 		s.dequeue()
@@ -94,7 +122,7 @@ func (s *step) enqueue(first, total, left int64) {
 	}
 	x, life := s.editExtras(), s.placeLife(left)
 	p := place{w.ID, first, max(min(total, reply.QueueRoom), 1), s.now + life + WaiterGrace}
-	switch i := slices.IndexFunc(x.waiters, isSender); {
+	switch i := slices.IndexFunc(x.waiters, s.isSender); {
 	case i >= 0:
 		x.waiters[i] = p
 	case len(x.waiters) < MaxWaitList:

@@ -3,6 +3,8 @@
 --
 -- A set's members are written as they are added. So if there is a set among them, they are all
 -- tried first, and their replies taken back if they pass.
+--
+-- A denied take for waiters is written all the same, for its place on the wait list.
 
 return function(group, answer, write, conclude)
   local start, has_set, set_op = size, false, TAKE
@@ -11,6 +13,7 @@ return function(group, answer, write, conclude)
     for _, t in ipairs(group) do
       local ok, r = pcall(answer, t.q, PEEK, t.key, t.index)
       if not ok or r.granted == 0 then set_op = PEEK end
+      t.denied = ok and r.granted == 0
     end
     take_back(start)
   end
@@ -18,10 +21,12 @@ return function(group, answer, write, conclude)
   local granted = set_op == TAKE
   for _, t in ipairs(group) do
     local ok
-    ok, t.r, t.usage, t.ttl = pcall(answer, t.q, t.q.engine.is_set and set_op or TAKE, t.key, t.index)
+    ok, t.r, t.usage, t.ttl = pcall(answer, t.q, t.q.engine.is_set and not (t.denied and t.q.waiter) and set_op or TAKE, t.key, t.index)
     conclude(t.q, t.index, ok, t.r)
     granted = granted and ok and t.r.granted > 0
+    t.denied = ok and t.r.granted == 0
   end
-  if not granted then return end
-  for _, t in ipairs(group) do write(t.key, t.r, t.usage, t.ttl) end
+  for _, t in ipairs(group) do
+    if granted or t.denied and t.q.waiter and t.usage then write(t.key, t.r, t.usage, t.ttl) end
+  end
 end

@@ -1,6 +1,6 @@
 -- The nodes that have callers waiting for a record's tokens: the twin of local/waitlist.go.
 --
--- Request  waiter (the id of their queue), runs ("cost:count," for each), total, ahead,
+-- Request  waiter (the id of their queue, and "~priority" unless that is 0), runs ("cost:count," for each), total, ahead,
 --          patience, recheck, queue
 -- Stored   in field x: "id:first:total:expires," for each node, first come first
 
@@ -23,21 +23,29 @@ local function dump(list)
   return #parts > 0 and table.concat(parts), last
 end
 
+-- split returns the queue and the priority in a waiter's id.
+local function split(id)
+  local queue, priority = match(id or '', '^([^~]*)~?(.*)$')
+  return queue, tonumber(priority) or 0
+end
+
 -- claimed is the tokens that are kept for those ahead of the sender.
 local function claimed(r, q)
-  local sum = 0
+  local sum, came_first, sender, own = 0, true, split(q.waiter)
   for _, p in ipairs(r.waiters) do
-    if p.id == q.waiter then break end
-    if not r.engine.is_counter or sum + p.first <= q.burst - r.used then sum = sum + p.first end
+    local queue, priority = split(p.id)
+    came_first = came_first and queue ~= sender
+    local ahead = not q.waiter or queue ~= sender and (priority > own or priority == own and came_first)
+    if ahead and (not r.engine.is_counter or sum + p.first <= q.burst - r.used) then sum = sum + p.first end
   end
   return sum
 end
 
 -- find returns the sender's index in the list, and the tokens that others have waiting.
 local function find(r, q)
-  local index, others = nil, 0
+  local index, others, sender = nil, 0, split(q.waiter)
   for i, p in ipairs(r.waiters or {}) do
-    if p.id == q.waiter then index = i else others = others + p.total end
+    if split(p.id) == sender then index = i else others = others + p.total end
   end
   return index, others
 end
