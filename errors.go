@@ -30,8 +30,8 @@ var (
 	ErrEvicts = remote.ErrEvicts
 )
 
-// DeniedError is what [Rule.Wait] returns when waiting would not help: the cost
-// is too large, the quota is gone, or Redis is away and the rule fails closed.
+// DeniedError is what [Rule.Wait] and [Limiter.WaitReserve] return when waiting would not help:
+// the cost is too large, the quota is gone, or Redis is away and the rule fails closed.
 type DeniedError struct {
 	Decision Decision
 }

@@ -46,15 +46,24 @@ func (r *Rule) WaitN(ctx context.Context, key string, n int64) error {
 // wait joins the queue for the request's key. refused tells whether its tokens are known not
 // to be there yet.
 func (req *request) wait(ctx context.Context, refused bool) error {
-	r, l := req.rule, req.rule.lim
-	source := &waitSource{rule: r, key: req.key, home: req.target().Key}
-	waiter := waitq.Waiter{Source: source, Cost: req.cost, Deadline: Never, Refused: refused}
-	if deadline, ok := ctx.Deadline(); ok {
-		now := l.clock.Now()
-		waiter.Deadline = now + min(time.Until(deadline), Never-now)
-	}
+	l, source := req.rule.lim, req.waitSource()
+	waiter := waitq.Waiter{Source: source, Cost: req.cost, Deadline: l.deadline(ctx), Refused: refused}
+	return source.endWait(l.waiters.Wait(ctx, source.home, waiter))
+}
 
-	err := l.waiters.Wait(ctx, source.home, waiter)
+// deadline is that of ctx on the node's clock, or Never.
+func (l *Limiter) deadline(ctx context.Context) time.Duration {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return Never
+	}
+	now := l.clock.Now()
+	return now + min(time.Until(deadline), Never-now)
+}
+
+// endWait returns what the caller should get for the error of a wait, and counts it if it is a denial.
+func (s *waitSource) endWait(err error) error {
+	r := s.rule
 	denial := Decision{Source: FromMemory, Reason: Exhausted}
 	if denied, ok := errors.AsType[*DeniedError](err); ok {
 		denial = denied.Decision
@@ -63,7 +72,7 @@ func (req *request) wait(ctx context.Context, refused bool) error {
 	} else if !errors.Is(err, ErrQueueFull) {
 		return err // it has passed, or has left
 	}
-	r.count(source.home, req.key, l.clock.Now(), denial.Source, denial.Reason, 1)
+	r.count(s.home, s.key, r.lim.clock.Now(), denial.Source, denial.Reason, 1)
 	return err
 }
 
@@ -72,6 +81,10 @@ type waitSource struct {
 	rule *Rule
 	key  string
 	home local.Key
+}
+
+func (req *request) waitSource() *waitSource {
+	return &waitSource{rule: req.rule, key: req.key, home: req.target().Key}
 }
 
 func (s *waitSource) Policy() (*local.Limit, uint64) {
@@ -88,13 +101,21 @@ func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
 	req.waiters = waiters
 	var d Decision
 	err := l.decideOne(context.Background(), queueing, &items, &d)
+	answer := s.answer(req, res, &d)
+	if err != nil {
+		answer.Refusal = err
+	}
+	return answer
+}
 
-	answer := waitq.Answer{Limit: res.Limit, Weight: local.FullWeight, Grant: &waitGrant{s, res.grant, d.Source}, Refusal: err}
+// answer puts the result of a request for waiters, whose decision is d, in the queue's terms.
+func (s *waitSource) answer(req *request, res *result, d *Decision) waitq.Answer {
+	answer := waitq.Answer{Limit: res.Limit, Weight: local.FullWeight, Grant: &waitGrant{s, res.grant, d.Source}}
 	switch {
 	case res.reply != nil:
 		answer.Reply = *res.reply
 	case d.Allowed: // it is unlimited
-		answer.Reply.Granted = (&local.Request{Waiters: waiters}).Count()
+		answer.Reply.Granted = (&local.Request{Waiters: req.waiters}).Count()
 	}
 	if reply := &answer.Reply; d.Source == FromRedis && res.trail.Place == shard.AtHome {
 		answer.Announced = reply.TTL.Duration()
@@ -105,11 +126,16 @@ func (s *waitSource) Take(waiters *local.Waiters) waitq.Answer {
 	if res.origin == fromShare {
 		answer.Weight = res.shareWeight()
 	}
-	// A quota that is being restored denies too, but only for seconds.
-	if err == nil && (d.RetryAfter == Never || d.Reason == Unavailable && d.Source == FromFallback) {
-		answer.Refusal = &DeniedError{d}
+	if d.isFinal() {
+		answer.Refusal = &DeniedError{*d}
 	}
 	return answer
+}
+
+// isFinal reports whether d is a denial that waiting would not help. A quota that is being restored
+// is unavailable too, but only for seconds.
+func (d *Decision) isFinal() bool {
+	return d.RetryAfter == Never || d.Reason == Unavailable && d.Source == FromFallback
 }
 
 // waitGrant is the tokens of a batch of waiters. It implements [waitq.Grant].

@@ -1,6 +1,7 @@
 package waitq
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -51,11 +52,15 @@ func (q *queue) serve() {
 		}
 		unbook(q.compactBookings())
 		pause := local.Never
-		if b := q.ask(); b != nil {
+		if round := q.askForLanes(); round != nil {
+			pause, listed = q.serveRound(round), cmp.Or(round.place(), listed)
+		} else if b := q.ask(); b != nil {
 			pause, listed = q.serveBatch(b), nil
 			if b.Reply.Granted < int64(len(b.waiters)) {
 				listed = b.Grant
 			}
+		} else if q.isLedByLane() { // it has just been seated
+			pause = 0
 		} else {
 			if listed != nil {
 				q.queues.inTurn(func() { listed.Dequeue(q.id) })
@@ -104,25 +109,23 @@ func (q *queue) sleep(d time.Duration) {
 }
 
 // nextBatch picks the first waiters that one request can serve: those who have the first's
-// policy, and can wait as long for a booking. It returns nil if nobody needs tokens.
+// policy, and can wait as long for a booking. It returns nil if nobody needs tokens, or
+// a lane is first.
 func (q *queue) nextBatch() *batch {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.forecast, q.reliesOnNotices = nil, false
-	first, now := q.first(), q.queues.Clock.Now()
-	if first == nil {
+	first := q.first()
+	if first == nil || first.lane != nil {
+		q.forecast, q.reliesOnNotices = nil, false
 		return nil
 	}
-	b := &batch{invalidations: q.invalidations, sent: now, last: q.waiters[len(q.waiters)-1]}
-	b.limit, b.policy = first.Source.Policy()
-	q.policy = b.policy
+	b := q.newBatch(first)
+	now := b.sent
 	patience := max(first.Deadline-now, 0)
 	var ahead time.Duration
 	if b.limit.Kind.IsBucket() {
 		ahead = min(patience, bookAhead)
 	}
-	b.recheck = q.queues.recheck()
-	q.reliesOnNotices = b.recheck > recheckAfter
 	b.request = local.Waiters{ID: q.id, Total: min(q.needed, local.MaxUsage), BookAhead: micros(ahead), Patience: micros(patience), Recheck: micros(b.recheck)}
 
 	runs := []local.Run{{Cost: first.Cost}}
@@ -131,7 +134,7 @@ func (q *queue) nextBatch() *batch {
 			continue
 		}
 		newRun := w.Cost != runs[len(runs)-1].Cost
-		if w != first && (w.Deadline < now+ahead || w.policy() != b.policy || newRun && (len(runs) == maxRuns || w.Cost > b.limit.MaxCost())) {
+		if w != first && (w.lane != nil || w.Deadline < now+ahead || w.policy() != b.policy || newRun && (len(runs) == maxRuns || w.Cost > b.limit.MaxCost())) {
 			break
 		}
 		if newRun {
@@ -141,6 +144,14 @@ func (q *queue) nextBatch() *batch {
 		b.waiters = append(b.waiters, w)
 	}
 	b.request.Runs = runs
+	return b
+}
+
+// newBatch begins a request for the first waiter, and drops what the last one told. It needs q.mu.
+func (q *queue) newBatch(first *waiter) *batch {
+	b := &batch{invalidations: q.invalidations, sent: q.queues.Clock.Now(), last: q.waiters[len(q.waiters)-1], recheck: q.queues.recheck()}
+	b.limit, b.policy = first.Source.Policy()
+	q.policy, q.forecast, q.reliesOnNotices = b.policy, nil, b.recheck > recheckAfter
 	return b
 }
 
@@ -155,7 +166,7 @@ func (q *queue) serveBatch(b *batch) time.Duration {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now := q.queues.Clock.Now()
-	q.short.Store(len(rest) > 0 || reply.Wait > 0 || len(q.bookings.list) > 0)
+	q.short.Store(len(rest) > 0 || reply.Wait > 0 || len(q.bookings.list) > 0 || q.seated > 0)
 	if unused := q.admit(b, served, now); unused > 0 {
 		go b.Grant.Refund(unused) // it may wake this queue, and so needs the lock
 	}
@@ -186,6 +197,12 @@ func (q *queue) serveBatch(b *batch) time.Duration {
 	case b.limit.Kind.IsBucket() && reply.Status == local.Open && wait > bookAhead:
 		wait -= bookAhead / 2
 	}
+	return q.pause(b, wait)
+}
+
+// pause is how long to sleep after a batch whose tokens are due in wait: less if another node may
+// free them sooner. It needs q.mu.
+func (q *queue) pause(b *batch, wait time.Duration) time.Duration {
 	if q.queues.Fleet == nil {
 		return wait
 	}
@@ -234,6 +251,7 @@ func (q *queue) expect(b *batch, rest []*waiter, now time.Duration, uncertain bo
 	var ahead int64
 	for _, w := range q.waiters {
 		switch {
+		case w.lane != nil:
 		case !q.rejectIfLate(w, ahead, now):
 			ahead += w.Cost
 		case w == first:

@@ -147,7 +147,7 @@ func (q *queue) compactBookings() (spare []*booking) {
 		}
 	}
 	for _, w := range q.waiters {
-		if w.state == queued || w.state == arrived {
+		if w.needsTokens() && w.lane == nil {
 			moveUp(w, class{w.Cost, w.policy()})
 		}
 	}

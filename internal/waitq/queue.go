@@ -9,9 +9,11 @@ import (
 	"github.com/allot/allot/local"
 )
 
-// waiter is a caller of Wait. Its queue's mutex guards it.
+// waiter is a caller of Wait, or the seat of a lane. Its queue's mutex guards it.
 type waiter struct {
 	Waiter
+	rank  rank
+	lane  *lane // if it stands for that lane's first caller
 	since time.Duration
 	state waiterState
 	done  chan error
@@ -40,11 +42,13 @@ type queue struct {
 	id     string // on the record's wait list
 	wake   chan struct{}
 	short  atomic.Bool
+	room   room // only its goroutine uses it
 
 	mu       sync.Mutex
 	state    queueState
 	waiters  []*waiter // in order; some may no longer need tokens
 	needed   int64     // the cost of those that do
+	seated   int64     // the part of it that is the seats' of lanes
 	departed int       // since the list was last tidied
 	bookings bookings
 
@@ -68,30 +72,37 @@ type forecast struct {
 	notBefore time.Duration
 }
 
+// wait is the least that a cost must wait, behind so many tokens and a first waiter of some cost.
+func (f *forecast) wait(first, ahead, cost int64, now time.Duration) time.Duration {
+	l, wait := f.limit, f.notBefore-now
+	switch {
+	case ahead == 0:
+	case l.Kind.IsBucket(): // the first waiter empties it at notBefore
+		wait += min(l.Refill(max(ahead-first+min(cost, l.Burst), 0)), local.Century/2).Duration()
+	case l.Per > 0: // those ahead fill whole windows
+		wait += time.Duration(min((ahead+cost-1)/l.N, int64(local.Century/2/l.Per))) * l.Per.Duration()
+	}
+	return wait
+}
+
 // add puts w in the queue. It reports false if the queue has closed.
 func (q *queue) add(w *waiter) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch q.state {
-	case closed:
+	if !q.start() {
 		return false
-	case created:
-		q.state = serving
-		q.queues.count.Add(1)
-		go q.serve()
-	case serving:
 	}
 	if w.Refused {
 		q.short.Store(true)
 	}
-	if q.needed == 0 {
+	q.insert(w)
+	if q.first() == w {
 		q.invalidate()
 	} else if limit, _ := w.Source.Policy(); limit.Kind == local.LeakyBucket { // it must soon learn whether there is room
 		q.nudge()
 	}
-	q.needed += w.Cost
-	if !q.rejectIfLate(w, q.needed-w.Cost, w.since) {
-		q.waiters = append(q.waiters, w)
+	if q.rejectIfLate(w, q.needed-q.seated-w.Cost, w.since) {
+		q.depart()
 	}
 	return true
 }
@@ -114,10 +125,7 @@ func (q *queue) leave(w *waiter, err error) error {
 	if next := q.first(); next == nil || wasFirst && (next.Cost != w.Cost || next.policy() != w.policy()) {
 		q.invalidate()
 	}
-	q.departed++
-	if q.departed > len(q.waiters)/2 {
-		q.tidy()
-	}
+	q.depart()
 	return err
 }
 
@@ -142,6 +150,24 @@ func (q *queue) nudge() {
 }
 
 // The rest need q.mu.
+
+// start sees to it that the queue is being served. It reports false if it has closed.
+func (q *queue) start() bool {
+	if q.state == created {
+		q.state = serving
+		q.queues.count.Add(1)
+		go q.serve()
+	}
+	return q.state == serving
+}
+
+// depart notes that a waiter in the list is gone.
+func (q *queue) depart() {
+	q.departed++
+	if q.departed > len(q.waiters)/2 {
+		q.tidy()
+	}
+}
 
 // finish answers a waiter, unless it is gone.
 func (q *queue) finish(w *waiter, err error) {
@@ -179,21 +205,30 @@ func (q *queue) first() *waiter {
 // rejectIfLate fails w if it is known to miss its deadline behind so many tokens, and reports
 // whether it did.
 func (q *queue) rejectIfLate(w *waiter, ahead int64, now time.Duration) bool {
-	f := q.forecast
-	if f == nil || w.Deadline == local.Never || q.policy != w.policy() {
-		return false
-	}
-	l, wait := f.limit, f.notBefore-now
-	switch {
-	case ahead == 0:
-	case l.Kind.IsBucket(): // the first waiter empties it at notBefore
-		wait += min(l.Refill(ahead-q.first().Cost+min(w.Cost, l.Burst)), local.Century/2).Duration()
-	case l.Per > 0: // those ahead fill whole windows
-		wait += time.Duration(min((ahead+w.Cost-1)/l.N, int64(local.Century/2/l.Per))) * l.Per.Duration()
-	}
-	if wait <= w.Deadline-now {
+	wait := q.leastWait(w.Source, ahead, w.Cost, now)
+	if w.Deadline == local.Never || wait <= max(w.Deadline-now, 0) {
 		return false
 	}
 	q.finish(w, LateError{wait})
 	return true
+}
+
+// leastWait is how long a cost from a source is known to have to wait behind so many tokens,
+// or zero. Lanes that are ahead do not count, since they may turn out to lack something else.
+func (q *queue) leastWait(source Source, ahead, cost int64, now time.Duration) time.Duration {
+	first := q.first()
+	if _, policy := source.Policy(); q.forecast == nil || first == nil || q.policy != policy {
+		return 0
+	}
+	return q.forecast.wait(first.Cost, ahead, cost, now)
+}
+
+// insert puts w behind all whom it does not outrank.
+func (q *queue) insert(w *waiter) {
+	i := len(q.waiters)
+	for i > 0 && w.rank.before(q.waiters[i-1].rank) {
+		i--
+	}
+	q.waiters = slices.Insert(q.waiters, i, w)
+	q.needed += w.Cost
 }

@@ -1,6 +1,7 @@
 // Package waitq queues the callers who wait for a key's tokens. Each key's waiters are served
 // in their order, and one goroutine asks for all of them, in batches. Between nodes the order
-// is kept by the record's wait list: see local/waitlist.go.
+// is kept by the record's wait list: see local/waitlist.go. A caller who needs several
+// keys at once is in a lane, which has a seat in one of their queues: see lane.go.
 package waitq
 
 import (
@@ -90,6 +91,9 @@ type Queues struct {
 	count atomic.Int32
 	byKey sync.Map // of local.Key to *queue
 	calls *semaphore.Weighted
+
+	tickets atomic.Uint64 // the order of arrival
+	lanes   lanes
 }
 
 // maxCalls is how many queues may call their records at once. Thousands would time out behind one another,
@@ -116,7 +120,7 @@ type Waiter struct {
 
 // Wait blocks until w has its tokens, or cannot have them.
 func (qs *Queues) Wait(ctx context.Context, key local.Key, caller Waiter) error {
-	w := &waiter{Waiter: caller, since: qs.Clock.Now(), done: make(chan error, 1)}
+	w := &waiter{Waiter: caller, rank: rank{ticket: qs.tickets.Add(1)}, since: qs.Clock.Now(), done: make(chan error, 1)}
 	q := qs.open(key)
 	for !q.add(w) {
 		q = qs.open(key)
