@@ -13,6 +13,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/testing/expect"
+	"github.com/allot/allot/internal/testing/redistest"
 	"github.com/allot/allot/internal/testing/testbed"
 )
 
@@ -203,6 +204,38 @@ func TestWaitReserveLeaksNothingOnCancellation(t *testing.T) {
 	})
 }
 
+func TestWaitReserveOnACluster(t *testing.T) {
+	client := redistest.StartCluster(t).Client(t)
+	var passed atomic.Int64
+	var running [2]atomic.Int64
+	var callers sync.WaitGroup
+	var n llmNode
+	for range 2 {
+		lim := must(allot.New(client, allot.WithTimeout(5*time.Second)))
+		defer lim.Close()
+		node := llmNode{&testbed.Node{Limiter: lim}, must(lim.Rule("tokens", allot.Quota(1000, future))), must(lim.Rule("slots", allot.Concurrency(2)))}
+		for i := range 10 {
+			callers.Go(func() {
+				for {
+					v, err := node.wait(ctx, fmt.Sprint(i%2), 5, 0)
+					if err != nil {
+						return
+					}
+					passed.Add(1)
+					expect.Between(t, "holders", running[i%2].Add(1), 1, 2)
+					time.Sleep(ms)
+					running[i%2].Add(-1)
+					_ = v.Settle(ctx, node.slots, 0)
+				}
+			})
+		}
+		n = node
+	}
+	callers.Wait()
+	expect.Equal(t, "passed", passed.Load(), 200)
+	expect.Equal(t, "slots", left(t, n.slots, "0")+left(t, n.slots, "1"), 4)
+}
+
 func TestWaitReserveIsNotStarvedFromAnotherNode(t *testing.T) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		here, there := llmPair(b, allot.TokenBucket(100, time.Second), 3)
@@ -263,7 +296,8 @@ func TestWaitReserveSharesItsCalls(t *testing.T) {
 		expect.Between(t, "calls while 3,000 wait", n.Wire.Calls()-before, 1, 100)
 		time.Sleep(1100 * ms)
 		expect.Equal(t, "passed", passed.Load(), 300)
-		expect.Between(t, "calls once 300 have passed", n.Wire.Calls()-before, 1, 250)
+		expect.Between(t, "requests once 300 have taken two keys each", n.Wire.Calls()-before, 600, 700)
+		expect.Between(t, "round trips", n.Wire.Trips(), 1, 60)
 		stop()
 		waiters.Wait()
 	})
@@ -286,7 +320,7 @@ func TestWaitReserveInAnOutage(t *testing.T) {
 }
 
 func TestWaitingTenantsGetFairShares(t *testing.T) {
-	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
 		here, there := llmPair(b, allot.TokenBucket(1000, time.Second).WithBurst(100), 1000)
 		tenants := []struct {
 			node          llmNode
