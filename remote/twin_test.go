@@ -226,7 +226,7 @@ func (h *history) liveness() *local.Liveness {
 func (h *history) waiters(first int64) *local.Waiters {
 	l := h.limit
 	w := &local.Waiters{
-		ID: pick(h.dice, "", "p", "q", "r"), Runs: []local.Run{{Cost: first, Count: h.upTo(1000)}},
+		ID: pick(h.dice, "", "p", "q", "r", "p~2", "q~-1", "r~2"), Runs: []local.Run{{Cost: first, Count: h.upTo(1000)}},
 		BookAhead: pick(h.dice, 0, h.span(l.Per), h.span(local.Century)), Patience: pick(h.dice, local.Century, h.span(l.Per)),
 		Recheck: pick(h.dice, second, 10*minute, local.Century),
 	}
