@@ -260,6 +260,9 @@ func (r *Rule) SetLimit(limit Limit) error {
 // Name returns the rule's name.
 func (r *Rule) Name() string { return r.name }
 
+// Limiter returns the limiter that the rule belongs to.
+func (r *Rule) Limiter() *Limiter { return r.lim }
+
 // Limit returns the rule's current limit.
 func (r *Rule) Limit() Limit { return r.policy.Load().Limit }
 

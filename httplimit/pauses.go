@@ -44,14 +44,22 @@ func (p *pauses) left(key string) time.Duration {
 // wait returns when key's pause is over, or at once if ctx would end first.
 func (p *pauses) wait(ctx context.Context, key string) error {
 	for left := p.left(key); left > 0; left = p.left(key) {
-		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < left {
-			return fmt.Errorf("httplimit: the server has asked for a wait of %v: %w", left.Round(time.Millisecond), context.DeadlineExceeded)
-		}
-		select {
-		case <-time.After(left):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := sitOut(ctx, left); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// sitOut returns after a pause, or at once if ctx would end first.
+func sitOut(ctx context.Context, pause time.Duration) error {
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < pause {
+		return fmt.Errorf("httplimit: the server has asked for a wait of %v: %w", pause.Round(time.Millisecond), context.DeadlineExceeded)
+	}
+	select {
+	case <-time.After(pause):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }

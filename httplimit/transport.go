@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -19,12 +20,19 @@ import (
 // response is returned, not retried.
 //
 // A request fails with the errors of [allot.Rule.Wait], and so at once if its deadline
-// is too soon. A Transport is safe for concurrent use, and must not be copied or changed
-// after the first.
+// is too soon. While Redis is away, the rules' outage policies apply. A Transport is safe
+// for concurrent use, and must not be copied or changed after the first.
 type Transport struct {
 	// Rule sets the pace, and is required. A LeakyBucket spaces requests evenly; its
 	// queue needs room for all the fleet's callers.
 	Rule *allot.Rule
+	// Cost is the tokens that a request takes of Rule. Nil means 1. One that costs 0 waits only
+	// for a pause to end, and for its slot.
+	Cost func(*http.Request) int64
+	// Concurrency, if set, is an [allot.Concurrency] rule for the requests in flight to each key.
+	// A request takes its slot and its tokens together. It holds the slot until the response's
+	// body is closed or read to its end, or the round trip fails.
+	Concurrency *allot.Rule
 	// Base sends the requests. Nil means [http.DefaultTransport].
 	Base http.RoundTripper
 	// Key says which requests share a pace. Nil means those to one host: its name in
@@ -39,12 +47,20 @@ type Transport struct {
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	key := t.key(req)
-	if err := t.wait(req.Context(), key); err != nil {
+	turn, err := t.wait(req.Context(), key, t.cost(req))
+	if err != nil {
 		if req.Body != nil {
 			req.Body.Close()
 		}
 		return nil, err
 	}
+	release := func() { _ = turn.Settle(context.Background(), t.Concurrency, 0) } // one that fails is repeated
+	bodyHasSlot := false
+	defer func() {
+		if !bodyHasSlot {
+			release()
+		}
+	}()
 	resp, err := t.base().RoundTrip(req)
 	if err != nil {
 		return nil, err
@@ -52,7 +68,17 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if length := min(requestedPause(resp), cmp.Or(t.MaxBlock, time.Hour)); length > 0 {
 		t.pause(req.Context(), key, time.Now().Add(length))
 	}
+	if turn != nil && resp.Body != nil && resp.Body != http.NoBody {
+		resp.Body, bodyHasSlot = releaseAtEnd(resp.Body, release), true
+	}
 	return resp, nil
+}
+
+func (t *Transport) cost(req *http.Request) int64 {
+	if t.Cost == nil {
+		return 1
+	}
+	return t.Cost(req)
 }
 
 // pause blocks key, and waits for that while ctx lasts, so that the caller's next request
@@ -101,23 +127,61 @@ func hostKey(u *url.URL) string {
 // briefWait is how long a request may wait and still be sent without a look for a new block.
 const briefWait = 10 * time.Millisecond
 
-// wait returns when it is the request's turn. A booked turn stands through a later
-// block, so a request that has waited looks for one, and then queues again.
-func (t *Transport) wait(ctx context.Context, key string) error {
-	if t.Rule == nil {
-		return errors.New("httplimit: the Transport has no Rule")
+// wait returns when it is the request's turn, with a reservation if it has a slot. A booked turn
+// stands through a later block, and a request that costs nothing does not meet one. So those
+// look for a block, and then queue again.
+func (t *Transport) wait(ctx context.Context, key string, cost int64) (*allot.Reservation, error) {
+	if err := t.check(); err != nil {
+		return nil, err
 	}
 	for start := time.Now(); ; {
 		if err := t.pauses.wait(ctx, key); err != nil {
-			return err
+			return nil, err
 		}
-		if err := t.Rule.Wait(ctx, key); err != nil || time.Since(start) < briefWait {
-			return err
+		turn, err := t.take(ctx, key, cost)
+		if err != nil {
+			return nil, err
 		}
-		if d, err := t.Rule.Peek(ctx, key); err != nil || d.Reason != allot.Blocked && t.pauses.left(key) <= 0 {
-			return err
+		var d allot.Decision
+		if mayBeBooked := turn == nil && time.Since(start) >= briefWait; mayBeBooked || cost == 0 {
+			d, err = t.Rule.Peek(ctx, key)
+		}
+		if err == nil && d.Reason != allot.Blocked && t.pauses.left(key) <= 0 {
+			return turn, nil
+		}
+		_ = turn.Cancel(ctx) // it goes ahead either way
+		if err == nil && cost == 0 && d.Reason == allot.Blocked {
+			err = sitOut(ctx, d.RetryAfter)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
+}
+
+func (t *Transport) check() error {
+	if t.Rule == nil {
+		return errors.New("httplimit: the Transport has no Rule")
+	}
+	if r := t.Concurrency; r != nil && r.Limit().Kind() != allot.KindConcurrency && r.Limit().Kind() != allot.KindUnlimited {
+		return fmt.Errorf("%w: the Transport's Concurrency is rule %q, which has no slots", allot.ErrKind, r.Name())
+	}
+	return nil
+}
+
+// take waits for a request's tokens, and for its slot if it needs one.
+func (t *Transport) take(ctx context.Context, key string, cost int64) (turn *allot.Reservation, err error) {
+	switch {
+	case t.Concurrency != nil:
+		checks := []allot.Check{{Rule: t.Concurrency, Key: key}}
+		if cost != 0 {
+			checks = append(checks, allot.Check{Rule: t.Rule, Key: key, N: cost})
+		}
+		return t.Concurrency.Limiter().WaitReserve(ctx, checks...)
+	case cost != 0:
+		err = t.Rule.WaitN(ctx, key, cost)
+	}
+	return nil, err
 }
 
 const (
