@@ -279,8 +279,8 @@ func TestWaitReserveSharesItsCalls(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		n := newLLMNode(b, allot.FixedWindow(300, 10*time.Second), 1000)
 		take(t, n.tokens, "", 300)
-		n.Wire.Delay(ms)
-		before := n.Wire.Calls()
+		n.Delay(ms)
+		before := n.Calls()
 		held := make([]*allot.Reservation, 3000)
 		waiting, stop := context.WithCancel(ctx)
 		var passed atomic.Int64
@@ -293,11 +293,11 @@ func TestWaitReserveSharesItsCalls(t *testing.T) {
 			})
 		}
 		time.Sleep(9 * time.Second)
-		expect.Between(t, "calls while 3,000 wait", n.Wire.Calls()-before, 1, 100)
+		expect.Between(t, "calls while 3,000 wait", n.Calls()-before, 1, 100)
 		time.Sleep(1100 * ms)
 		expect.Equal(t, "passed", passed.Load(), 300)
-		expect.Between(t, "requests once 300 have taken two keys each", n.Wire.Calls()-before, 600, 700)
-		expect.Between(t, "round trips", n.Wire.Trips(), 1, 60)
+		expect.Between(t, "requests once 300 have taken two keys each", n.Calls()-before, 600, 700)
+		expect.Between(t, "round trips", n.Trips(), 1, 60)
 		stop()
 		waiters.Wait()
 	})
@@ -307,7 +307,7 @@ func TestWaitReserveInAnOutage(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		n := newLLMNode(b, allot.TokenBucket(100, time.Second), 2)
 		time.Sleep(2 * time.Second)
-		n.Wire.Refuse()
+		n.Refuse()
 		time.Sleep(2 * time.Second)
 		first, second, start := must(n.wait(ctx, "a", 1, 0)), must(n.wait(ctx, "a", 1, 0)), time.Now()
 		time.AfterFunc(300*ms, func() { _ = first.Cancel(ctx) })

@@ -101,6 +101,18 @@ func TestGoSnippetsCompile(t *testing.T) {
 	}
 }
 
+// The blocks that are marked "go test" make up one test file.
+func TestTestSnippetsPass(t *testing.T) {
+	var source string
+	snippets(t, "go test", func(where, code string) { source += fmt.Sprintf("//line %s\n%s", where, code) })
+	file := filepath.Join(t.TempDir(), "snippets_test.go")
+	expect.NoError(t, os.WriteFile(file, []byte(source), 0o600))
+	out, err := exec.Command("go", "test", "-v", "-vet=off", file).CombinedOutput()
+	if err != nil || strings.Count(string(out), "--- PASS") != strings.Count(source, "\nfunc Test") {
+		t.Errorf("%v:\n%s", err, out)
+	}
+}
+
 func TestRulesSnippetsLoad(t *testing.T) {
 	snippets(t, "yaml", func(where, code string) {
 		if strings.Contains(code, "limit:") {
