@@ -50,6 +50,7 @@ const preamble = `package manual
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -77,6 +78,9 @@ var (
 	set           *rules.Set
 	mux           *http.ServeMux
 	tenantID, key string
+
+	stock, perUser       *allot.Rule
+	orderID, sku, userID string
 )
 `
 
@@ -124,9 +128,9 @@ func TestRulesSnippetsLoad(t *testing.T) {
 
 func TestLinksLeadSomewhere(t *testing.T) {
 	link, heading, marks := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
-	all := pages(t)
+	all, code := pages(t), regexp.MustCompile("(?s)```.*?```")
 	for path, text := range all {
-		for _, parts := range link.FindAllStringSubmatch(text, -1) {
+		for _, parts := range link.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {
 			target, found := path, parts[2] == ""
 			if parts[1] != "" {
 				target = filepath.Join(filepath.Dir(path), parts[1])
