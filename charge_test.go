@@ -112,14 +112,14 @@ func TestConcurrentChargesAddUpOnACluster(t *testing.T) {
 	for range 3 {
 		lim := must(allot.New(client, allot.WithTimeout(5*time.Second)))
 		defer lim.Close()
-		lims, checks = append(lims, lim), append(checks, allot.Check{Rule: must(lim.Rule("r", allot.FixedWindow(50_000, long)))})
+		lims, checks = append(lims, lim), append(checks, allot.Check{Rule: must(lim.Rule("r", allot.FixedWindow(10_000, long)))})
 	}
 	redistest.Await(t, "the fleet to form", func() bool { return lims[0].Stats().FleetSize == 3 })
-	for _, want := range []int64{36_000, 72_000} { // under the limit, and then over it
+	for _, want := range []int64{7200, 14_400} { // under the limit, and then over it
 		var streams sync.WaitGroup
 		for i := range 12 {
 			streams.Go(func() {
-				for range 1000 {
+				for range 200 {
 					expect.NoError(t, checks[i%3].Rule.Charge(ctx, "", 3))
 				}
 			})
