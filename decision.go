@@ -22,7 +22,7 @@ type Decision struct {
 	Rule *Rule
 
 	Limit      int64         // the most that Remaining can be
-	Remaining  int64         // across the fleet: an estimate if the key is leased; 0 if the key is blocked, ended or unavailable
+	Remaining  int64         // across the fleet: an estimate if the key is leased; 0 if the key is blocked, ended or unavailable, or kept for others
 	RetryAfter time.Duration // until this request could pass; zero if it did
 	ResetAfter time.Duration // until Remaining is back at Limit
 }
@@ -37,9 +37,10 @@ const (
 	Blocked                       // by [Rule.Block]
 	Ended                         // the [Quota] is past its end
 	Unavailable                   // Redis is away, and the rule fails closed
+	OverShare                     // the key is short, and what is left is kept for a higher priority or other tenants: see [Check]
 )
 
-var reasonNames = [...]string{"none", "exhausted", "too_large", "blocked", "ended", "unavailable"}
+var reasonNames = [...]string{"none", "exhausted", "too_large", "blocked", "ended", "unavailable", "over_share"}
 
 // String returns a name such as "too_large", fit for a log or a label.
 func (r Reason) String() string { return nameOf(reasonNames[:], int(r)) }
@@ -118,7 +119,7 @@ func (d *Decision) setResult(req *request, res *result) {
 	}
 	if res.trail.Place == shard.AtShard { // the others are taken to have as much left
 		v.Left *= res.trail.Shards()
-		if !v.Allowed && v.Status == local.Open && res.trail.Denied() {
+		if !v.Allowed && v.Status == local.Open && res.trail.Denied() && !res.overShare {
 			v.Retry = res.trail.Retry()
 		}
 	}
@@ -133,6 +134,8 @@ func (res *result) reason() Reason {
 		return 0
 	case res.tooLarge:
 		return TooLarge
+	case res.overShare:
+		return OverShare
 	}
 	return reasons[res.verdict.Status]
 }

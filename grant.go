@@ -3,6 +3,7 @@ package allot
 import (
 	"time"
 
+	"github.com/allot/allot/internal/fair"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
@@ -24,6 +25,7 @@ type grant struct {
 	sharedAt  time.Duration // and on the node's
 	receipt   local.Receipt // if it is a lease
 	slot      *leasesync.Slot
+	account   *fair.Account   // of its tenant, if its key has a gate
 	part      *local.HoldArgs // if it is for a hold
 }
 
@@ -74,6 +76,7 @@ func (g *grant) giveBack(n int64) *sentChange {
 	if g.origin == nowhere || g.Limit.Kind == local.ApproxDistinct {
 		return nil
 	}
+	g.account.Correct(-n)
 	l := g.rule.lim
 	q := local.Request{Op: local.Refund, Limit: g.tableLimit(), Cost: n, Taken: g.cost, Member: g.member, Stamp: g.stamp, Tentative: g.tentative, Hold: g.part}
 	switch {
@@ -124,6 +127,7 @@ func (l *Limiter) releaseSlot(target local.Target, q local.Request) *sentChange 
 
 // chargeMore adds n tokens to the grant. While Redis is away they are charged to the node's share.
 func (g *grant) chargeMore(n int64) *sentChange {
+	g.account.Correct(n)
 	l := g.rule.lim
 	q := local.Request{Op: local.Charge, Cost: n, Stamp: g.stamp}
 	switch {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/fair"
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -19,7 +20,7 @@ import (
 // allow answers from a hot key's lease if it can, with no lock and no allocation.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
 	p, fingerprint := r.policy.Load(), hotkey.NewFingerprint(key)
-	if hot := r.findHot(p, fingerprint, n); hot != nil && ctx.Err() == nil {
+	if hot := r.findHot(p, fingerprint, n); hot != nil && !r.lim.hasGate(&hot.Key) && ctx.Err() == nil {
 		if v, update, signal := hot.Lease.Propose(r.lim.clock.Now(), n); signal == local.Answered {
 			d.set(r, p, v, FromMemory) // before the commit, which flushes these writes: the caller's copy would wait for them
 			if update.Commit() {
@@ -46,7 +47,7 @@ func (r *Rule) allowFromTable(ctx context.Context, p *policy, key string, finger
 		return false
 	}
 	id, now := r.tableKey(p, fingerprint), l.clock.Now()
-	if r.blockedFor(key, now) > 0 {
+	if r.blockedFor(key, now) > 0 || l.hasGate(&id) {
 		return false
 	}
 	v, ok := l.table.Take(id, l.clock.Instant(now), &p.spec, n)
@@ -71,6 +72,7 @@ type request struct {
 	key         string
 	fingerprint hotkey.Fingerprint
 	cost        int64
+	party       fair.Party
 	member      string         // a value or a slot, in a set
 	waiters     *local.Waiters // if it stands for the first callers in a queue
 }
@@ -100,12 +102,13 @@ func (m mode) countsAtOnce() bool { return m == taking || m == reserving || m ==
 
 // result is what has become of a request.
 type result struct {
-	progress progress
-	verdict  local.Verdict
-	source   Source
-	tooLarge bool
-	counted  bool         // by the lease that answered
-	reply    *local.Reply // in full, if the request is for waiters
+	progress  progress
+	verdict   local.Verdict
+	source    Source
+	tooLarge  bool
+	overShare bool         // refused by its key's gate
+	counted   bool         // by the lease that answered
+	reply     *local.Reply // in full, if the request is for waiters
 
 	grant // where it was asked and, if it was allowed, the way to commit or return its tokens
 	trail shard.Trail
@@ -202,6 +205,9 @@ func (c *call) decide(items []item) (err error) {
 	// them, so they are skipped, and the other requests may be left without an answer.
 	for again := true; again; {
 		c.route(items)
+		if c.lim.gates.Any() && !c.passGates(items) {
+			break
+		}
 		open := c.tryMemory(items)
 		if c.mode == trying {
 			break
@@ -217,6 +223,7 @@ func (c *call) decide(items []item) (err error) {
 		}
 		again = err == nil && c.reopen(items)
 	}
+	c.tellGates(items)
 
 	switch {
 	case c.mode == peeking:

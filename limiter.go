@@ -54,6 +54,7 @@ type Limiter struct {
 	config
 	clock   *clock.Clock
 	hot     *hotkey.Set[hotKey]
+	gates   leasesync.Gates
 	waiters *waitq.Queues
 	slots   *leasesync.Slots
 	holds   *hold.Keeper
@@ -146,6 +147,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	}
 	l := newLimiter(c, clock.New())
 	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock)
+	l.gates.Init(l.clock, nil, l.maxKeys)
 	l.holdTable = local.NewHolds(2 * c.maxKeys)
 	l.keepHolds()
 	if err := l.export(); err != nil {
@@ -182,7 +184,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	l.link = remote.NewLink(remote.Config{
 		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: l.log,
 		Node: l.node, Timeout: l.timeout, Assumed: l.fleetSize, Transient: l.transient,
-		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip, OnNotice: l.noticed,
+		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip, OnNotice: l.dispatchNotice,
 		OnRecovery:  func(doubtfulFrom time.Duration) { l.background.Resume(doubtfulFrom) },
 		OnLoss:      func(loss remote.Loss) { l.background.Restore(loss) },
 		IsRestoring: func() bool { return l.background.Recovery.IsRestoring() },
@@ -198,6 +200,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	l.slots, l.shards = l.background.Slots, shard.NewRouter(l.link, l.background.Recalls, l.closing, l.saveShards)
 	l.waiters.Fleet = l.link
 	l.keepHolds()
+	l.gates.Init(l.clock, l.link, l.maxKeys)
 	l.link.Start()
 	l.mirror.Start()
 	return nil
@@ -321,6 +324,7 @@ func (l *Limiter) Close() error {
 			_ = m.registration.Unregister() // it cannot be tried again
 		}
 		l.holds.Stop()
+		l.gates.Stop()
 		if l.link != nil {
 			l.leave()
 		}

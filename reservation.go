@@ -24,9 +24,18 @@ type Check struct {
 	N     int64  // the cost; zero means 1
 	Value string // for a Distinct rule
 
-	Priority int    // when the key is short, higher is served first
-	Tenant   string // tenants of one priority share it max-min fairly,
-	Weight   int64  // by weight; zero means 1
+	// Priority decides who is served while the key is short: a request gets only what those with a
+	// higher one leave, across the fleet. It may be negative. [Rule.Allow] has priority 0.
+	Priority int
+	// Tenant is who the request is for. While the key is short, the tenants of one priority share
+	// it max-min fairly: those that ask for little get all of it, and the others split the rest.
+	// Requests without a tenant count as one. A request that is refused for the sake of others has
+	// the reason [OverShare].
+	//
+	// Neither field has an effect under a [Quota], [Cooldown], [Distinct] or [Unlimited].
+	Tenant string
+	// Weight is the size of the tenant's share beside those of others, up to 10^12. Zero means 1.
+	Weight int64
 }
 
 // AllowAll charges every check, or none. The checks may be of any kinds but
@@ -36,7 +45,7 @@ type Check struct {
 // trip, and so may not be the longest wait. With no checks, the request is allowed.
 func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (d Decision, err error) {
 	if len(checks) == 1 {
-		if c := &checks[0]; c.Rule != nil && c.Rule.lim == l && !c.Rule.policy.Load().spec.Kind.IsSet() {
+		if c := &checks[0]; c.Rule != nil && c.Rule.lim == l && c.isPlain() && !c.Rule.policy.Load().spec.Kind.IsSet() {
 			err = c.Rule.allow(ctx, c.Key, cmp.Or(c.N, 1), &d)
 			return d, err
 		}
@@ -92,9 +101,11 @@ func (l *Limiter) readCheck(check *Check, m mode, req *request) error {
 		return errors.New("allot: a check has no rule")
 	case r.lim != l:
 		return fmt.Errorf("allot: rule %q belongs to another limiter", r.name)
+	case check.Weight < 0 || check.Weight > local.MaxTokens:
+		return check.badWeight()
 	}
 	req.rule, req.policy, req.cost = r, r.policy.Load(), cmp.Or(check.N, 1) // in place: a copy would take a tenth of a hot call
-	req.key, req.fingerprint = check.Key, hotkey.NewFingerprint(check.Key)
+	req.key, req.fingerprint, req.party = check.Key, hotkey.NewFingerprint(check.Key), check.party()
 	switch kind := req.policy.spec.Kind; {
 	case req.policy.err != nil || req.cost < 1:
 		return req.validate(context.Background())

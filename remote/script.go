@@ -28,6 +28,7 @@ var (
 	nodesScript   = newScript("nodes")
 	listScript    = newScript("list")
 	noticesScript = newScript("notices")
+	demandScript  = newScript("demand")
 	indexScript   = newScript("index")
 	sweepScript   = newScript("common", "sweep")
 )

@@ -20,6 +20,7 @@ type Backend interface {
 	Sweep(ctx context.Context, s Server) (time.Duration, error)
 	Broadcast(ctx context.Context, text string) error
 	ReadNotices(ctx context.Context, after int64) (LogTail, error)
+	ExchangeDemand(ctx context.Context, node string, exchanges []*DemandExchange)
 	Listen(ctx context.Context, subscribed func(), receive func(Message)) error
 
 	RefreshTopology(ctx context.Context, urgent bool) error

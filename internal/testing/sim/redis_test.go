@@ -24,6 +24,7 @@ type simRedis struct {
 	holders  map[string]local.Micros // the last beats of the nodes with long slots
 	left     map[string]bool
 	list     simList
+	demand   map[string]map[string]simReport // by record and node
 
 	lost, restoring, made local.Micros // the marks in the fleet record
 
@@ -46,6 +47,7 @@ func newSimRedis(offset time.Duration) *simRedis {
 	return &simRedis{
 		offset: offset, records: map[string]*local.Record{}, receipts: map[receiptLane]receipt{},
 		beats: map[string]local.Micros{}, holders: map[string]local.Micros{}, left: map[string]bool{},
+		demand: map[string]map[string]simReport{},
 	}
 }
 
@@ -57,6 +59,7 @@ func (r *simRedis) flush() {
 	clear(r.receipts)
 	clear(r.beats)
 	clear(r.holders)
+	clear(r.demand)
 	r.targets, r.list, r.lost, r.restoring, r.made = nil, simList{}, 0, 0, 0
 }
 

@@ -1,0 +1,142 @@
+package allot
+
+import (
+	"fmt"
+
+	"github.com/allot/allot/internal/fair"
+	"github.com/allot/allot/internal/shard"
+	"github.com/allot/allot/local"
+	"github.com/allot/allot/remote"
+)
+
+// This file is where priorities and tenants meet the pipeline. A key gets a gate when a request
+// with either finds it short. From then on all its requests pass the gate before they ask for
+// tokens. internal/fair has the arithmetic, and sync/fairness.go the exchange between nodes.
+
+// party is who a check is for.
+func (c *Check) party() fair.Party {
+	return fair.Party{Priority: c.Priority, Tenant: c.Tenant, Weight: c.Weight}
+}
+
+// isPlain reports whether a check has no priority, tenant or weight.
+func (c *Check) isPlain() bool { return c.Priority == 0 && c.Tenant == "" && c.Weight == 0 }
+
+func (c *Check) badWeight() error {
+	return fmt.Errorf("allot: rule %q: the weight, %d, must be from 0 to 10^12", c.Rule.name, c.Weight)
+}
+
+// hasGate reports whether the requests for a key must pass a gate.
+func (l *Limiter) hasGate(key *local.Key) bool { return l.gates.Any() && l.gates.Find(*key) != nil }
+
+// passGates comes between stages 1 and 2. It reports whether no request has been refused.
+func (c *call) passGates(items []item) (passed bool) {
+	if c.mode == peeking || c.mode == queueing {
+		return true
+	}
+	passed = true
+	for i := range items {
+		req, res := &items[i].request, &items[i].result
+		if res.hasAnswer() || res.account != nil || !fair.Divides(&req.policy.spec) {
+			continue
+		}
+		gate := c.lim.gates.Find(res.home)
+		if gate == nil || res.isCutOff() && !req.policy.onOutage.isShare() {
+			continue
+		}
+		var refusal fair.Refusal
+		if res.account, refusal = gate.Admit(c.now, &req.policy.spec, req.party, req.cost); res.account == nil {
+			c.refuseOverShare(req, res, refusal)
+			passed = false
+		}
+	}
+	return passed
+}
+
+// isCutOff reports whether the request's record is on a server that is down.
+func (res *result) isCutOff() bool {
+	link := res.rule.lim.link
+	return link != nil && !link.Up(res.Name)
+}
+
+func (c *call) refuseOverShare(req *request, res *result, refusal fair.Refusal) {
+	if c.tryBlock(req, res); res.hasAnswer() {
+		return
+	}
+	source := FromMemory
+	if res.isCutOff() {
+		source = FromFallback
+	}
+	res.answer(local.Verdict{Retry: refusal.Retry, Reset: refusal.Reset}, source, nowhere)
+	res.overShare = true
+	if c.lim.link != nil {
+		c.lim.yielder.answered()
+	}
+}
+
+// tellGates comes before stage 5. It tells each gate what is left of its key, and opens one where
+// that is called for. A request that has tokens keeps its account, for its grant to correct.
+func (c *call) tellGates(items []item) {
+	for i := range items {
+		req, res := &items[i].request, &items[i].result
+		if res.account == nil && req.party == (fair.Party{}) {
+			continue
+		}
+		if reading, ok := res.reading(); ok {
+			c.tellGate(req, res, reading)
+		}
+		switch {
+		case res.account == nil || res.origin != nowhere:
+			continue
+		case res.denied() && res.verdict.Status == local.Open:
+			res.account.Unserved(req.cost)
+		default:
+			res.account.Correct(-req.cost)
+		}
+		res.account = nil
+	}
+}
+
+func (c *call) tellGate(req *request, res *result, reading fair.Reading) {
+	gates, limit := &c.lim.gates, &req.policy.spec
+	gate := gates.Find(res.home)
+	if gate == nil && reading.IsShort(limit) && fair.Divides(limit) {
+		gate = gates.Open(res.home, res.homeName())
+	}
+	if gate != nil {
+		gate.Observe(c.now, limit, reading)
+	}
+}
+
+func (res *result) homeName() string {
+	if res.Limit.Whole != nil {
+		return remote.HomeKey(res.Name)
+	}
+	return res.Name
+}
+
+// reading is what the answer to a request says of its key as a whole, if anything.
+func (res *result) reading() (r fair.Reading, ok bool) {
+	if !res.hasAnswer() || res.overShare || res.verdict.Status != local.Open {
+		return r, false
+	}
+	r = fair.Reading{Left: res.verdict.Left, Reset: res.verdict.Reset, Part: 1}
+	if res.trail.Place == shard.AtShard {
+		r.Left *= res.trail.Shards()
+	}
+	if res.source != FromFallback {
+		return r, true
+	}
+	r.Part = float64(local.FullWeight) / float64(max(res.shareWeight(), local.FullWeight))
+	return r, res.isCutOff() && res.policy.onOutage.isShare()
+}
+
+// dispatchNotice opens a gate for a record that another node has found contended, and passes on
+// all other notices.
+func (l *Limiter) dispatchNotice(notice remote.Notice) {
+	switch {
+	case notice.Kind != remote.Contended:
+		l.noticed(notice)
+	case l.ruleOf(remote.SubjectOf(notice.Record)) != nil:
+		l.gates.Open(local.KeyOf(notice.Record), notice.Record)
+	}
+}
