@@ -30,7 +30,7 @@ func (l *Limiter) hasGate(key *local.Key) bool { return l.gates.Any() && l.gates
 
 // passGates comes between stages 1 and 2. It reports whether no request has been refused.
 func (c *call) passGates(items []item) (passed bool) {
-	if c.mode == peeking || c.mode == queueing {
+	if c.mode == peeking {
 		return true
 	}
 	passed = true
@@ -46,10 +46,37 @@ func (c *call) passGates(items []item) (passed bool) {
 		var refusal fair.Refusal
 		if res.account, refusal = gate.Admit(c.now, &req.policy.spec, req.party, req.cost); res.account == nil {
 			c.refuseOverShare(req, res, refusal)
+			c.noteBacklog(gate, req, res)
 			passed = false
+		} else if c.mode == queueing {
+			req.waiters.Runs, req.waiters.BookAhead = c.admitQueue(gate, req), 0 // a booking would take the reserve
 		}
 	}
 	return passed
+}
+
+// admitQueue returns the front of a queue of waiters that a gate admits. It has admitted the first.
+func (c *call) admitQueue(gate *fair.Gate, req *request) (admitted []local.Run) {
+	const most = 4096 // waiters in one request
+	count := 0
+	for _, run := range req.waiters.Runs {
+		part := local.Run{Cost: run.Cost}
+		for ; part.Count < run.Count && count < most; count++ {
+			if count > 0 {
+				if account, _ := gate.Admit(c.now, &req.policy.spec, req.party, run.Cost); account == nil {
+					break
+				}
+			}
+			part.Count++
+		}
+		if part.Count > 0 {
+			admitted = append(admitted, part)
+		}
+		if part.Count < run.Count {
+			break
+		}
+	}
+	return admitted
 }
 
 // isCutOff reports whether the request's record is on a server that is down.
@@ -68,6 +95,9 @@ func (c *call) refuseOverShare(req *request, res *result, refusal fair.Refusal) 
 	}
 	res.answer(local.Verdict{Retry: refusal.Retry, Reset: refusal.Reset}, source, nowhere)
 	res.overShare = true
+	if c.mode == queueing {
+		res.reply = &local.Reply{Retry: local.Ceil(refusal.Retry), QueueRoom: local.MaxTokens}
+	}
 	if c.lim.link != nil {
 		c.lim.yielder.answered()
 	}
@@ -84,6 +114,10 @@ func (c *call) tellGates(items []item) {
 		if reading, ok := res.reading(); ok {
 			c.tellGate(req, res, reading)
 		}
+		if c.mode == queueing && res.account != nil {
+			res.account.Unserved(req.unservedInQueue(res))
+			continue
+		}
 		switch {
 		case res.account == nil || res.origin != nowhere:
 			continue
@@ -96,6 +130,15 @@ func (c *call) tellGates(items []item) {
 	}
 }
 
+// unservedInQueue is the tokens of the waiters that a request stood for, and has not served.
+func (req *request) unservedInQueue(res *result) int64 {
+	q := local.Request{Waiters: req.waiters}
+	if res.reply == nil {
+		return q.Tokens(q.Count())
+	}
+	return q.Tokens(q.Count()) - q.Tokens(res.reply.Granted)
+}
+
 func (c *call) tellGate(req *request, res *result, reading fair.Reading) {
 	gates, limit := &c.lim.gates, &req.policy.spec
 	gate := gates.Find(res.home)
@@ -104,6 +147,14 @@ func (c *call) tellGate(req *request, res *result, reading fair.Reading) {
 	}
 	if gate != nil {
 		gate.Observe(c.now, limit, reading)
+		c.noteBacklog(gate, req, res)
+	}
+}
+
+// noteBacklog tells a gate of a denial whose caller waits.
+func (c *call) noteBacklog(gate *fair.Gate, req *request, res *result) {
+	if req.waiters != nil && res.denied() {
+		gate.Backlog(c.now, req.party, res.verdict.Retry)
 	}
 }
 

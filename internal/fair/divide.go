@@ -81,6 +81,7 @@ func (f *fleetDemand) isPlain() bool {
 type division struct {
 	priority int64
 	level    float64
+	safe     float64 // a higher level, for the tenants that ask for less than it
 }
 
 // divide returns the weighted max-min division of a supply, unless that is enough for all.
@@ -98,7 +99,7 @@ func divide(demands []Demand, supply float64) (d division, short bool) {
 	}
 	for i, d := range rest {
 		if level := max(supply, 0) / weights[i]; d.Rate > level*d.Weight {
-			return division{d.Priority, level}, true
+			return division{priority: d.Priority, level: level}, true
 		}
 		supply -= d.Rate
 	}
@@ -106,24 +107,29 @@ func divide(demands []Demand, supply float64) (d division, short bool) {
 }
 
 // divideWithin is divide for a supply that may have been cut below the rate, to build up a
-// reserve. A priority that the rate has room for does not pay for that.
+// reserve. Only those pay for that whom the rate has no room for either.
 func divideWithin(demands []Demand, supply, rate float64) (d division, short bool) {
-	d, short = divide(demands, supply)
-	if !short || supply >= rate {
-		return d, short
+	if supply >= rate {
+		return divide(demands, supply)
 	}
-	if atRate, short := divide(demands, rate); short && atRate.priority < d.priority {
-		return division{priority: atRate.priority}, true
+	atRate, short := divide(demands, rate)
+	d = division{priority: atRate.priority, safe: atRate.level}
+	if cut, _ := divide(demands, supply); cut.priority == d.priority {
+		d.level = cut.level
 	}
-	return d, true
+	return d, short
 }
 
 // share is how much a tenant of the division's priority may take on a node that has some of its
 // demand. One above the level has the node's part of that. One below may grow to it on any node.
 func (d division) share(weight, here, everywhere float64) float64 {
-	most := d.level * weight
-	if everywhere <= most {
+	if most := d.most(weight); everywhere <= most {
 		return here + most - everywhere
 	}
-	return most * here / everywhere
+	return d.level * weight * here / everywhere
+}
+
+// most is the demand up to which a tenant of the division's priority is not held back.
+func (d division) most(weight float64) float64 {
+	return max(d.level, d.safe) * weight
 }

@@ -121,7 +121,7 @@ func (g *Gate) waitFor(now time.Duration, a *Account) float64 {
 	default:
 		a.promised = 0
 	}
-	if g.division.level*a.weight*memory < a.cost {
+	if g.division.most(a.weight)*memory < a.cost {
 		return max(wait, g.small.wait())
 	}
 	return wait
@@ -177,6 +177,17 @@ func (a *Account) Unserved(tokens int64) {
 	defer a.gate.mu.Unlock()
 	a.gate.charge(a, -float64(tokens))
 	a.asked += float64(tokens)
+}
+
+// Backlog notes that a party has callers who wait, and will ask again after a span. They ask only
+// as fast as they are served, so until then the party is taken to want all there is.
+func (g *Gate) Backlog(now time.Duration, party Party, retry time.Duration) {
+	id := party.id()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if a := g.accounts.byID[id]; a != nil {
+		a.waitsUntil = now + min(retry, span(g.opensIn())) + 2*g.interval()
+	}
 }
 
 // Observe takes in what the answer to a request has said of the key.
@@ -274,7 +285,11 @@ func (g *Gate) plan(now time.Duration, fleet *fleetDemand, random uint64) {
 	}
 
 	g.dividing, g.frozen = false, false
-	if fleet.total > g.gauge.rate() && !fleet.isLone() {
+	switch {
+	case fleet.total <= g.gauge.rate() || fleet.isLone():
+	case g.gauge.limit.Kind.IsCounter(): // what it lacks will not come back before its end
+		g.division, g.dividing = divide(fleet.demands, supply)
+	default:
 		g.division, g.dividing = divideWithin(fleet.demands, supply, g.gauge.rate())
 	}
 	g.setShares(now, fleet)

@@ -68,12 +68,13 @@ type Account struct {
 	id     tenantID
 	weight float64
 
-	asked    float64 // since the last measurement: tokens, or slots that it did not get
-	demand   float64 // on average
-	cost     float64 // of its last request
-	lastSeen time.Duration
-	held     int32 // slots
-	peak     int32 // of held, since the last measurement
+	asked      float64 // since the last measurement: tokens, or slots that it did not get
+	demand     float64 // on average
+	cost       float64 // of its last request
+	lastSeen   time.Duration
+	waitsUntil time.Duration // see [Gate.Backlog]
+	held       int32         // slots
+	peak       int32         // of held, since the last measurement
 
 	share    allowance     // of slots, only the rate counts
 	isOver   bool          // whether it asks for more than that
@@ -94,6 +95,8 @@ func (a *Account) measure(elapsed, fraction float64, slots bool) {
 // wants is the tenant's demand, which falls faster than the average once it has stopped.
 func (a *Account) wants(now time.Duration, g *gauge) float64 {
 	switch silence := (now - a.lastSeen).Seconds(); {
+	case now < a.waitsUntil:
+		return max(a.demand, g.rate())
 	case silence > g.memory()/2 && g.countsSlots():
 		return max(float64(a.held), min(math.Ceil(a.demand-leastSlots), 1))
 	case g.countsSlots():

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"context"
+	"flag"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +25,8 @@ const (
 	second = time.Second
 	all    = testbed.All
 )
+
+var allContests = flag.Bool("fair.all", false, "run every contest of tenants under slow limits too")
 
 var (
 	flow     = testbed.TenantFlow
@@ -138,9 +142,13 @@ func TestFairSharesUnderOtherLimits(t *testing.T) {
 		"sixty_a_minute": {4, simRule{limit: allot.TokenBucket(60, time.Minute)}, 1, 1, 4 * time.Minute},
 		"large_costs":    {5, simRule{limit: allot.TokenBucket(600_000, time.Minute)}, 5, 2000, 2 * time.Minute},
 		"window":         {4, simRule{limit: allot.FixedWindow(1000, second)}, 1000, 1, second},
-		"slow_window":    {2, simRule{limit: allot.FixedWindow(1200, time.Minute)}, 20, 1, time.Minute},
+		"slow_window":    {2, simRule{limit: allot.FixedWindow(600, 20*second)}, 30, 1, 20 * second},
 	} {
-		for _, c := range []testbed.Contest{noisyAndQuiet, byWeight.Pinned(), byPriority} {
+		contests := []testbed.Contest{noisyAndQuiet, byPriority, byWeight.Pinned()}
+		if tc.unit > second && !*allContests { // minutes of heartbeats take seconds
+			contests = contests[:1]
+		}
+		for _, c := range contests {
 			onFairFleet(t, name+"/"+c.Name, tc.nodes, tc.rule, func(f *simFleet) { f.hold(scaled(c, tc.requests, tc.cost), tc.unit) })
 		}
 	}
@@ -202,9 +210,36 @@ func TestANodeThatJoinsKeepsToThePriorities(t *testing.T) {
 	})
 }
 
+func TestPlainWaitersYieldToAHigherPriority(t *testing.T) {
+	for _, nodes := range []int{0, 2} {
+		onFairFleet(t, strconv.Itoa(nodes), nodes, simRule{limit: thousand}, func(f *simFleet) {
+			waiting, stop := context.WithCancel(ctx)
+			defer stop()
+			var passed atomic.Int64
+			for range 200 {
+				f.running.Go(func() {
+					for f.nodes[0].rules[0].Wait(waiting, simKey) == nil {
+						passed.Add(1)
+					}
+				})
+			}
+			high := testbed.Contest{Flows: byPriority.Pinned().Flows[1:], Fair: []float64{all}}
+			f.serve(3*second, high.Flows...)
+			passed.Store(0)
+			high.Expect(f.t, f.serve(4*second, high.Flows...))
+			expect.Between(f.t, "waiters served in a second", passed.Load()/4, 270, 330)
+		})
+	}
+}
+
 func TestANodesShareIsDividedFairlyInAnOutage(t *testing.T) {
-	starved := testbed.Contest{Name: "starved", Flows: []testbed.Flow{flow("", -1, 0, 2000), flow("", 1, 0, 2000)}, Fair: []float64{0, 1000}}
-	for _, c := range []testbed.Contest{noisyAndQuiet, byWeight, starved.Pinned()} {
+	starved := scaled(testbed.Contest{Flows: []testbed.Flow{flow("", -1, 0, 2000), flow("", 1, 0, 2000)}, Fair: []float64{0, 1000}}, 100, 1).Pinned()
+	onFairFleet(t, "outranked_node", 4, simRule{limit: allot.TokenBucket(100, second)}, func(f *simFleet) {
+		f.serve(80*second, starved.Flows...) // the other node has the whole key as its share
+		cutOff(f.nodes...)
+		f.hold(starved, second)
+	})
+	for _, c := range []testbed.Contest{noisyAndQuiet, byWeight} {
 		onFairFleet(t, c.Name, 4, simRule{limit: thousand}, func(f *simFleet) {
 			f.serve(3*second, c.Flows...)
 			cutOff(f.nodes...)
