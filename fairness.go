@@ -104,7 +104,8 @@ func (c *call) refuseOverShare(req *request, res *result, refusal fair.Refusal) 
 }
 
 // tellGates comes before stage 5. It tells each gate what is left of its key, and opens one where
-// that is called for. A request that has tokens keeps its account, for its grant to correct.
+// that is called for. It undoes the charge for a request without tokens: that of any other is for
+// its grant to correct.
 func (c *call) tellGates(items []item) {
 	for i := range items {
 		req, res := &items[i].request, &items[i].result
@@ -114,19 +115,15 @@ func (c *call) tellGates(items []item) {
 		if reading, ok := res.reading(); ok {
 			c.tellGate(req, res, reading)
 		}
-		if c.mode == queueing && res.account != nil {
-			res.account.Unserved(req.unservedInQueue(res))
-			continue
-		}
 		switch {
-		case res.account == nil || res.origin != nowhere:
-			continue
+		case res.account == nil:
+		case c.mode == queueing:
+			res.account.Unserved(req.unservedInQueue(res))
 		case res.denied() && res.verdict.Status == local.Open:
 			res.account.Unserved(req.cost)
-		default:
+		case res.origin == nowhere:
 			res.account.Correct(-req.cost)
 		}
-		res.account = nil
 	}
 }
 
@@ -142,7 +139,7 @@ func (req *request) unservedInQueue(res *result) int64 {
 func (c *call) tellGate(req *request, res *result, reading fair.Reading) {
 	gates, limit := &c.lim.gates, &req.policy.spec
 	gate := gates.Find(res.home)
-	if gate == nil && reading.IsShort(limit) && fair.Divides(limit) {
+	if gate == nil && reading.IsShort(limit) {
 		gate = gates.Open(res.home, res.homeName())
 	}
 	if gate != nil {
@@ -167,12 +164,13 @@ func (res *result) homeName() string {
 
 // reading is what the answer to a request says of its key as a whole, if anything.
 func (res *result) reading() (r fair.Reading, ok bool) {
-	if !res.hasAnswer() || res.overShare || res.verdict.Status != local.Open {
+	if !res.hasAnswer() || res.overShare || res.verdict.Status != local.Open || !fair.Divides(&res.policy.spec) {
 		return r, false
 	}
 	r = fair.Reading{Left: res.verdict.Left, Reset: res.verdict.Reset, Part: 1}
 	if res.trail.Place == shard.AtShard {
-		r.Left *= res.trail.Shards()
+		r.Shards = res.trail.Shards()
+		r.Left *= r.Shards
 	}
 	if res.source != FromFallback {
 		return r, true

@@ -22,7 +22,8 @@ const (
 	noticesPerRun   = 1
 	noticeEvery     = time.Second // for one key, from the whole fleet
 
-	// The gates have WithMaxKeys accounts between them, and each from fewestAccounts to mostAccounts.
+	// The gates have half as many accounts between them as the node has keys, and each from
+	// fewestAccounts to mostAccounts.
 	fewestAccounts = 16
 	mostAccounts   = 4096
 
@@ -40,10 +41,10 @@ type Gates struct {
 	count atomic.Int64
 	byKey atomic.Pointer[hotkey.Set[gateEntry]] // nil until the first is opened
 
-	clock   *clock.Clock
-	link    *remote.Link // nil in a limiter without Redis
-	maxKeys int
-	job     *Job
+	clock    *clock.Clock
+	link     *remote.Link // nil in a limiter without Redis
+	accounts int          // that all the gates may have
+	job      *Job
 
 	mu     sync.Mutex
 	opened []*gateEntry // since the job's last run
@@ -64,7 +65,7 @@ type gateEntry struct {
 
 // Init readies gates for a node that may keep so many keys.
 func (g *Gates) Init(clock *clock.Clock, link *remote.Link, maxKeys int) {
-	g.clock, g.link, g.maxKeys = clock, link, maxKeys
+	g.clock, g.link, g.accounts = clock, link, (maxKeys+1)/2
 	g.job = NewJob(planEvery, g.run)
 }
 
@@ -89,7 +90,7 @@ func (g *Gates) Find(key local.Key) *fair.Gate {
 
 // Open returns the gate of a record, which may be new, or nil if there is no room for another.
 func (g *Gates) Open(key local.Key, name string) *fair.Gate {
-	most := (g.maxKeys + fewestAccounts - 1) / fewestAccounts
+	most := (g.accounts + fewestAccounts - 1) / fewestAccounts
 	if gate := g.Find(key); gate != nil || g.Len() >= most {
 		return gate
 	}
@@ -110,7 +111,7 @@ func (g *Gates) Open(key local.Key, name string) *fair.Gate {
 }
 
 // room is how many accounts each gate may have.
-func (g *Gates) room() int { return min(max(g.maxKeys/max(g.Len(), 1), fewestAccounts), mostAccounts) }
+func (g *Gates) room() int { return min(max(g.accounts/max(g.Len(), 1), fewestAccounts), mostAccounts) }
 
 // report is a gate's part in an exchange.
 type report struct {
@@ -211,7 +212,7 @@ func (g *Gates) plan(r *report, now time.Duration) (othersMissing bool) {
 	e.heardAt = now
 	all := []fair.Report{r.own}
 	for _, data := range r.Others {
-		if other, err := fair.Decode(data); err == nil { // or else that node counts as plain traffic that cannot be held back
+		if other, err := fair.Decode(data); err == nil { // or else its traffic only shows in what is left
 			all = append(all, other)
 		}
 	}

@@ -53,6 +53,7 @@ type Gate struct {
 	small allowance
 
 	born, measuredAt, plannedAt time.Duration
+	pace                        time.Duration // between the last two measurements, which a large fleet or a busy node spaces out
 	shortAt                     time.Duration // when the key was last short
 	namedAt                     time.Duration // when any node last had a priority or a tenant
 }
@@ -133,7 +134,7 @@ func (g *Gate) isRationed(now time.Duration, a *Account) bool {
 }
 
 // opensIn is the time in which the gate opens if nobody calls.
-func (g *Gate) opensIn() float64 { return g.gauge.memory() + 2*g.interval().Seconds() }
+func (g *Gate) opensIn() float64 { return g.gauge.memory() + 2*max(g.interval(), g.pace).Seconds() }
 
 func (g *Gate) refusal(now time.Duration, wait, cost float64) Refusal {
 	retry := span(max(min(wait, g.opensIn()), g.gauge.wait(now, cost)))
@@ -186,7 +187,7 @@ func (g *Gate) Backlog(now time.Duration, party Party, retry time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if a := g.accounts.byID[id]; a != nil {
-		a.waitsUntil = now + min(retry, span(g.opensIn())) + 2*g.interval()
+		a.waitsUntil = now + min(retry, span(g.opensIn())) + 2*max(g.interval(), g.pace)
 	}
 }
 
@@ -247,6 +248,7 @@ func (g *Gate) Measure(now time.Duration, named int) (State, Report, time.Durati
 		demands = append(demands, Demand{a.id.priority, a.id.hash, a.wants(now, &g.gauge), a.weight})
 	}
 	report := newReport(g.largest, demands, named, steadyRequests*g.largest/memory)
+	g.pace = min(now-g.measuredAt, trial)
 	g.measuredAt, g.largest = now, g.largest*(1-min(elapsed/memory, 1)/8)
 	if now-g.shortAt > 3*slowestReports {
 		return Calm, report, slowestReports

@@ -23,13 +23,16 @@ const (
 	slidingReserve = 0.04
 	// The supply of an empty key is cut by a further fraction of the rate, however small its reserve.
 	emptyCut = 0.2
+
+	readingsPerShard = 4 // over which what is left of a split key is averaged
 )
 
 // Reading is what the answer to a request has said of its key.
 type Reading struct {
-	Left  int64
-	Reset time.Duration
-	Part  float64 // of the limit, and of Left, that there is to divide: 1, or the node's share in an outage
+	Left   int64
+	Reset  time.Duration
+	Shards int64   // if above zero, Left is an estimate from one of so many
+	Part   float64 // of the limit, and of Left, that there is to divide: 1, or the node's share in an outage
 }
 
 // IsShort reports whether at most half of a limit is left.
@@ -114,8 +117,11 @@ func (g *gauge) read(now time.Duration, r Reading) {
 	if r.Part != g.part {
 		g.surpluses, g.readings = 0, 0
 	}
-	g.part, g.left, g.resetAt = r.Part, r.Part*float64(r.Left), now+min(r.Reset, local.Century.Duration())
-	g.readAt = now
+	left := r.Part * float64(r.Left)
+	if r.Shards > 0 && r.Part == g.part { // shards fill unevenly
+		left = g.left + (left-g.left)/float64(readingsPerShard*r.Shards)
+	}
+	g.part, g.left, g.readAt, g.resetAt = r.Part, left, now, now+min(r.Reset, local.Century.Duration())
 	g.surpluses += g.surplus(now)
 	g.readings++
 }
