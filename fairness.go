@@ -48,8 +48,9 @@ func (c *call) passGates(items []item) (passed bool) {
 			c.refuseOverShare(req, res, refusal)
 			c.noteBacklog(gate, req, res)
 			passed = false
-		} else if c.mode == queueing {
-			req.waiters.Runs, req.waiters.BookAhead = c.admitQueue(gate, req), 0 // a booking would take the reserve
+		} else if req.waiters != nil {
+			req.waiters.Runs = c.admitQueue(gate, req)
+			req.waiters.BookAhead = 0 // a booking would take the reserve
 		}
 	}
 	return passed
@@ -150,7 +151,7 @@ func (c *call) tellGate(req *request, res *result, reading fair.Reading) {
 
 // noteBacklog tells a gate of a denial whose caller waits.
 func (c *call) noteBacklog(gate *fair.Gate, req *request, res *result) {
-	if req.waiters != nil && res.denied() {
+	if (c.mode == queueing || c.mode == awaiting) && res.denied() {
 		gate.Backlog(c.now, req.party, res.verdict.Retry)
 	}
 }

@@ -11,6 +11,7 @@ type fleetDemand struct {
 	demands []Demand
 	named   map[tenantID]int // the place of each in demands
 	total   float64
+	taken   float64 // tokens a second
 	cost    float64 // of the largest recent request
 	spread  float64 // over how many nodes a tenant in a group is, on average
 }
@@ -19,6 +20,7 @@ func addUp(reports []Report) fleetDemand {
 	f := fleetDemand{named: map[tenantID]int{}, spread: spreadOf(reports)}
 	for _, r := range reports {
 		f.cost = max(f.cost, r.Cost)
+		f.taken += r.Taken
 		for _, d := range r.Demands {
 			f.add(d)
 		}

@@ -29,6 +29,9 @@ const (
 	// A tenant with fewer than steadyRequests in the span over which demand is averaged may stand out by chance.
 	steadyRequests = 4
 
+	// A gate passes its first requests. So few tell nothing of a rate.
+	firstRequests = 16
+
 	// smallSlack is how much more than their shares the small tenants may take together.
 	smallSlack = 1.05
 )
@@ -41,12 +44,13 @@ type Gate struct {
 	gauge    gauge
 	accounts accounts
 	largest  float64 // recent cost on this node
+	taken    float64 // tokens, since the last measurement
+	requests int64
 
 	dividing bool // whether the division holds
 	division division
 	frozen   bool    // whether it is kept through an outage: see PlanAlone
 	heldTo   float64 // what this node is expected to take, if it has refused under the fleet's division; else infinite
-	used     float64 // what the fleet is expected to take under it
 	rounding float64 // from 0 to 1: a share of slots is rounded up if its fraction is more
 	// small holds back the tenants whose shares are under a request. Each one's first passes, so
 	// enough of them could drain the key.
@@ -72,6 +76,7 @@ func (g *Gate) Admit(now time.Duration, limit *local.Limit, party Party, tokens 
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.gauge.limit, g.largest = limit, max(g.largest, cost)
+	g.requests++
 	a := g.account(now, id, float64(max(party.Weight, 1)))
 	a.cost, a.lastSeen = cost, max(a.lastSeen, now)
 	if wait := g.waitFor(now, a); wait > 0 {
@@ -130,11 +135,14 @@ func (g *Gate) waitFor(now time.Duration, a *Account) float64 {
 
 // isRationed reports whether a tenant gets no more than its share just now.
 func (g *Gate) isRationed(now time.Duration, a *Account) bool {
-	return g.dividing && a.id.priority <= g.division.priority && (g.frozen || !g.gauge.hasPlenty(now, now-g.born))
+	return g.dividing && g.requests > firstRequests && a.id.priority <= g.division.priority && (g.frozen || !g.gauge.hasPlenty(now, now-g.born))
 }
 
 // opensIn is the time in which the gate opens if nobody calls.
-func (g *Gate) opensIn() float64 { return g.gauge.memory() + 2*max(g.interval(), g.pace).Seconds() }
+func (g *Gate) opensIn() float64 {
+	const plans = 3 // for the last requests to be reported, heard of and taken in
+	return min(g.gauge.memory(), g.gauge.untilPlenty()) + plans*max(g.interval(), g.pace).Seconds()
+}
 
 func (g *Gate) refusal(now time.Duration, wait, cost float64) Refusal {
 	retry := span(max(min(wait, g.opensIn()), g.gauge.wait(now, cost)))
@@ -154,6 +162,7 @@ func (g *Gate) charge(a *Account, cost float64) {
 		return
 	}
 	a.asked += cost
+	g.taken += cost
 	if cost > 0 && !g.isRationed(a.lastSeen, a) { // what nobody else wanted leaves no debt
 		return
 	}
@@ -248,6 +257,7 @@ func (g *Gate) Measure(now time.Duration, named int) (State, Report, time.Durati
 		demands = append(demands, Demand{a.id.priority, a.id.hash, a.wants(now, &g.gauge), a.weight})
 	}
 	report := newReport(g.largest, demands, named, steadyRequests*g.largest/memory)
+	report.Taken, g.taken = max(g.taken, 0)/elapsed, 0
 	g.pace = min(now-g.measuredAt, trial)
 	g.measuredAt, g.largest = now, g.largest*(1-min(elapsed/memory, 1)/8)
 	if now-g.shortAt > 3*slowestReports {
@@ -280,8 +290,8 @@ func (g *Gate) PlanAlone(now time.Duration, own Report, random uint64) {
 
 func (g *Gate) plan(now time.Duration, fleet *fleetDemand, random uint64) {
 	g.gauge.cost = max(fleet.cost, 1)
-	supply := g.gauge.supply(now, now-g.plannedAt, g.used)
-	g.plannedAt, g.used, g.rounding = now, min(fleet.total, max(supply, 0)), float64(random>>11)/(1<<53)
+	supply := g.gauge.supply(now, now-g.plannedAt, fleet.taken)
+	g.plannedAt, g.rounding = now, float64(random>>11)/(1<<53)
 	if !fleet.isPlain() {
 		g.namedAt = now
 	}

@@ -1,6 +1,7 @@
 package fair
 
 import (
+	"math"
 	"time"
 
 	"github.com/allot/allot/local"
@@ -113,6 +114,14 @@ func (g *gauge) hasPlenty(now, age time.Duration) bool {
 	return g.left > g.burst()/2 && (g.countsSlots() || age.Seconds() < g.period())
 }
 
+// untilPlenty is how long a bucket needs for that, if nobody takes from it.
+func (g *gauge) untilPlenty() float64 {
+	if !g.limit.Kind.IsBucket() || !g.holdsReserve() {
+		return math.Inf(1)
+	}
+	return 2 * g.reserve() / g.rate()
+}
+
 func (g *gauge) read(now time.Duration, r Reading) {
 	if r.Part != g.part {
 		g.surpluses, g.readings = 0, 0
@@ -146,7 +155,7 @@ func (g *gauge) surplus(now time.Duration) float64 {
 }
 
 // supply is how much there is to divide. A node that has had no reading, as when it refuses all its
-// requests, takes the fleet to have used so much since the last call.
+// requests, goes by the rate at which the fleet has used tokens since the last call.
 func (g *gauge) supply(now, elapsed time.Duration, used float64) float64 {
 	if g.readings == 0 {
 		g.coast(elapsed.Seconds(), used)

@@ -29,6 +29,7 @@ const group = 0
 // Report is the demand for a key on one node.
 type Report struct {
 	Cost    float64 // of the largest recent request
+	Taken   float64 // tokens a second that have been admitted since the last report
 	Demands []Demand
 	Sample  []uint64 // the lowest hashes of the tenants in groups
 }
@@ -84,12 +85,12 @@ func groupsOf(demands []Demand) (groups []Demand) {
 type wireHeader struct {
 	Format          uint8
 	Demands, Sample uint16
-	Cost            float64
+	Cost, Taken     float64
 }
 
 // Encode returns the report as other nodes read it.
 func (r *Report) Encode() []byte {
-	header := wireHeader{reportFormat, uint16(len(r.Demands)), uint16(len(r.Sample)), r.Cost}
+	header := wireHeader{reportFormat, uint16(len(r.Demands)), uint16(len(r.Sample)), r.Cost, r.Taken}
 	data, _ := binary.Append(nil, binary.LittleEndian, header) // all three are of fixed size
 	data, _ = binary.Append(data, binary.LittleEndian, r.Demands)
 	data, _ = binary.Append(data, binary.LittleEndian, r.Sample)
@@ -102,10 +103,10 @@ var errReport = errors.New("a report of demand is damaged, or of another format"
 func Decode(data []byte) (Report, error) {
 	var header wireHeader
 	start, err := binary.Decode(data, binary.LittleEndian, &header)
-	if err != nil || header.Format != reportFormat || !isAmount(header.Cost) {
+	if err != nil || header.Format != reportFormat || !isAmount(header.Cost) || !isAmount(header.Taken) {
 		return Report{}, errReport
 	}
-	r := Report{header.Cost, make([]Demand, header.Demands), make([]uint64, header.Sample)}
+	r := Report{header.Cost, header.Taken, make([]Demand, header.Demands), make([]uint64, header.Sample)}
 	length, err := binary.Decode(data[start:], binary.LittleEndian, r.Demands)
 	if err == nil {
 		_, err = binary.Decode(data[start+length:], binary.LittleEndian, r.Sample)

@@ -232,6 +232,41 @@ func TestPlainWaitersYieldToAHigherPriority(t *testing.T) {
 	}
 }
 
+func TestWaitersOnDifferentNodesShareFairly(t *testing.T) {
+	for name, tc := range map[string]struct {
+		limit   allot.Limit
+		tenants [2]allot.Check
+		fair    [2]int64
+	}{
+		"weights":  {allot.TokenBucket(200, second), [2]allot.Check{{Tenant: "a", Weight: 3}, {Tenant: "b"}}, [2]int64{150, 50}},
+		"priority": {allot.TokenBucket(200, second), [2]allot.Check{{Priority: 1}, {}}, [2]int64{200, 0}},
+		"leaky":    {allot.LeakyBucket(40, second), [2]allot.Check{{Tenant: "a", Weight: 3}, {Tenant: "b"}}, [2]int64{28, 10}}, // a waiter comes a little after its token
+	} {
+		onFairFleet(t, name, 2, simRule{limit: tc.limit}, func(f *simFleet) {
+			waiting, stop := context.WithCancel(ctx)
+			defer stop()
+			var passed [2]atomic.Int64
+			for i, n := range f.nodes {
+				check := tc.tenants[i]
+				check.Rule = n.rules[0]
+				for range 5 + 30*i {
+					f.running.Go(func() {
+						for _, err := n.WaitReserve(waiting, check); err == nil; _, err = n.WaitReserve(waiting, check) {
+							passed[i].Add(1)
+						}
+					})
+				}
+			}
+			time.Sleep(3 * second)
+			before := [2]int64{passed[0].Load(), passed[1].Load()}
+			time.Sleep(5 * second)
+			for i, fair := range tc.fair {
+				expect.Between(f.t, "waiters served in a second", (passed[i].Load()-before[i])/5, fair*9/10, fair*11/10)
+			}
+		})
+	}
+}
+
 func TestANodesShareIsDividedFairlyInAnOutage(t *testing.T) {
 	starved := scaled(testbed.Contest{Flows: []testbed.Flow{flow("", -1, 0, 2000), flow("", 1, 0, 2000)}, Fair: []float64{0, 1000}}, 100, 1).Pinned()
 	onFairFleet(t, "outranked_node", 4, simRule{limit: allot.TokenBucket(100, second)}, func(f *simFleet) {
