@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -320,36 +321,98 @@ func TestWaitReserveInAnOutage(t *testing.T) {
 }
 
 func TestWaitingTenantsGetFairShares(t *testing.T) {
-	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
-		here, there := llmPair(b, allot.TokenBucket(1000, time.Second).WithBurst(100), 1000)
-		tenants := []struct {
-			node          llmNode
-			callers       int
-			weight, share int64
-		}{{here, 200, 1, 200}, {here, 4, 3, 600}, {there, 4, 1, 200}}
-		busy, stop := context.WithCancel(ctx)
-		got := make([]atomic.Int64, len(tenants))
-		var callers sync.WaitGroup
-		for i, tenant := range tenants {
-			for range tenant.callers {
-				callers.Go(func() {
-					for busy.Err() == nil {
-						if _, err := tenant.node.WaitReserve(busy, allot.Check{Rule: tenant.node.tokens, N: 20, Tenant: fmt.Sprint(i), Weight: tenant.weight}); err == nil {
-							got[i].Add(20)
-						}
+	type tenant struct {
+		node, callers, priority int
+		weight, cost            int64
+		pause                   time.Duration // between a caller's requests
+		want                    int64         // tokens a second
+	}
+	for name, tenants := range map[string][]tenant{
+		"by weight": {
+			{callers: 200, cost: 20, want: 200}, {callers: 4, weight: 3, cost: 20, want: 600}, {node: 1, callers: 4, cost: 10, want: 200},
+		},
+		"a quiet one": {
+			{callers: 200, cost: 20, want: 450}, {node: 1, callers: 50, cost: 40, want: 450}, {callers: 1, cost: 50, pause: 500 * ms, want: 100},
+		},
+		"by priority": {
+			{callers: 200, cost: 20, want: 300}, {node: 1, callers: 7, priority: 1, cost: 50, pause: 500 * ms, want: 700},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+				var nodes [2]llmNode
+				nodes[0], nodes[1] = llmPair(b, allot.TokenBucket(1000, time.Second), 1)
+				busy, stop := context.WithCancel(ctx)
+				got := make([]atomic.Int64, len(tenants))
+				var callers sync.WaitGroup
+				for i, tenant := range tenants {
+					n := nodes[tenant.node]
+					check := allot.Check{Rule: n.tokens, N: tenant.cost, Priority: tenant.priority, Tenant: fmt.Sprint(i), Weight: tenant.weight}
+					for range tenant.callers {
+						callers.Go(func() {
+							for next := time.Now(); busy.Err() == nil; next = next.Add(tenant.pause) {
+								time.Sleep(time.Until(next))
+								if _, err := n.WaitReserve(busy, check); err == nil {
+									got[i].Add(tenant.cost)
+								}
+							}
+						})
 					}
-				})
-			}
+				}
+				time.Sleep(5 * time.Second)
+				for i := range got {
+					got[i].Store(0)
+				}
+				time.Sleep(10 * time.Second)
+				for i, tenant := range tenants {
+					t.Logf("tenant %d: %d a second", i, got[i].Load()/10)
+					expect.Between(t, fmt.Sprint("tokens a second for tenant ", i), got[i].Load()/10, tenant.want*9/10, tenant.want*11/10)
+				}
+				stop()
+				callers.Wait()
+			})
+		})
+	}
+}
+
+// Callers with any keys, costs, priorities and deadlines, on any node: all are answered, and soon.
+func TestWaitReserveNeverGetsStuck(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(2)
+		rules := [][]*allot.Rule{
+			testbed.Rules(nodes, "bucket", allot.TokenBucket(100, time.Second)), testbed.Rules(nodes, "window", allot.FixedWindow(100, time.Second)),
+			testbed.Rules(nodes, "sliding", allot.SlidingWindow(100, time.Second)), testbed.Rules(nodes, "slots", allot.Concurrency(2)),
 		}
-		time.Sleep(4 * time.Second)
-		for i := range got {
-			got[i].Store(0)
+		var callers sync.WaitGroup
+		for seed := range uint64(200) {
+			callers.Go(func() {
+				dice := rand.New(rand.NewPCG(seed, 1))
+				node, patience := dice.IntN(len(nodes)), []time.Duration{300 * ms, time.Hour}[dice.IntN(2)]
+				var checks []allot.Check
+				for _, i := range dice.Perm(len(rules))[:1+dice.IntN(len(rules))] {
+					r := rules[i][node]
+					n, _ := r.Limit().Rate()
+					checks = append(checks, allot.Check{Rule: r, Key: fmt.Sprint(dice.IntN(2)), N: 1 + dice.Int64N(n/2), Priority: dice.IntN(2)})
+				}
+				time.Sleep(time.Duration(dice.IntN(2000)) * ms)
+				limited, cancel := context.WithTimeout(ctx, patience)
+				defer cancel()
+				var v *allot.Reservation
+				var err error
+				if first := checks[0]; seed%5 == 0 && first.Rule != rules[3][node] {
+					err = first.Rule.WaitN(limited, first.Key, first.N)
+				} else {
+					v, err = nodes[node].WaitReserve(limited, checks...)
+				}
+				if err != nil && (patience == time.Hour || !errors.Is(err, context.DeadlineExceeded)) {
+					t.Errorf("caller %d: %v", seed, err)
+				}
+				time.Sleep(50 * ms)
+				_ = v.Settle(ctx, rules[3][node], 0) // if it has a slot
+			})
 		}
-		time.Sleep(5 * time.Second)
-		for i, tenant := range tenants {
-			expect.Between(t, fmt.Sprint("tokens a second for tenant ", i), got[i].Load()/5, tenant.share*9/10, tenant.share*11/10)
-		}
-		stop()
+		start := time.Now()
 		callers.Wait()
+		expect.Between(t, "time for all", time.Since(start), 0, 20*time.Second)
 	})
 }
