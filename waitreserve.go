@@ -131,7 +131,7 @@ func (s *waitSource) finding(req *request, res *result) waitq.Finding {
 	}
 	switch kind := req.policy.spec.Kind; {
 	case !res.denied():
-	case req.waiters != nil && res.reply == nil: // it was refused on its way to the record
+	case res.overShare:
 		f.Obstacle = waitq.NotThisLane
 	case d.Reason != Exhausted || !kind.IsSet():
 		f.Obstacle = waitq.NoTokens
