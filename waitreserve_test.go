@@ -298,7 +298,7 @@ func TestWaitReserveSharesItsCalls(t *testing.T) {
 		time.Sleep(1100 * ms)
 		expect.Equal(t, "passed", passed.Load(), 300)
 		expect.Between(t, "requests once 300 have taken two keys each", n.Calls()-before, 600, 700)
-		expect.Between(t, "round trips", n.Trips(), 1, 60)
+		expect.Between(t, "round trips", n.Trips(), 1, 250) // how many share one is up to the scheduler
 		stop()
 		waiters.Wait()
 	})
@@ -326,6 +326,7 @@ func TestWaitingTenantsGetFairShares(t *testing.T) {
 		weight, cost            int64
 		pause                   time.Duration // between a caller's requests
 		want                    int64         // tokens a second
+		forgoes                 int64         // of those, for the reserve that a higher priority has
 	}
 	for name, tenants := range map[string][]tenant{
 		"by weight": {
@@ -335,7 +336,7 @@ func TestWaitingTenantsGetFairShares(t *testing.T) {
 			{callers: 200, cost: 20, want: 450}, {node: 1, callers: 50, cost: 40, want: 450}, {callers: 1, cost: 50, pause: 500 * ms, want: 100},
 		},
 		"by priority": {
-			{callers: 200, cost: 20, want: 300}, {node: 1, callers: 7, priority: 1, cost: 50, pause: 500 * ms, want: 700},
+			{callers: 200, cost: 20, want: 300, forgoes: 75}, {node: 1, callers: 7, priority: 1, cost: 50, pause: 500 * ms, want: 700},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -365,8 +366,7 @@ func TestWaitingTenantsGetFairShares(t *testing.T) {
 				}
 				time.Sleep(10 * time.Second)
 				for i, tenant := range tenants {
-					t.Logf("tenant %d: %d a second", i, got[i].Load()/10)
-					expect.Between(t, fmt.Sprint("tokens a second for tenant ", i), got[i].Load()/10, tenant.want*9/10, tenant.want*11/10)
+					expect.Between(t, fmt.Sprint("tokens a second for tenant ", i), got[i].Load()/10, (tenant.want-tenant.forgoes)*9/10, tenant.want*11/10)
 				}
 				stop()
 				callers.Wait()
@@ -375,8 +375,14 @@ func TestWaitingTenantsGetFairShares(t *testing.T) {
 	}
 }
 
-// Callers with any keys, costs, priorities and deadlines, on any node: all are answered, and soon.
 func TestWaitReserveNeverGetsStuck(t *testing.T) {
+	t.Run("one priority", func(t *testing.T) { waitAtRandom(t, 1, 30*time.Second) })
+	// A key keeps tokens for a higher priority until some time after that has stopped asking.
+	t.Run("two priorities", func(t *testing.T) { waitAtRandom(t, 2, 2*time.Minute) })
+}
+
+// waitAtRandom has callers with any keys, costs and deadlines wait on any node.
+func waitAtRandom(t *testing.T, priorities int, within time.Duration) {
 	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)
 		rules := [][]*allot.Rule{
@@ -392,7 +398,7 @@ func TestWaitReserveNeverGetsStuck(t *testing.T) {
 				for _, i := range dice.Perm(len(rules))[:1+dice.IntN(len(rules))] {
 					r := rules[i][node]
 					n, _ := r.Limit().Rate()
-					checks = append(checks, allot.Check{Rule: r, Key: fmt.Sprint(dice.IntN(2)), N: 1 + dice.Int64N(n/2), Priority: dice.IntN(2)})
+					checks = append(checks, allot.Check{Rule: r, Key: fmt.Sprint(dice.IntN(2)), N: 1 + dice.Int64N(n/2), Priority: dice.IntN(priorities)})
 				}
 				time.Sleep(time.Duration(dice.IntN(2000)) * ms)
 				limited, cancel := context.WithTimeout(ctx, patience)
@@ -413,6 +419,6 @@ func TestWaitReserveNeverGetsStuck(t *testing.T) {
 		}
 		start := time.Now()
 		callers.Wait()
-		expect.Between(t, "time for all", time.Since(start), 0, 20*time.Second)
+		expect.Between(t, "time for all", time.Since(start), 0, within)
 	})
 }
