@@ -364,9 +364,9 @@ func TestWaitingTenantsGetFairShares(t *testing.T) {
 				for i := range got {
 					got[i].Store(0)
 				}
-				time.Sleep(10 * time.Second)
+				time.Sleep(30 * time.Second) // the reserve of a key swings by a few hundred tokens
 				for i, tenant := range tenants {
-					expect.Between(t, fmt.Sprint("tokens a second for tenant ", i), got[i].Load()/10, (tenant.want-tenant.forgoes)*9/10, tenant.want*11/10)
+					expect.Between(t, fmt.Sprint("tokens a second for tenant ", i), got[i].Load()/30, (tenant.want-tenant.forgoes)*9/10, tenant.want*11/10)
 				}
 				stop()
 				callers.Wait()
