@@ -17,7 +17,7 @@ func (c *call) failover(items []item) {
 		req, res := &items[i].request, &items[i].result
 		switch {
 		case res.progress != unreachable:
-		case res.deniedEarlier() && c.lim.link.Up(res.Name):
+		case res.deniedEarlier() && c.lim.link.Up(res.Name) && c.tie == nil: // a tied hold may yet be made
 			res.progress = answered // that denial stands, since Redis is merely slow
 		default:
 			q := c.message(req, res, len(items) > 1)
@@ -42,7 +42,7 @@ func (c *call) failover(items []item) {
 // deniedEarlier reports whether the request still holds a denial that Redis gave on an earlier
 // pass through the stages: at another shard, before a recall, or before holds were ended.
 func (res *result) deniedEarlier() bool {
-	return (res.trail.Denied() || res.recalledAt > 0 || res.hasDueParts) && res.source == FromRedis && res.verdict.Status == local.Open
+	return (res.trail.Denied() || res.recalledAt > 0 || res.overdue > 0) && res.source == FromRedis && res.verdict.Status == local.Open
 }
 
 // outagePolicy is the rule's policy, unless that is a share which is no judge of q.

@@ -182,6 +182,7 @@ func (l *Limiter) afterCall(c *remote.Call, callerLeft bool) {
 			l.send(local.NewTarget(step.Name, q.Limit), *q, durable)
 		case q.Op == local.Take && q.Limit.Kind == local.Concurrency:
 			l.releaseUnclaimed(step, callerLeft)
+		case q.Hold != nil: // its hold may stand; if not, the part is refunded when it is due
 		case q.Op != local.Take || !granted || step.Withheld || booked || q.Limit.Kind == local.ApproxDistinct:
 		case callerLeft || step.Err != nil:
 			l.send(local.NewTarget(step.Name, q.Limit), q.Undo(step.Reply.Stamp, q.Tokens(step.Reply.Granted)), durable)

@@ -26,30 +26,51 @@ func holdOf(t *testing.T, n *testbed.Node, id string, ttl time.Duration, checks 
 
 func units(r *allot.Rule, n int64) allot.Check { return allot.Check{Rule: r, Key: "k", N: n} }
 
+// shop is a place to sell in.
+type shop struct {
+	*testbed.Bed
+	inSteps bool // whether its holds are made step by step, as on a cluster
+}
+
+// eachWay runs a test in each of the places, and on Redis with both ways of making a hold.
+func eachWay(t *testing.T, places testbed.Place, test func(*testing.T, shop)) {
+	t.Run("at once", func(t *testing.T) {
+		testbed.Run(t, places&testbed.Shared, func(t *testing.T, b *testbed.Bed) { test(t, shop{b, false}) })
+	})
+	t.Run("in steps", func(t *testing.T) {
+		testbed.Run(t, places, func(t *testing.T, b *testbed.Bed) { test(t, shop{b, true}) })
+	})
+}
+
 // till is a node of a shop, with its rules.
 type till struct {
 	*testbed.Node
 	stock, perUser *allot.Rule
+	extra          []allot.Check
 }
 
-func newTill(n *testbed.Node, stock, perUser int64) till {
-	return till{n, n.MustRule("stock", allot.Quota(stock, future)), n.MustRule("user", allot.Quota(perUser, future))}
+func (b shop) till(n *testbed.Node, stock, perUser int64) till {
+	s := till{Node: n, stock: n.MustRule("stock", allot.Quota(stock, future)), perUser: n.MustRule("user", allot.Quota(perUser, future))}
+	if b.inSteps { // a check without a record cannot be tied to the others
+		s.extra = []allot.Check{{Rule: n.MustRule("free", allot.Unlimited())}}
+	}
+	return s
 }
 
-func newTills(b *testbed.Bed, stock, perUser int64) (tills []till) {
+func (b shop) tills(stock, perUser int64) (tills []till) {
 	for _, n := range b.Fleet(3) {
-		tills = append(tills, newTill(n, stock, perUser))
+		tills = append(tills, b.till(n, stock, perUser))
 	}
 	return tills
 }
 
 func (s till) order(user string) []allot.Check {
-	return []allot.Check{{Rule: s.stock, Key: "k"}, {Rule: s.perUser, Key: user}}
+	return append([]allot.Check{{Rule: s.stock, Key: "k"}, {Rule: s.perUser, Key: user}}, s.extra...)
 }
 
 func TestAnIDTakesOnce(t *testing.T) {
-	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
-		tills := newTills(b, 10, 1)
+	eachWay(t, testbed.Everywhere, func(t *testing.T, b shop) {
+		tills := b.tills(10, 1)
 		together := func(id string) (answers map[allot.Decision]int) {
 			var all sync.WaitGroup
 			var mu sync.Mutex
@@ -128,8 +149,8 @@ func TestAnAbandonedHoldIsOnSaleAgain(t *testing.T) {
 }
 
 func TestPeekAndWaitersSeeAHoldEnd(t *testing.T) {
-	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
-		tills := newTills(b, 2, 1)
+	eachWay(t, testbed.Everywhere, func(t *testing.T, b shop) {
+		tills := b.tills(2, 1)
 		holder, other := tills[0], tills[len(tills)-1]
 		holdOf(t, holder.Node, "a", 100*ms, holder.order("ann")...)
 		holdOf(t, holder.Node, "b", 400*ms, holder.order("bob")...)
@@ -147,8 +168,8 @@ func TestPeekAndWaitersSeeAHoldEnd(t *testing.T) {
 }
 
 func TestADeniedHoldTakesNothingAndMayTryAgain(t *testing.T) {
-	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
-		tills := newTills(b, 1, 1)
+	eachWay(t, testbed.Everywhere, func(t *testing.T, b shop) {
+		tills := b.tills(1, 1)
 		s, other := tills[0], tills[len(tills)-1]
 		holdOf(t, s.Node, "a", time.Hour, s.order("ann")...)
 		d := holdOf(t, s.Node, "b", time.Hour, s.order("bob")...)
@@ -165,8 +186,8 @@ func TestADeniedHoldTakesNothingAndMayTryAgain(t *testing.T) {
 }
 
 func TestASoldOutKeyStillAnswersRepeats(t *testing.T) {
-	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
-		s := newTill(b.Node(), 1, 1)
+	eachWay(t, testbed.Mini, func(t *testing.T, b shop) {
+		s := b.till(b.Node(), 1, 1)
 		holdOf(t, s.Node, "a", time.Hour, s.order("ann")...)
 		expect.NoError(t, s.Commit(ctx, "a"))
 		holdOf(t, s.Node, "b", time.Hour, s.order("bob")...)
@@ -180,9 +201,9 @@ func TestASoldOutKeyStillAnswersRepeats(t *testing.T) {
 }
 
 func TestACommitThatRacesTheTTLHasOneOutcome(t *testing.T) {
-	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+	eachWay(t, testbed.Everywhere, func(t *testing.T, b shop) {
 		const orders, ttl = 60, 40 * ms
-		tills := newTills(b, orders, 1)
+		tills := b.tills(orders, 1)
 		var committed atomic.Int64
 		var all sync.WaitGroup
 		for i := range orders {
@@ -215,8 +236,8 @@ func TestACommitThatRacesTheTTLHasOneOutcome(t *testing.T) {
 func TestANodeMayDieAtAnyStepOfAHold(t *testing.T) {
 	for death := ms / 2; death < 14*ms; death += ms {
 		t.Run(death.String(), func(t *testing.T) {
-			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
-				tills := newTills(b, 5, 1)
+			eachWay(t, testbed.Mini, func(t *testing.T, b shop) {
+				tills := b.tills(5, 1)
 				doomed, other := tills[0], tills[1]
 				left(t, doomed.stock, "k") // the script is loaded
 				doomed.Delay(2 * ms)
@@ -226,7 +247,7 @@ func TestANodeMayDieAtAnyStepOfAHold(t *testing.T) {
 						_ = doomed.Commit(ctx, "a")
 					}
 				}()
-				time.Sleep(death + ms)
+				time.Sleep(death + 60*ms) // the attempt has some 40 ms left
 				expect.Equal(t, "the retry", holdOf(t, other.Node, "a", time.Minute, other.order("ann")...).Allowed, true)
 				if death%(2*ms) < ms {
 					expect.NoError(t, other.Commit(ctx, "a"))
@@ -249,14 +270,14 @@ func TestANodeMayDieAtAnyStepOfAHold(t *testing.T) {
 
 func TestALateAttemptCannotHoldTokensThatHaveBeenFreed(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
-		slow, other := newTill(b.Node(allot.WithTimeout(time.Minute)), 1, 1), newTill(b.Node(), 1, 1)
+		slow, other := shop{b, true}.till(b.Node(allot.WithTimeout(time.Minute)), 1, 1), shop{b, true}.till(b.Node(), 1, 1)
 		left(t, slow.stock, "k")
 		time.Sleep(time.Second)
 		slow.Delay(2 * ms)
 		time.AfterFunc(5*ms, slow.Freeze) // it has taken the unit, and not yet said so
 		answer := make(chan allot.Decision)
 		go func() { answer <- holdOf(t, slow.Node, "a", time.Hour, slow.order("ann")...) }()
-		time.Sleep(700 * ms)
+		time.Sleep(800 * ms)
 		expect.Equal(t, "another's order", holdOf(t, other.Node, "b", time.Hour, other.order("bob")...).Allowed, true)
 		slow.Heal()
 		expect.Equal(t, "the late one", (<-answer).Reason, allot.Exhausted)
@@ -266,8 +287,8 @@ func TestALateAttemptCannotHoldTokensThatHaveBeenFreed(t *testing.T) {
 }
 
 func TestACommitOutlivesItsNodeAndTheMemoryOfItsID(t *testing.T) {
-	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
-		doomed := newTill(b.Node(), 5, 1)
+	eachWay(t, testbed.Mini, func(t *testing.T, b shop) {
+		doomed := b.till(b.Node(), 5, 1)
 		holdOf(t, doomed.Node, "a", time.Minute, doomed.order("ann")...)
 		time.Sleep(ms)
 		doomed.Delay(2 * ms)
@@ -275,16 +296,16 @@ func TestACommitOutlivesItsNodeAndTheMemoryOfItsID(t *testing.T) {
 		expect.NoError(t, doomed.Commit(ctx, "a"))
 		doomed.Close()
 		time.Sleep(72 * time.Hour)
-		expect.Equal(t, "left", left(t, newTill(b.Node(), 5, 1).stock, "k"), 4)
+		expect.Equal(t, "left", left(t, b.till(b.Node(), 5, 1).stock, "k"), 4)
 	})
 }
 
 func TestHoldsAddUpUnderFaults(t *testing.T) {
 	for seed := range uint64(4) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+			eachWay(t, testbed.Mini, func(t *testing.T, b shop) {
 				const stock, orders, users = 25, 40, 15
-				tills, dice := newTills(b, stock, 2), rand.New(rand.NewPCG(seed, 1))
+				tills, dice := b.tills(stock, 2), rand.New(rand.NewPCG(seed, 1))
 				var all sync.WaitGroup
 				for range 200 {
 					order, s := dice.IntN(orders), tills[dice.IntN(len(tills))]
@@ -314,7 +335,7 @@ func TestHoldsAddUpUnderFaults(t *testing.T) {
 				}
 				time.Sleep(8 * time.Second)
 
-				judge, sold, bought := newTill(b.Node(), stock, 2), int64(0), [users]int64{}
+				judge, sold, bought := b.till(b.Node(), stock, 2), int64(0), [users]int64{}
 				remains := left(t, judge.stock, "k")
 				for order := range orders {
 					if judge.Commit(ctx, fmt.Sprint(order)) == nil {
@@ -348,6 +369,32 @@ func TestAHoldGoesBackOnlyToItsOwnPeriod(t *testing.T) {
 		expect.Between(t, "the wait in the next window", take(t, r, "k", 1).RetryAfter, 50*time.Second, time.Minute)
 		expect.NoError(t, n.Release(ctx, "old"))
 		expect.Equal(t, "left", left(t, r, "k"), 0)
+	})
+}
+
+func TestAHoldThatHasLeftASlidingWindowShortensNoWait(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		n := b.Node()
+		r := n.MustRule("plan", allot.SlidingWindow(5, time.Hour), allot.NoLease())
+		holdOf(t, n, "old", 24*time.Hour, units(r, 1))
+		time.Sleep(30 * time.Minute)
+		take(t, r, "k", 4)
+		time.Sleep(40 * time.Minute)
+		expect.Equal(t, "the wait", take(t, r, "k", 2).RetryAfter, 20*time.Minute)
+	})
+}
+
+func TestAHoldOnOneServerIsOneRoundTrip(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		s := shop{Bed: b}.tills(5, 1)[0]
+		left(t, s.stock, "k") // the script is loaded
+		s.Delay(40 * ms)
+		for range 2 {
+			began := time.Now()
+			expect.Equal(t, "allowed", holdOf(t, s.Node, "a", time.Hour, s.order("ann")...).Allowed, true)
+			expect.Equal(t, "the wait", time.Since(began), 40*ms)
+		}
+		expect.Equal(t, "refunded", s.Stats().Rules[0].Refunded, 0)
 	})
 }
 
@@ -426,7 +473,7 @@ func TestBadHolds(t *testing.T) {
 
 func TestALocalLimiterBoundsItsHolds(t *testing.T) {
 	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
-		s := newTill(b.Node(allot.WithMaxKeys(200)), 1000, 1)
+		s := shop{b, true}.till(b.Node(allot.WithMaxKeys(40)), 1000, 1)
 		for i := range 400 {
 			holdOf(t, s.Node, fmt.Sprint(i), time.Minute, s.order(fmt.Sprint(i))...)
 		}
@@ -434,8 +481,10 @@ func TestALocalLimiterBoundsItsHolds(t *testing.T) {
 			t.Errorf("past the bound: %v", err)
 		}
 		expect.NoError(t, s.Commit(ctx, "0"))
-		time.Sleep(61 * time.Second)
-		expect.Equal(t, "once they have ended", holdOf(t, s.Node, "more", time.Minute, s.order("7")...).Allowed, true)
+		time.Sleep(23 * time.Hour)
+		expect.NoError(t, s.Commit(ctx, "0"))
+		time.Sleep(2 * time.Hour)
+		expect.Equal(t, "once they are forgotten", holdOf(t, s.Node, "more", time.Minute, s.order("7")...).Allowed, true)
 		expect.Equal(t, "left", left(t, s.stock, "k"), 998)
 	})
 }

@@ -123,9 +123,9 @@ type result struct {
 	peeked bool
 	// unreported means that a Peek has counted the tokens of other nodes' long leases as used.
 	unreported bool
-	// hasDueParts means that its record counted tokens of holds whose time is up.
-	hasDueParts bool
-	hasLeases   bool // whether its record counted leased tokens as used
+	// overdue, unless zero, is for how long its record has counted tokens of holds whose time is up.
+	overdue   local.Micros
+	hasLeases bool // whether its record counted leased tokens as used
 	// recalledAt is when it first waited for leased tokens to be handed back, or zero.
 	recalledAt time.Duration
 	seeds      uint8 // how often its record has been given its usage by [Restore]
@@ -180,6 +180,7 @@ type call struct {
 	mode   mode
 	now    time.Duration
 	budget remote.Budget // all waits for Redis share one timeout
+	tie    *tiedHold     // if it is a Hold whose id goes with its takes
 }
 
 // start reads the clock, from which the call's timeout runs.
@@ -271,7 +272,8 @@ func (c *call) refuseTooLarge(req *request, res *result) error {
 	source := FromMemory
 	if !known {
 		look, one := *c, *req
-		look.mode, one.cost, one.member, one.waiters = peeking, 1, "", nil
+		look.mode, look.tie = peeking, nil
+		one.cost, one.member, one.waiters = 1, "", nil
 		d, err := look.peek(one)
 		if err != nil {
 			return err
@@ -487,9 +489,12 @@ func (c *call) askRedis(items []item) error {
 
 	// Takes that one script call can carry are granted together or not at all. If anything else
 	// is still open, each take is tentative: Redis tells other callers that it may be undone.
-	if c.fitOneCall(items, direct) {
+	switch fit := c.fitOneCall(items, direct); {
+	case c.tie != nil && (!fit || !c.tie.fits(items, direct)):
+		return errNotAtOnce
+	case fit:
 		c.submit(items, direct, othersOpen)
-	} else {
+	default:
 		for n := range direct {
 			c.submit(items, direct[n:n+1], true)
 		}
@@ -510,7 +515,7 @@ func (c *call) askRedis(items []item) error {
 	if failed {
 		return l.usable(c.ctx)
 	}
-	return nil
+	return c.tie.outcome()
 }
 
 // joinRenewal has a request for a leased key wait for the lease's next renewal, if it has one.
@@ -561,10 +566,11 @@ func (c *call) submit(items []item, indexes []int, tentative bool) {
 		if c.mode == peeking && res.hot != nil {
 			q.Lease = res.hot.Standing()
 		}
-		q.WithNext = n < len(indexes)-1
+		q.WithNext = n < len(indexes)-1 || c.tie != nil
 		res.progress, res.pending, res.step, res.waiter = asking, pending, len(pending.Steps), nil
 		pending.Add(res.Name, &q)
 	}
+	c.tie.addTo(pending)
 	pending.Finally = l.onOutcome
 	l.link.Send(pending, c.now)
 }
@@ -649,7 +655,7 @@ func (res *result) readReply(q *local.Request, reply *local.Reply, source Source
 		res.reply = new(*reply)
 	}
 	res.stamp, res.tentative = reply.Stamp, q.Tentative
-	res.hasDueParts, res.hasLeases = reply.HasDueParts(), reply.Out > 0
+	res.overdue, res.hasLeases = reply.Overdue(), reply.Out > 0
 	res.answer(reply.Verdict(q), source, from)
 }
 
@@ -669,10 +675,10 @@ func (c *call) reopen(items []item) (again bool) {
 	var pause time.Duration
 	for i := range items {
 		res := &items[i].result
-		if c.mode == peeking && c.settleDue(items[i:i+1]) { // even if it would pass, more may be left
+		if c.mode == peeking && c.awaitLapses(items[i:i+1]) { // even if it would pass, more may be left
 			res.progress = provisional
 		}
-		if !res.denied() || c.mayPassElsewhere(res) || c.mode != peeking && c.settleDue(items[i:i+1]) {
+		if !res.denied() || c.mayPassElsewhere(res) || c.mode != peeking && c.awaitLapses(items[i:i+1]) {
 			continue
 		}
 		wait, hopeful := c.recall(res)

@@ -148,7 +148,7 @@ func NewLocal(opts ...Option) (*Limiter, error) {
 	l := newLimiter(c, clock.New())
 	l.hot, l.table, l.slots = hotkey.NewSet[hotKey](0), local.NewTable(c.maxKeys), leasesync.NewSlots(l.clock)
 	l.gates.Init(l.clock, nil, l.maxKeys)
-	l.holdTable = local.NewHolds(2 * c.maxKeys)
+	l.holdTable = local.NewHolds(10 * c.maxKeys)
 	l.keepHolds()
 	if err := l.export(); err != nil {
 		return nil, err

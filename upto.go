@@ -7,9 +7,14 @@ import (
 	"github.com/allot/allot/local"
 )
 
-// maxTakes is how often AllowUpTo asks. Others may take what it has just been told is left, and a
-// bucket goes on refilling.
-const maxTakes = 16
+const (
+	// maxTakes is how often AllowUpTo asks. Others may take what it has just been told is left.
+	maxTakes = 16
+
+	// maxRests is how often it takes all that is left of a leased key, as the leases come back. Of
+	// another key it does so once, or it would chase a bucket's refill.
+	maxRests = 4
+)
 
 // AllowUpTo takes n tokens for key or, if there are fewer, as many as there are. It is allowed if
 // that is one or more. Otherwise RetryAfter is the wait for one. While Redis is away it follows the
@@ -67,6 +72,8 @@ type gatherer struct {
 	decision        Decision
 	home            local.Key
 	counted         int64 // of the tokens, by leases
+	takesRest       bool  // whether the next cost is what the record has just said is left
+	rests           int   // the takes of that kind which have passed
 }
 
 // add takes in the result of a take, and returns the cost of the next, or zero.
@@ -79,26 +86,49 @@ func (g *gatherer) add(req *request, res *result) (next int64) {
 		g.decision = d
 	}
 
+	if d.Allowed {
+		next = g.addGrant(res, d.Remaining)
+	} else {
+		next = smallerCost(res.cost, &d)
+	}
+	isRemembered := res.source == FromMemory && req.rule.lim.link != nil
+	g.takesRest = next >= d.Remaining && !isRemembered
+	return next
+}
+
+// addGrant is add for a take that has passed.
+func (g *gatherer) addGrant(res *result, remaining int64) (next int64) {
+	g.granted += res.cost
+	if res.counted {
+		g.counted += res.cost
+	}
+	if g.takesRest {
+		g.rests++
+	}
+	// Tokens that are leased are not said to be left. A take of one has them recalled.
+	mayHaveMore := res.trail.Place == shard.AtShard || (res.hot != nil || res.hasLeases) && g.rests < maxRests
 	switch {
-	case d.Allowed:
-		g.granted += res.cost
-		if res.counted {
-			g.counted += res.cost
-		}
-		if res.source == FromFallback {
-			return 0
-		}
-		// Tokens that are leased are not said to be left. A take of one has them recalled.
-		if res.hot != nil || res.hasLeases || res.trail.Place == shard.AtShard {
-			return min(g.wanted-g.granted, max(d.Remaining, 1))
-		}
-		return min(g.wanted-g.granted, d.Remaining)
-	case d.Reason != Exhausted || res.cost == 1:
+	case res.source == FromFallback:
 		return 0
-	case d.Remaining < res.cost:
+	case mayHaveMore:
+		return min(g.wanted-g.granted, max(remaining, 1))
+	case g.rests > 0 && res.cost > 1: // one may have passed through a recall, which brought more
+		return 0
+	case g.rests >= maxRests:
+		return 0
+	}
+	return min(g.wanted-g.granted, remaining)
+}
+
+// smallerCost returns the cost to try after a denial, or zero.
+func smallerCost(denied int64, d *Decision) int64 {
+	switch {
+	case d.Reason == Blocked || d.Reason == Ended || d.Reason == Unavailable || denied == 1:
+		return 0
+	case d.Remaining < denied:
 		return max(d.Remaining, 1)
 	}
-	return res.cost / 2 // what is left is spread over leases or shards
+	return denied / 2 // what is left is spread over leases or shards
 }
 
 // count counts the call as one decision, unless leases have counted its takes.

@@ -74,6 +74,19 @@ func TestAllowUpToGetsLeasedAndShardedTokens(t *testing.T) {
 	})
 }
 
+func TestAllowUpToDoesNotChaseARefill(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		n := b.Fleet(1)[0]
+		r := n.MustRule("r", allot.TokenBucket(10_000, time.Second), allot.NoLease())
+		take(t, r, "k", 9000)
+		n.Delay(ms)
+		before := n.Calls()
+		granted, _ := upTo(t, r, 5000)
+		expect.Between(t, "granted", granted, 1000, 1020)
+		expect.Equal(t, "calls", n.Calls()-before, 2)
+	})
+}
+
 func TestAllowUpToInAnOutageAndOnBadInput(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		n := b.Fleet(4)[0]

@@ -29,6 +29,7 @@ type Usage struct {
 
 var (
 	errUnanswered = errors.New("a key's record did not answer, or Restore has not said what it has used")
+	errLapsing    = errors.New("holds whose time is up are still being freed")
 	errRestoring  = errors.New("a quota has lost data, and is hearing from the nodes")
 )
 
@@ -151,8 +152,11 @@ func (c *call) read(readings []*reading) error {
 		if err := c.peekAll(items); err != nil {
 			return err
 		}
-		if c.settleDue(items) {
+		if c.awaitLapses(items) {
 			continue
+		}
+		if slices.ContainsFunc(items, func(it item) bool { return it.result.overdue > local.Second }) {
+			return errLapsing
 		}
 		var again []*reading
 		start := 0

@@ -11,7 +11,8 @@ package local
 //  5. Each part is then kept or refunded: by the node that ended the hold or, once the part is
 //     due, by any node that meets it and sends a CheckHold.
 //
-// So a node may die between any two steps.
+// So a node may die between any two steps. If all the records are on one server, the first three
+// steps are one: a TakeHold, which is tied to the takes before it.
 
 const (
 	// LongestHold is the most time for which tokens can be held.
@@ -45,8 +46,8 @@ type HoldArgs struct {
 
 	// A record stores these for the nodes, and does not read them. They hold no white space.
 	Answer, Parts string
-	// Matters is how long the tokens will count, if the hold is committed.
-	Matters Micros
+	// TokenLife is the longest that the tokens will count, if the hold is committed.
+	TokenLife Micros
 }
 
 // HoldLimit is the Limit of every request to a [Hold].
@@ -59,7 +60,7 @@ type Hold struct {
 	ticket        string // of its attempt
 	answer, parts string
 	ends          Micros // when the attempt or the hold does
-	mattersUntil  Micros
+	tokensUntil   Micros
 	expires       Micros
 }
 
@@ -98,18 +99,19 @@ func (h *Hold) lapse(now Micros, op Op) {
 }
 
 func (h *Hold) run(now Micros, op Op, args *HoldArgs) {
+	isFree := h.state == NoHold || h.state == Refused
 	isOwnAttempt := h.state == Opening && h.ticket == args.Ticket
 	switch {
-	case op == OpenHold && (h.state == NoHold || h.state == Refused):
+	case op == OpenHold && isFree:
 		*h = Hold{state: Opening, ticket: args.Ticket, ends: now + args.For, expires: now + args.For + AttemptMemory}
 	case op == RefuseHold && isOwnAttempt:
 		h.state, h.answer, h.expires = Refused, args.Answer, now+AttemptMemory
-	case op == GrantHold && isOwnAttempt:
-		h.state, h.answer, h.parts = Held, args.Answer, args.Parts
-		h.ends, h.mattersUntil, h.expires = now+args.For, now+args.Matters, now+args.For+HoldMemory
+	case op == GrantHold && isOwnAttempt, op == TakeHold && isFree:
+		h.state, h.ticket, h.answer, h.parts = Held, args.Ticket, args.Answer, args.Parts
+		h.ends, h.tokensUntil, h.expires = now+args.For, now+args.TokenLife, now+args.For+HoldMemory
 	case op == CommitHold && h.state == Held:
 		// A part whose hold is forgotten is refunded, so this one stays until its parts are kept.
-		h.state, h.expires = Committed, max(now+HoldMemory, h.mattersUntil)
+		h.state, h.expires = Committed, max(now+HoldMemory, h.tokensUntil)
 	case op == CloseHold && h.state == Committed:
 		h.parts, h.expires = "", min(h.expires, now+HoldMemory)
 	case op == ReleaseHold && h.state == Held:

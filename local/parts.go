@@ -45,6 +45,7 @@ func ReadParts(text string) (list []HoldPart, err error) {
 // due when it is time to ask its Hold what has become of it.
 type parts struct {
 	tokens int64
+	latest Micros // when the last was taken
 	byPart map[HoldPart]*duePart
 	byDue  dueHeap
 }
@@ -88,7 +89,7 @@ func (s *step) addPart() {
 		x.parts = &parts{byPart: map[HoldPart]*duePart{}}
 	}
 	p := &duePart{HoldPart: HoldPart{s.q.Hold.Ticket, s.q.Cost, s.reply.Stamp}, due: s.now + s.q.Hold.For}
-	x.parts.tokens = min(x.parts.tokens+p.Cost, MaxUsage)
+	x.parts.tokens, x.parts.latest = min(x.parts.tokens+p.Cost, MaxUsage), s.now
 	x.parts.byPart[p.HoldPart] = p
 	heap.Push(&x.parts.byDue, p)
 }
@@ -152,6 +153,14 @@ func (s *step) listParts() {
 		heap.Push(&all.byDue, p)
 	}
 	s.reply.Text = strings.Join(lines, "\n")
+}
+
+// lapseParts drops the parts once their period is over, and none can be refunded any more.
+func (r *Record) lapseParts(l *Limit, now Micros) {
+	all := r.extras.parts
+	if all != nil && (now >= r.windowEnd(l) || l.Kind == SlidingWindow && now >= all.latest+l.Per) {
+		r.dropParts()
+	}
 }
 
 // dropParts leaves the tokens of all parts used, whatever becomes of their holds.

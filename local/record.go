@@ -141,9 +141,7 @@ func (r *Record) advance(l *Limit, now Micros) (Micros, *Limit) {
 	refill := r.refillLimit(l)
 	if r.extras != nil {
 		r.extras.lapse(now)
-		if now >= r.windowEnd(refill) {
-			r.dropParts()
-		}
+		r.lapseParts(refill, now)
 	}
 	if r.leases().active() {
 		r.expireLeases(refill, now)

@@ -69,8 +69,14 @@ const WholeShare = 1_000_000
 // Free is the tokens that a new request could have.
 func (r *Reply) Free() int64 { return r.Left - r.Claimed }
 
-// HasDueParts reports whether some of the tokens in use may belong to holds that have ended.
-func (r *Reply) HasDueParts() bool { return r.Due != 0 && r.Due <= r.Now }
+// Overdue is for how long a part has been due, counting this microsecond, or zero if none is. Some
+// of the tokens in use may then belong to holds that have ended.
+func (r *Reply) Overdue() Micros {
+	if r.Due == 0 {
+		return 0
+	}
+	return max(r.Now-r.Due+1, 0)
+}
 
 // Uncertain is the tokens that count as used, but may come back at any moment.
 func (r *Reply) Uncertain() int64 { return r.Out + r.Pending }

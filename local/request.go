@@ -65,6 +65,7 @@ const (
 	CommitHold
 	ReleaseHold
 	CloseHold
+	TakeHold
 )
 
 // MovesTokens reports whether the op adds or removes usage that has no lease. A record

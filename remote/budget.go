@@ -43,8 +43,13 @@ func (b *Budget) Context() context.Context { return b.ctx }
 // HalfSpent reports whether less is left than has been used, so that as long a wait would not fit.
 func (b *Budget) HalfSpent() bool { return b.spent || b.deadline-b.clock.Now() <= b.timeout/2 }
 
-// IsOver reports whether no time is left.
-func (b *Budget) IsOver() bool { return b.spent || b.clock.Now() >= b.deadline }
+// Left is the time that remains.
+func (b *Budget) Left() time.Duration {
+	if b.spent {
+		return 0
+	}
+	return max(b.deadline-b.clock.Now(), 0)
+}
 
 // FirstQuarter returns a budget for a wait that must leave most of this one to others.
 func (b *Budget) FirstQuarter() Budget {

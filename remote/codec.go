@@ -142,7 +142,7 @@ func (a arguments) request(q *local.Request, date local.Micros) arguments {
 	}
 	if h := q.Hold; h != nil {
 		a = append(append(a, " ticket:"...), h.Ticket...).
-			number("span", int64(h.For)).number("matters", int64(h.Matters)).text("answer", h.Answer).text("parts", h.Parts)
+			number("span", int64(h.For)).number("life", int64(h.TokenLife)).text("answer", h.Answer).text("parts", h.Parts)
 	}
 	if v := q.Liveness; v != nil {
 		a = a.number("alive", int64(v.AliveUntil)).deaths(v.Deaths)

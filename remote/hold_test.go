@@ -12,7 +12,7 @@ import (
 func TestTwinsAgreeOnHolds(t *testing.T) {
 	ops := []local.Op{
 		local.OpenHold, local.OpenHold, local.GrantHold, local.GrantHold, local.RefuseHold,
-		local.CheckHold, local.CommitHold, local.ReleaseHold, local.CloseHold,
+		local.CheckHold, local.CommitHold, local.ReleaseHold, local.CloseHold, local.TakeHold,
 	}
 	eachServer(t, func(t *testing.T, client *redis.Client) {
 		eachSeed(t, 24, func(t *testing.T, d dice) {
@@ -20,7 +20,7 @@ func TestTwinsAgreeOnHolds(t *testing.T) {
 			inLua, now := newScripted(t, client), epoch
 			for range 120 {
 				q := &local.Request{Op: pick(d, ops...), Limit: local.HoldLimit, Hold: &local.HoldArgs{
-					Ticket: pick(d, "a", "a", "b"), For: d.span(second), Matters: d.span(3 * local.Day),
+					Ticket: pick(d, "a", "a", "b"), For: d.span(second), TokenLife: d.span(3 * local.Day),
 					Answer: pick(d, "", `{"left":1}`), Parts: pick(d, "", `[{"record":"q:a:b=c"}]`),
 				}}
 				if want, got := inGo.Apply(now, q), inLua.Apply(now, q); got != want {

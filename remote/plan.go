@@ -84,7 +84,7 @@ func (c *Command) add(call *Call, reach Reach) (receipt bool) {
 // every request, so a take has one only if its tokens would not be back within an hour.
 func needsReceipt(q *local.Request, reach Reach) bool {
 	switch l := q.Limit; {
-	case reach == OwnKey:
+	case reach == OwnKey || q.Op == local.Take && q.Hold != nil: // a part is settled when it is due
 		return false
 	case q.Op == local.Take && reach == SameSlot:
 		return l.Kind == local.Quota || l.Per > local.Day/24

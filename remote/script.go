@@ -43,7 +43,7 @@ var constants = map[string]int64{
 	"UNBLOCK": int64(local.Unblock), "SEED": int64(local.Seed),
 	"KEEP_PART": int64(local.KeepPart), "DEFER_PART": int64(local.DeferPart), "LIST_PARTS": int64(local.ListParts),
 	"OPEN_HOLD": int64(local.OpenHold), "GRANT_HOLD": int64(local.GrantHold), "REFUSE_HOLD": int64(local.RefuseHold),
-	"COMMIT_HOLD": int64(local.CommitHold), "RELEASE_HOLD": int64(local.ReleaseHold), "CLOSE_HOLD": int64(local.CloseHold),
+	"COMMIT_HOLD": int64(local.CommitHold), "RELEASE_HOLD": int64(local.ReleaseHold), "CLOSE_HOLD": int64(local.CloseHold), "TAKE_HOLD": int64(local.TakeHold),
 
 	"NO_HOLD": int64(local.NoHold), "OPENING": int64(local.Opening), "REFUSED": int64(local.Refused), "HELD": int64(local.Held),
 	"COMMITTED": int64(local.Committed), "RELEASED": int64(local.Released), "LAPSED": int64(local.Lapsed), "HOLD_ID": int64(local.HoldID),

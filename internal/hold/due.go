@@ -48,7 +48,7 @@ func (k *Keeper) Observe(target local.Target, reply *local.Reply) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	w := ws.records[target.Key]
-	if w == nil && reply.Due != 0 && (len(ws.records) < k.MaxWatched || reply.HasDueParts()) {
+	if w == nil && reply.Due != 0 && (len(ws.records) < k.MaxWatched || reply.Overdue() > 0) {
 		w = ws.add(target)
 	}
 	if w == nil || w.due == reply.Due {

@@ -7,6 +7,8 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -40,11 +42,14 @@ type Config struct {
 // Keeper is a node's dealings with holds. It is safe for concurrent use.
 type Keeper struct {
 	Config
-	watches watches
+	attempts *semaphore.Weighted
+	watches  watches
 }
 
 // NewKeeper returns a keeper, which must be stopped.
-func NewKeeper(c Config) *Keeper { return &Keeper{Config: c} }
+func NewKeeper(c Config) *Keeper {
+	return &Keeper{Config: c, attempts: semaphore.NewWeighted(maxAttempts)}
+}
 
 func (k *Keeper) budget() remote.Budget {
 	return remote.NewBudget(context.Background(), k.Clock, k.Clock.Now(), k.Timeout)

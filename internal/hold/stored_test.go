@@ -28,8 +28,8 @@ func TestPartsAreReadAsTheyWereStored(t *testing.T) {
 		"another name": month(time.FixedZone("America/Santiago", 3600)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			want := Part{local.NewTarget(space.Key("a rule", limit, `"k"`), limit), local.HoldPart{Ticket: partTicket("N1", 2, "id"), Cost: 3, Stamp: stamp}}
-			text := encodeParts([]Part{want}, space)
+			want := Part{local.NewTarget(space.Key("a rule", limit, `"k";]`), limit), local.HoldPart{Ticket: partTicket("N1", 2, "id"), Cost: 3, Stamp: stamp}}
+			text := encodeParts([]Part{want}, space, stamp)
 			expect.Equal(t, "white space in "+text, strings.ContainsAny(text, " \n"), false)
 			parts, err := decodeParts(text, "id", space)
 			expect.NoError(t, err)

@@ -102,7 +102,7 @@ for index = 1, #ARGV - 1 do
       group = nil
     end
   elseif q.kind == HOLD_ID then
-    conclude(q, index, pcall(use('hold'), q, key))
+    conclude(q, index, pcall(use('hold').apply, q, key))
   else
     if q.op == RESET then use('change').repair(q, key, answer) end
     conclude(q, index, pcall(run, q, key, index))

@@ -60,7 +60,7 @@ return {
     if stored[3] then r.blocked = assert(match(stored[3], '^%d+$')) + 0.0 end
     if stored[5] then r.split = use('split').read(stored[5], now) end
     if stored[6] then
-      local reset, pending, lows, waiters, claims, seed, held, due = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(%d?);?(%d*) ?(%d*)$'))
+      local reset, pending, lows, waiters, claims, seed, parts = assert(match(stored[6], '^([^;]*);([^;]*);([^;]*);([^;]*);([^;]*);(%d?);?(.*)$'))
       r.reset_at, r.reset_until = read_until(reset, now)
       r.pending, r.pending_until = read_until(pending, now)
       if lows ~= '' then r.lows = use('lows').read(lows) end
@@ -71,7 +71,7 @@ return {
         if ends + 0.0 > now then r.claims, r.claims_until, r.demand = claims, ends + 0.0, demand + 0.0 end
       end
       r.seed = tonumber(seed)
-      if held ~= '' then r.held, r.due = held + 0.0, due + 0.0 end
+      if parts ~= '' then use('parts').read(r, parts) end
     end
     if r.q.seedable and not stored[1] then r.seed = AWAITS_SEED end
     return stored[4] and use('escrow').load(r, stored[4], at) or at
@@ -107,7 +107,7 @@ return {
     local leases = r.escrow and use('escrow').dump(r) or false
     local others = (r.reset_at or pending > 0 or lows or waiters or r.claims or r.seed or r.held) and format('%s;%s;%s;%s;%s;%s%s',
       r.reset_at and format('%d %d', r.reset_at, r.reset_until) or '', pending > 0 and format('%d %d', pending, r.pending_until) or '',
-      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.seed or '', r.held and format(';%d %d', r.held, r.due) or '') or false
+      lows and use('lows').dump(lows) or '', waiters or '', r.claims or '', r.seed or '', r.held and format(';%d %d %d', r.held, r.due, r.latest) or '') or false
 
     if block ~= stored[3] then put(r, 'b', block) end
     if leases ~= stored[4] then put(r, 'e', leases) end

@@ -1,7 +1,7 @@
 -- The tokens that holds have of a record: the twin of local/parts.go.
 --
 -- Request  ticket, span (until the part is due), stamp
--- Stored   in field x: "tokens due", their sum and when the first is due
+-- Stored   in field x: "tokens due latest": their sum, when the first is due, and when the last was taken
 --          a sorted set of "ticket cost stamp", scored by when each is due
 --
 -- The set counts only while field x says that there are parts, so any request can drop them all
@@ -50,10 +50,16 @@ end
 return {
   remove = remove,
 
+  read = function(r, text)
+    local tokens, due, latest = assert(match(text, '^(%d+) (%d+) (%d+)$'))
+    if r.q.kind == SLIDING_WINDOW and r.now >= latest + r.per then return end
+    r.held, r.due, r.latest = tokens + 0.0, due + 0.0, latest + 0.0
+  end,
+
   add = function(r, q)
     local due = r.now + (q.span or 0)
     schedule(r, member(q, r.stamp or r.now), due, not r.held)
-    r.held, r.due = min((r.held or 0) + q.cost, MAX_USAGE), r.held and min(r.due, due) or due
+    r.held, r.due, r.latest = min((r.held or 0) + q.cost, MAX_USAGE), r.held and min(r.due, due) or due, r.now
   end,
 
   keep = function(r, q)

@@ -4,7 +4,8 @@
 -- A set's members are written as they are added. So if there is a set among them, they are all
 -- tried first, and their replies taken back if they pass.
 --
--- A denied take for waiters is written all the same, for its place on the wait list.
+-- A denied take for waiters is written all the same, for its place on the wait list. The last of a
+-- group without sets may be a TAKE_HOLD: see hold.lua.
 
 return function(group, answer, write, conclude)
   local start, has_set, set_op = size, false, TAKE
@@ -21,12 +22,20 @@ return function(group, answer, write, conclude)
   local granted = set_op == TAKE
   for _, t in ipairs(group) do
     local ok
-    ok, t.r, t.usage, t.ttl = pcall(answer, t.q, t.q.engine.is_set and not (t.denied and t.q.waiter) and set_op or TAKE, t.key, t.index)
+    if t.q.op == TAKE_HOLD then
+      ok, t.r = pcall(use('hold').answer, t.q, t.key)
+    else
+      ok, t.r, t.usage, t.ttl = pcall(answer, t.q, t.q.engine.is_set and not (t.denied and t.q.waiter) and set_op or TAKE, t.key, t.index)
+    end
     conclude(t.q, t.index, ok, t.r)
     granted = granted and ok and t.r.granted > 0
     t.denied = ok and t.r.granted == 0
   end
   for _, t in ipairs(group) do
-    if granted or t.denied and t.q.waiter and t.usage then write(t.key, t.r, t.usage, t.ttl) end
+    if granted and t.q.op == TAKE_HOLD then
+      use('hold').save_tied(group)
+    elseif granted or t.denied and t.q.waiter and t.usage then
+      write(t.key, t.r, t.usage, t.ttl)
+    end
   end
 end
