@@ -18,15 +18,9 @@ func (c *Check) party() fair.Party {
 	return fair.Party{Priority: c.Priority, Tenant: c.Tenant, Weight: c.Weight}
 }
 
-// isPlain reports whether a check has no priority, tenant or weight.
-func (c *Check) isPlain() bool { return c.Priority == 0 && c.Tenant == "" && c.Weight == 0 }
-
 func (c *Check) badWeight() error {
 	return fmt.Errorf("allot: rule %q: the weight, %d, must be from 0 to 10^12", c.Rule.name, c.Weight)
 }
-
-// hasGate reports whether the requests for a key must pass a gate.
-func (l *Limiter) hasGate(key *local.Key) bool { return l.gates.Any() && l.gates.Find(*key) != nil }
 
 // passGates comes between stages 1 and 2. It reports whether no request has been refused.
 func (c *call) passGates(items []item) (passed bool) {
@@ -110,7 +104,7 @@ func (c *call) refuseOverShare(req *request, res *result, refusal fair.Refusal) 
 func (c *call) tellGates(items []item) {
 	for i := range items {
 		req, res := &items[i].request, &items[i].result
-		if res.account == nil && req.party == (fair.Party{}) {
+		if res.account == nil && req.party.IsPlain() {
 			continue
 		}
 		if reading, ok := res.reading(); ok {

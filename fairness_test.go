@@ -56,6 +56,19 @@ func TestFairSharesOnRealRedis(t *testing.T) {
 	}
 }
 
+func TestATransientNodeKeepsToItsTenantsShare(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		var fleet []testbed.Member
+		for _, n := range []*testbed.Node{b.Node(), b.Node(allot.Transient())} {
+			fleet = append(fleet, testbed.Member{Limiter: n.Limiter, Rule: n.MustRule("r", allot.TokenBucket(50, time.Second))})
+		}
+		flows := []testbed.Flow{testbed.TenantFlow("", 0, 0, 200), testbed.TenantFlow("b", 0, 4, 200)}
+		c := testbed.Contest{Flows: flows, Fair: []float64{10, 40}}.Pinned()
+		testbed.Offer(t, fleet, 4*time.Second, c.Flows...)
+		c.Expect(t, testbed.Offer(t, fleet, 6*time.Second, c.Flows...))
+	})
+}
+
 func TestABadWeightIsAnError(t *testing.T) {
 	testbed.Run(t, testbed.Local, func(t *testing.T, b *testbed.Bed) {
 		n := b.Node()

@@ -20,7 +20,7 @@ import (
 // allow answers from a hot key's lease if it can, with no lock and no allocation.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
 	p, fingerprint := r.policy.Load(), hotkey.NewFingerprint(key)
-	if hot := r.findHot(p, fingerprint, n); hot != nil && !r.lim.hasGate(&hot.Key) && ctx.Err() == nil {
+	if hot := r.findHot(p, fingerprint, n); hot != nil && !r.lim.gates.Has(&hot.Key) && ctx.Err() == nil {
 		if v, update, signal := hot.Lease.Propose(r.lim.clock.Now(), n); signal == local.Answered {
 			d.set(r, p, v, FromMemory) // before the commit, which flushes these writes: the caller's copy would wait for them
 			if update.Commit() {
@@ -47,7 +47,7 @@ func (r *Rule) allowFromTable(ctx context.Context, p *policy, key string, finger
 		return false
 	}
 	id, now := r.tableKey(p, fingerprint), l.clock.Now()
-	if r.blockedFor(key, now) > 0 || l.hasGate(&id) {
+	if r.blockedFor(key, now) > 0 || l.gates.Has(&id) {
 		return false
 	}
 	v, ok := l.table.Take(id, l.clock.Instant(now), &p.spec, n)

@@ -45,7 +45,7 @@ type Check struct {
 // trip, and so may not be the longest wait. With no checks, the request is allowed.
 func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (d Decision, err error) {
 	if len(checks) == 1 {
-		if c := &checks[0]; c.Rule != nil && c.Rule.lim == l && c.isPlain() && !c.Rule.policy.Load().spec.Kind.IsSet() {
+		if c := &checks[0]; c.Rule != nil && c.Rule.lim == l && c.party().IsPlain() && !c.Rule.policy.Load().spec.Kind.IsSet() {
 			err = c.Rule.allow(ctx, c.Key, cmp.Or(c.N, 1), &d)
 			return d, err
 		}

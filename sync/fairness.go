@@ -78,6 +78,12 @@ func (g *Gates) Any() bool { return g.count.Load() > 0 }
 // Len is how many keys have one.
 func (g *Gates) Len() int { return int(g.count.Load()) }
 
+// Has reports whether a key has one. It is small enough to be inlined in the hot path.
+func (g *Gates) Has(key *local.Key) bool { return g.count.Load() > 0 && g.has(key) }
+
+//go:noinline
+func (g *Gates) has(key *local.Key) bool { return g.Find(*key) != nil }
+
 // Find returns the gate of a key, or nil. It takes no lock.
 func (g *Gates) Find(key local.Key) *fair.Gate {
 	if set := g.byKey.Load(); set != nil {

@@ -22,6 +22,9 @@ type Party struct {
 	Weight   int64 // zero means 1
 }
 
+// IsPlain reports whether the party is the zero value.
+func (p Party) IsPlain() bool { return p.Priority == 0 && p.Tenant == "" && p.Weight == 0 }
+
 // tenantID names a tenant at one priority, alike on every node. Nobody can choose a name so as to
 // spend another's share.
 type tenantID struct {
