@@ -89,10 +89,17 @@ const (
 	holding        // taking as the parts of a hold, which is counted once it stands
 	gathering      // taking some of what a caller wants, who is counted when that is over
 	awaiting       // reserving for a caller who waits if it is denied, and is counted when that is over
+	tryingAll      // awaiting, from memory or not at all
 )
 
 // reserves reports whether the caller gets a [Reservation].
-func (m mode) reserves() bool { return m == reserving || m == awaiting }
+func (m mode) reserves() bool { return m == reserving || m == awaiting || m == tryingAll }
+
+// staysInMemory reports whether a request that memory cannot answer is left without an answer.
+func (m mode) staysInMemory() bool { return m == trying || m == tryingAll }
+
+// goesOn reports whether the caller waits or asks again after a denial, which is then not counted.
+func (m mode) goesOn() bool { return m.staysInMemory() || m == gathering || m == awaiting }
 
 // needsRecord reports whether only the record itself can answer: not a lease, nor what it said before.
 func (m mode) needsRecord() bool { return m == peeking || m == queueing || m == holding }
@@ -210,7 +217,7 @@ func (c *call) decide(items []item) (err error) {
 			break
 		}
 		open := c.tryMemory(items)
-		if c.mode == trying {
+		if c.mode.staysInMemory() {
 			break
 		}
 		if open > 0 && !anyDenied(items) {
@@ -229,7 +236,7 @@ func (c *call) decide(items []item) (err error) {
 	switch {
 	case c.mode == peeking:
 		return err
-	case err == nil && !anyDenied(items):
+	case err == nil && allAllowed(items):
 		c.commit(items)
 	default:
 		c.rollBack(items)
@@ -238,6 +245,15 @@ func (c *call) decide(items []item) (err error) {
 		c.count(items)
 	}
 	return err
+}
+
+func allAllowed(items []item) bool {
+	for i := range items {
+		if res := &items[i].result; res.progress != answered || !res.verdict.Allowed {
+			return false
+		}
+	}
+	return true
 }
 
 func anyDenied(items []item) bool {
@@ -421,7 +437,7 @@ func (c *call) tryLease(res *result, undoable bool) {
 	if c.mode.reserves() || undoable {
 		res.receipt = hot.Lease.Receipt()
 	}
-	v, signal := hot.Lease.Take(c.now, res.cost, c.mode != trying && c.mode != gathering && c.mode != awaiting)
+	v, signal := hot.Lease.Take(c.now, res.cost, !c.mode.goesOn())
 	if signal&local.Due != 0 {
 		hot.Nudge()
 	}
@@ -754,7 +770,7 @@ func (c *call) rollBack(items []item) {
 	var returns []*sentChange
 	for i := range items {
 		res := &items[i].result
-		if res.hasAnswer() && res.verdict.Allowed && res.Limit.Kind != local.Unlimited && (c.mode != awaiting || res.counted) {
+		if res.hasAnswer() && res.verdict.Allowed && res.Limit.Kind != local.Unlimited && (!c.mode.goesOn() || res.counted) {
 			res.rule.refunded.Add(res.cost)
 		}
 		if sent := res.giveBack(res.cost); sent != nil {

@@ -23,7 +23,8 @@ import (
 // would not help. While Redis is away it waits for the node's share of each limit, and returns a
 // [*DeniedError] if a rule fails closed.
 func (l *Limiter) WaitReserve(ctx context.Context, checks ...Check) (*Reservation, error) {
-	items, err := l.readChecks(ctx, awaiting, checks, nil)
+	var few [3]item
+	items, err := l.readChecks(ctx, awaiting, checks, few[:])
 	if err != nil {
 		return nil, err
 	}
@@ -33,8 +34,16 @@ func (l *Limiter) WaitReserve(ctx context.Context, checks ...Check) (*Reservatio
 			return nil, fmt.Errorf("allot: WaitReserve has two checks for one key of rule %q; add up their costs", req.rule.name)
 		}
 	}
-	if len(items) == 0 {
-		return l.newReservation(nil), nil
+	if l.wouldPassNobody(items) {
+		c := call{lim: l, ctx: ctx, mode: tryingAll}
+		c.start()
+		if err := c.decide(items); err != nil {
+			return nil, err
+		}
+		if allAllowed(items) {
+			c.count(items)
+			return l.newReservation(items), nil
+		}
 	}
 	w := &jointWait{lim: l, checks: slices.Clone(checks)}
 	joint := w.describe(items)
@@ -45,6 +54,19 @@ func (l *Limiter) WaitReserve(ctx context.Context, checks ...Check) (*Reservatio
 		}
 	}
 	return w.end(l.waiters.WaitAll(ctx, joint))
+}
+
+// wouldPassNobody reports whether requests that are served at once would overtake no waiter.
+func (l *Limiter) wouldPassNobody(items []item) bool {
+	if !l.waiters.Any() {
+		return true
+	}
+	for i := range items {
+		if key := items[i].request.target().Key; l.waiters.Short(key) || l.gates.Find(key) != nil {
+			return false
+		}
+	}
+	return true
 }
 
 // jointWait is a call of WaitReserve. It implements [waitq.Taker].

@@ -15,6 +15,9 @@ import (
 
 // This file times the calls other than Allow, each beside the nearest call of a peer.
 
+// batch is how many tokens a call asks for that takes as many as there are.
+const batch = 10
+
 type allowFunc = func(ctx context.Context, key string) (bool, allot.Source, error)
 
 // allotCall has a node with three rules, whose limit is made from the row's.
@@ -62,6 +65,36 @@ var (
 		return func(ctx context.Context, key string) (bool, allot.Source, error) {
 			reservation, d, err := node.Reserve(ctx, allot.Check{Rule: rules[0], Key: key, N: 10})
 			return d.Allowed, d.Source, errors.Join(err, reservation.Settle(ctx, rules[0], 4))
+		}
+	})
+
+	allotWaitReserve = allotCall("WaitReserve, Settle", allot.TokenBucket, func(node *allot.Limiter, rules []*allot.Rule) allowFunc {
+		return func(ctx context.Context, key string) (bool, allot.Source, error) {
+			reservation, err := node.WaitReserve(ctx, allot.Check{Rule: rules[0], Key: key, N: 10})
+			return err == nil, allot.FromMemory, errors.Join(err, reservation.Settle(ctx, rules[0], 4))
+		}
+	})
+
+	allotCharge = allotCall("Charge", allot.TokenBucket, func(_ *allot.Limiter, rules []*allot.Rule) allowFunc {
+		return func(ctx context.Context, key string) (bool, allot.Source, error) {
+			return true, allot.FromMemory, rules[0].Charge(ctx, key, 1)
+		}
+	})
+
+	allotUpTo = allotCall("AllowUpTo", allot.TokenBucket, func(_ *allot.Limiter, rules []*allot.Rule) allowFunc {
+		return func(ctx context.Context, key string) (bool, allot.Source, error) {
+			granted, d, err := rules[0].AllowUpTo(ctx, key, batch)
+			return granted > 0, d.Source, err
+		}
+	})
+
+	allotHold = allotCall("Hold, Commit", allot.TokenBucket, func(node *allot.Limiter, rules []*allot.Rule) allowFunc {
+		return func(ctx context.Context, key string) (bool, allot.Source, error) {
+			d, err := node.Hold(ctx, key, time.Minute, allot.Check{Rule: rules[0], Key: key})
+			if !d.Allowed {
+				return false, d.Source, err
+			}
+			return true, d.Source, node.Commit(ctx, key)
 		}
 	})
 
@@ -163,6 +196,11 @@ func callRows(keys int) []row {
 		pair("with", "a plan for each request, on a hot key", hot, allotWith, 1, timeRate),
 		pair("wait", "a hot key, on all cores", hotCores, allotWait, 2, timeRateWait),
 		pair("reserve", "a hot key; 10 tokens, settled to 4", hot, allotReserve, 0.25, timeRateReserve),
+		pair("wait-reserve", "the same, willing to wait", hot, allotWaitReserve, 0.25, timeRateReserve),
+		pair("charge", "a hot key", hot, allotCharge, 0.5, timeRate),
+		pair("up-to-hot", "up to 10 tokens of a hot key", flatOut{limit: vast, callers: 1, keys: oneKey}, allotUpTo, 2, redisRateAtMost),
+		pair("up-to-new", "up to 10 tokens of new keys, 64 callers", cold, allotUpTo, 2, redisRateAtMost),
+		pair("hold", "new keys, 64 callers; no peer has holds", cold, allotHold, 0.25, repeated(2, redisRate)),
 		pair("all-hot", "two hot rules, on all cores", hotCores, allotAll(2), 1.5, repeated(2, timeRate)),
 		pair("one-rule", "a file with one rule, on a hot key", hot, allotRuleFile(1), 0.5, timeRate),
 		pair("all-new", "three rules on new keys, 64 callers", cold, allotAll(3), 2.5, repeated(3, redisRate)),

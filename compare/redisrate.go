@@ -10,15 +10,19 @@ import (
 )
 
 // redisRate runs one script on Redis for every decision.
-var redisRate = contender{
-	name: "redis_rate",
-	open: func(client redis.UniversalClient, l limit) (limiter, error) {
+var (
+	redisRate       = redisRateCall("redis_rate", (*redis_rate.Limiter).AllowN, 1)
+	redisRateAtMost = redisRateCall("redis_rate AllowAtMost", (*redis_rate.Limiter).AllowAtMost, batch)
+)
+
+func redisRateCall(name string, call func(*redis_rate.Limiter, context.Context, string, redis_rate.Limit, int) (*redis_rate.Result, error), cost int) contender {
+	return contender{name: name, open: func(client redis.UniversalClient, l limit) (limiter, error) {
 		lim, bucket := redis_rate.NewLimiter(client), redis_rate.Limit{Rate: int(l.n), Burst: int(l.n), Period: l.per}
 		return limiter{allow: func(ctx context.Context, key string) (bool, allot.Source, error) {
-			result, err := lim.Allow(ctx, key, bucket)
+			result, err := call(lim, ctx, key, bucket, cost)
 			return err == nil && result.Allowed > 0, allot.FromRedis, err
 		}}, nil
-	},
+	}}
 }
 
 // redisRateHandedOff is the least that it costs to let a caller leave when its context ends,
