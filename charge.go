@@ -2,7 +2,9 @@ package allot
 
 import (
 	"context"
+	"errors"
 
+	"github.com/allot/allot/internal/fair"
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
 )
@@ -19,11 +21,45 @@ import (
 // While Redis is away, whatever the rule's [OutagePolicy], the node counts the charge against its
 // share, and tells Redis once on its return, unless the tokens would have come back by then.
 // [ErrUnavailable] means that it may have been lost, as when 10,000 others are waiting.
+//
+// Where tenants share the key, the charge is put down to all of them, by how much each has lately been
+// admitted. [Reservation.Charge] puts it down to one.
 func (r *Rule) Charge(ctx context.Context, key string, n int64) error {
+	req := r.request(key, n)
+	return req.charge(ctx, nil)
+}
+
+// Charge is [Rule.Charge] for the key of the reservation's check on rule, and counts against the
+// share of that check's tenant. It comes on top of the check's own cost: [Reservation.Settle] and
+// [Reservation.Cancel] do not change it.
+func (v *Reservation) Charge(ctx context.Context, rule *Rule, n int64) error {
+	switch {
+	case v == nil:
+		return nil
+	case rule == nil:
+		return errors.New("allot: Charge needs a rule")
+	}
+	var errs []error
+	for i := range v.grants {
+		if g := &v.grants[i]; g.rule == rule.ruleState {
+			req := rule.request(g.key, n)
+			req.policy = g.policy
+			errs = append(errs, req.charge(ctx, g.account))
+		}
+	}
+	if errs == nil {
+		return rule.notReserved()
+	}
+	return errors.Join(errs...)
+}
+
+// charge counts a request's cost against its key, and against a tenant's account unless that is nil.
+func (req *request) charge(ctx context.Context, account *fair.Account) error {
+	r := req.rule
 	if ctx.Err() != nil {
 		ctx = context.WithoutCancel(ctx)
 	}
-	req := r.request(key, min(n, local.MaxUsage))
+	req.cost = min(req.cost, local.MaxUsage)
 	switch err := req.validate(context.Background()); {
 	case err != nil:
 		return err
@@ -34,9 +70,14 @@ func (r *Rule) Charge(ctx context.Context, key string, n int64) error {
 	if req.policy.spec.Kind == local.Unlimited {
 		return nil
 	}
+	if account != nil {
+		account.Correct(req.cost)
+	} else if gates := &r.lim.gates; gates.Any() {
+		gates.Find(req.target().Key).Charge(req.cost)
+	}
 	c := call{lim: r.lim, ctx: ctx, mode: taking}
 	c.start()
-	return c.charge(&req)
+	return c.charge(req)
 }
 
 // charge makes a charge in the first way that can: from a lease, to the node's share, or to the record.

@@ -33,6 +33,22 @@ func TestChargeMayGoOver(t *testing.T) {
 	})
 }
 
+func TestAReservationIsChargedUnderItsOwnLimit(t *testing.T) {
+	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		r, other := node.MustRule("r", monthly(5)), node.MustRule("other", monthly(5))
+		plan := r.With(monthly(100).From(time.Date(1999, 1, 15, 0, 0, 0, 0, time.UTC)))
+		reservation, _, err := node.Reserve(ctx, allot.Check{Rule: plan, Key: "k", N: 10})
+		expect.NoError(t, err)
+		expect.NoError(t, reservation.Charge(ctx, r, 30))
+		expect.NoError(t, reservation.Cancel(ctx))
+		expect.Equal(t, "left of the plan", left(t, plan, "k"), 70)
+		expect.Equal(t, "left of the rule's own limit", left(t, r, "k"), 5)
+		expect.ErrorIs(t, reservation.Charge(ctx, r, 0), allot.ErrCost)
+		expect.Equal(t, "an error for another rule", reservation.Charge(ctx, other, 1) != nil, true)
+	})
+}
+
 func TestChargeRefusesMisuse(t *testing.T) {
 	lim := must(allot.NewLocal())
 	r := must(lim.Rule("r", monthly(5)))

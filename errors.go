@@ -22,6 +22,9 @@ var (
 	// ErrUnavailable means that Redis was needed and did not answer. Decisions
 	// never return it: they follow the rule's [OutagePolicy].
 	ErrUnavailable = errors.New("allot: Redis is unavailable")
+	// ErrNoHold means that nothing is held under an id: there never was a hold, or it has ended in
+	// another way than the call asks for.
+	ErrNoHold = errors.New("allot: there is no such hold")
 	// ErrTooManyBlocks means that [Rule.Block] has no room for another key.
 	ErrTooManyBlocks = fmt.Errorf("allot: %d keys are blocked already, which is the most that a fleet can have", local.MaxBlocks)
 	// ErrEvicts, from [Limiter.Ping], means that Redis works but may delete any key when it

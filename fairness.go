@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/allot/allot/internal/fair"
+	"github.com/allot/allot/internal/hold"
 	"github.com/allot/allot/internal/shard"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -147,6 +148,23 @@ func (c *call) tellGate(req *request, res *result, reading fair.Reading) {
 func (c *call) noteBacklog(gate *fair.Gate, req *request, res *result) {
 	if (c.mode == queueing || c.mode == awaiting) && res.denied() {
 		gate.Backlog(c.now, req.party, res.verdict.Retry)
+	}
+}
+
+// watchGate returns a function by which a waiter that a gate has refused hears that its tenant has freed a slot.
+func (req *request) watchGate(home local.Key) func(resume func()) {
+	gates, party := &req.rule.lim.gates, req.party
+	return func(resume func()) {
+		if gate := gates.Find(home); gate != nil {
+			gate.OnRelease(party, resume)
+		}
+	}
+}
+
+// creditTenant gives the tokens of a hold's part back to its tenant's share, on this node.
+func (l *Limiter) creditTenant(part *hold.Part) {
+	if gate := l.gates.Find(shard.Home(part.Target).Key); gate != nil {
+		gate.Find(part.Tenant).Correct(-part.Cost)
 	}
 }
 

@@ -14,6 +14,7 @@ type grant struct {
 	local.Target // the record that the request went to
 	rule         *ruleState
 	policy       *policy
+	key          string  // the caller's, in a reservation
 	hot          *hotKey // if that record was hot on this node
 
 	origin    origin

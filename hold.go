@@ -3,7 +3,6 @@ package allot
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -13,10 +12,6 @@ import (
 
 // maxHoldID is the most bytes in the id of a hold.
 const maxHoldID = 1024
-
-// ErrNoHold means that nothing is held under an id: there never was a hold, or it has ended in
-// another way than the call asks for.
-var ErrNoHold = errors.New("allot: there is no such hold")
 
 // Hold takes the tokens of every check, or of none, under the caller's id for them, such as an
 // order's. They are held until any node calls [Limiter.Commit] or [Limiter.Release], or until ttl

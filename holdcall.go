@@ -218,6 +218,9 @@ func (h *holdCall) parts() (parts []hold.Part) {
 		if res.origin != nowhere {
 			part.Stamp = res.stamp
 		}
+		if res.account != nil {
+			part.Tenant = h.items[i].request.party.ID()
+		}
 		if res.Limit.Kind != local.Unlimited {
 			parts = append(parts, part)
 		}

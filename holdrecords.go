@@ -44,9 +44,10 @@ func (l holdsInRedis) SendToTokens(target local.Target, q local.Request) hold.Ca
 	}
 }
 
-func (l holdsInRedis) Refunded(target local.Target, cost int64) {
-	if r := l.ruleOf(remote.SubjectOf(target.Name)); r != nil {
-		r.refunded.Add(cost)
+func (l holdsInRedis) Refunded(part *hold.Part) {
+	l.creditTenant(part)
+	if r := l.ruleOf(remote.SubjectOf(part.Name)); r != nil {
+		r.refunded.Add(part.Cost)
 	}
 }
 
@@ -65,8 +66,9 @@ func (l holdsInMemory) SendToTokens(target local.Target, q local.Request) hold.C
 	return func(*remote.Budget) (local.Reply, error) { return reply, nil }
 }
 
-func (l holdsInMemory) Refunded(target local.Target, cost int64) {
+func (l holdsInMemory) Refunded(part *hold.Part) {
+	l.creditTenant(part)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.rules[target.Key.Group>>kindBits].refunded.Add(cost)
+	l.rules[part.Key.Group>>kindBits].refunded.Add(part.Cost)
 }

@@ -158,6 +158,7 @@ func (l *Limiter) newReservation(items []item) *Reservation {
 	v.grants = v.one[:0]
 	for i := range items {
 		g := &items[i].result.grant
+		g.key = items[i].request.key
 		if g.origin != nowhere && g.Limit.Kind == local.Concurrency {
 			l.freeWhenDropped(v, g)
 		}
@@ -231,11 +232,15 @@ func (v *Reservation) settle(ctx context.Context, rule *Rule, actual int64) erro
 	}
 	switch {
 	case !found:
-		return fmt.Errorf("allot: rule %q is not in the reservation", rule.name)
+		return rule.notReserved()
 	case sent == nil:
 		return nil
 	}
 	return v.grants[0].rule.lim.awaitAll(ctx, sent...)
+}
+
+func (r *Rule) notReserved() error {
+	return fmt.Errorf("allot: rule %q is not in the reservation", r.name)
 }
 
 // Acquire takes one of key's slots under a [Concurrency] limit, if one is free. The

@@ -154,7 +154,7 @@ func (s *waitSource) finding(req *request, res *result) waitq.Finding {
 	switch kind := req.policy.spec.Kind; {
 	case !res.denied():
 	case res.overShare:
-		f.Obstacle = waitq.NotThisLane
+		f.Obstacle, f.Watch = waitq.NotThisLane, req.watchGate(res.home)
 	case d.Reason != Exhausted || !kind.IsSet():
 		f.Obstacle = waitq.NoTokens
 	case kind == local.Concurrency:

@@ -71,7 +71,7 @@ func (g *gateway) complete(ctx context.Context, c call) (sent int64, err error) 
 			}
 			return sent, err
 		}
-		warn(g.tokens.Charge(ctx, "", chunk)) // the provider has counted it, whatever is left
+		warn(turn.Charge(ctx, g.tokens, chunk)) // the provider has counted it, whatever is left
 		granted, _, err := g.allowance.AllowUpTo(ctx, c.tenant, chunk)
 		sent += granted
 		if err != nil {

@@ -9,18 +9,20 @@ import (
 // fleetDemand is the reports of all nodes, added up.
 type fleetDemand struct {
 	demands []Demand
-	named   map[tenantID]int // the place of each in demands
+	named   map[ID]int // the place of each in demands
 	total   float64
 	taken   float64 // tokens a second
+	owed    float64 // tokens that tenants have taken ahead of their shares
 	cost    float64 // of the largest recent request
 	spread  float64 // over how many nodes a tenant in a group is, on average
 }
 
 func addUp(reports []Report) fleetDemand {
-	f := fleetDemand{named: map[tenantID]int{}, spread: spreadOf(reports)}
+	f := fleetDemand{named: map[ID]int{}, spread: spreadOf(reports)}
 	for _, r := range reports {
 		f.cost = max(f.cost, r.Cost)
 		f.taken += r.Taken
+		f.owed += r.Owed
 		for _, d := range r.Demands {
 			f.add(d)
 		}
@@ -30,7 +32,7 @@ func addUp(reports []Report) fleetDemand {
 
 func (f *fleetDemand) add(d Demand) {
 	f.total += d.Rate
-	id := tenantID{d.Priority, d.Tenant}
+	id := ID{d.Priority, d.Tenant}
 	switch i, known := f.named[id]; {
 	case known:
 		f.demands[i].Rate += d.Rate
@@ -62,7 +64,7 @@ func spreadOf(reports []Report) float64 {
 }
 
 // of returns the demand across the fleet of a tenant that asks for so much on this node.
-func (f *fleetDemand) of(id tenantID, here float64) float64 {
+func (f *fleetDemand) of(id ID, here float64) float64 {
 	if i, known := f.named[id]; known {
 		return max(f.demands[i].Rate, here)
 	}
@@ -84,6 +86,7 @@ type division struct {
 	priority int64
 	level    float64
 	safe     float64 // a higher level, for the tenants that ask for less than it
+	modest   float64 // the demand of those who get all that they ask for
 }
 
 // divide returns the weighted max-min division of a supply, unless that is enough for all.
@@ -99,11 +102,12 @@ func divide(demands []Demand, supply float64) (d division, short bool) {
 			weights[i] += weights[i+1]
 		}
 	}
+	var modest float64
 	for i, d := range rest {
-		if level := max(supply, 0) / weights[i]; d.Rate > level*d.Weight {
-			return division{priority: d.Priority, level: level}, true
+		if level := max(supply-modest, 0) / weights[i]; d.Rate > level*d.Weight {
+			return division{priority: d.Priority, level: level, modest: modest}, true
 		}
-		supply -= d.Rate
+		modest += d.Rate
 	}
 	return division{}, false
 }

@@ -59,7 +59,7 @@ func TestAReportIsBoundedAndKeepsTheTotal(t *testing.T) {
 }
 
 func TestADamagedReportIsRefused(t *testing.T) {
-	sound := (&Report{1, 1, []Demand{{0, 5, 1, 1}}, []uint64{3}}).Encode()
+	sound := (&Report{1, 1, 1, []Demand{{0, 5, 1, 1}}, []uint64{3}}).Encode()
 	damaged := [][]byte{(&Report{Cost: math.NaN()}).Encode(), (&Report{Demands: []Demand{{Rate: 1}}}).Encode(), append([]byte{reportFormat + 1}, sound[1:]...)}
 	for length := range sound {
 		damaged = append(damaged, sound[:length])

@@ -9,6 +9,7 @@ package fair
 
 import (
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -34,6 +35,14 @@ const (
 
 	// smallSlack is how much more than their shares the small tenants may take together.
 	smallSlack = 1.05
+
+	// A window lets tenants take their shares ahead of time, as far as would leave enough if the others
+	// asked for caution times as much as they do.
+	caution = 2
+
+	// For tenants within their shares, headroom times the square root of the slots that they hold on
+	// average is kept free: they hold more by chance.
+	headroom = 1.5
 )
 
 // Gate decides which requests for one key may ask for tokens. It is safe for concurrent use.
@@ -44,11 +53,14 @@ type Gate struct {
 	gauge    gauge
 	accounts accounts
 	largest  float64 // recent cost on this node
-	taken    float64 // tokens, since the last measurement
+	taken    float64 // tokens or slots, since the last measurement
+	charged  float64 // tokens since then that were for no tenant in particular
+	starts   float64 // slots taken a second, on average
 	requests int64
 
 	dividing bool // whether the division holds
 	division division
+	advance  float64 // how many seconds of its share a tenant may take ahead of time
 	frozen   bool    // whether it is kept through an outage: see PlanAlone
 	heldTo   float64 // what this node is expected to take, if it has refused under the fleet's division; else infinite
 	rounding float64 // from 0 to 1: a share of slots is rounded up if its fraction is more
@@ -64,7 +76,7 @@ type Gate struct {
 
 // NewGate returns a gate that refuses nobody until it has had a [Gate.Plan].
 func NewGate(now time.Duration, room func() int) *Gate {
-	return &Gate{room: room, gauge: gauge{part: 1, cost: 1}, heldTo: math.Inf(1), born: now, measuredAt: now, plannedAt: now, shortAt: now, namedAt: now}
+	return &Gate{room: room, gauge: gauge{part: 1, cost: 1, smallest: math.Inf(1)}, heldTo: math.Inf(1), born: now, measuredAt: now, plannedAt: now, shortAt: now, namedAt: now}
 }
 
 // Refusal is how long a request that a gate has refused should wait, and when its key is full again.
@@ -72,24 +84,26 @@ type Refusal struct{ Retry, Reset time.Duration }
 
 // Admit charges a request to its tenant's account, and returns that. It returns nil if it refuses.
 func (g *Gate) Admit(now time.Duration, limit *local.Limit, party Party, tokens int64) (*Account, Refusal) {
-	id, cost := party.id(), float64(tokens)
+	id, cost := party.ID(), float64(tokens)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.gauge.limit, g.largest = limit, max(g.largest, cost)
+	g.gauge.limit = limit
 	g.requests++
 	a := g.account(now, id, float64(max(party.Weight, 1)))
-	a.cost, a.lastSeen = cost, max(a.lastSeen, now)
+	a.cost, a.lastSeen = min(a.expect(cost), float64(limit.Burst)), max(a.lastSeen, now)
+	unstated := max(a.cost-cost, 0) // it shows only later, so the reserve and the averages allow for it twice
+	g.largest, g.gauge.smallest = max(g.largest, a.cost+unstated), min(g.gauge.smallest, cost)
 	if wait := g.waitFor(now, a); wait > 0 {
-		a.asked += cost
+		a.asked += a.cost
 		g.shortAt = now
 		return nil, g.refusal(now, wait, cost)
 	}
 	a.promised = 0
-	g.charge(a, cost)
+	a.take(cost)
 	return a, Refusal{}
 }
 
-func (g *Gate) account(now time.Duration, id tenantID, weight float64) *Account {
+func (g *Gate) account(now time.Duration, id ID, weight float64) *Account {
 	a := g.accounts.byID[id]
 	if a == nil {
 		a = &Account{gate: g, id: id, share: allowance{rate: g.division.share(weight, 0, 0), at: now}}
@@ -105,9 +119,9 @@ func (g *Gate) waitFor(now time.Duration, a *Account) float64 {
 	switch {
 	case !g.isRationed(now, a):
 		return 0
-	case a.id.priority < g.division.priority:
+	case a.id.Priority < g.division.priority:
 		return math.Inf(1)
-	case g.gauge.countsSlots() && float64(a.held)+g.rounding < a.share.rate:
+	case g.gauge.countsSlots() && g.hasSlotFor(a):
 		return 0
 	case g.gauge.countsSlots():
 		return math.Inf(1)
@@ -115,7 +129,7 @@ func (g *Gate) waitFor(now time.Duration, a *Account) float64 {
 	memory := g.gauge.memory()
 	a.share.refill(now, a.share.rate*memory/2+a.cost)
 	g.small.refill(now, g.small.rate*memory/8+a.cost)
-	wait := a.share.wait()
+	wait := a.share.wait(g.advance)
 	if a.isOver {
 		wait = max(wait, g.gauge.recovery(now))
 	}
@@ -128,21 +142,32 @@ func (g *Gate) waitFor(now time.Duration, a *Account) float64 {
 		a.promised = 0
 	}
 	if g.division.most(a.weight)*memory < a.cost {
-		return max(wait, g.small.wait())
+		return max(wait, g.small.wait(g.advance))
 	}
 	return wait
 }
 
+// hasSlotFor reports whether a tenant of the division's priority may take one more. One that holds none
+// has the best claim, unless it has its share on other nodes.
+func (g *Gate) hasSlotFor(a *Account) bool {
+	if a.held == 0 && (!a.isOver || g.division.most(a.weight) < 1) {
+		return true
+	}
+	return float64(a.held)+g.rounding < a.share.rate
+}
+
 // isRationed reports whether a tenant gets no more than its share just now.
 func (g *Gate) isRationed(now time.Duration, a *Account) bool {
-	return g.dividing && g.requests > firstRequests && a.id.priority <= g.division.priority && (g.frozen || !g.gauge.hasPlenty(now, now-g.born))
+	return g.dividing && g.requests > firstRequests && a.id.Priority <= g.division.priority && (g.frozen || !g.gauge.hasPlenty(now, now-g.born))
 }
 
 // opensIn is the time in which the gate opens if nobody calls.
 func (g *Gate) opensIn() float64 {
-	const plans = 3 // for the last requests to be reported, heard of and taken in
-	return min(g.gauge.memory(), g.gauge.untilPlenty()) + plans*max(g.interval(), g.pace).Seconds()
+	return min(g.gauge.memory()/2, g.gauge.untilPlenty()) + g.reportLag()
 }
+
+// reportLag is the time in which a request is reported, heard of and taken in.
+func (g *Gate) reportLag() float64 { return 3 * max(g.interval(), g.pace).Seconds() }
 
 func (g *Gate) refusal(now time.Duration, wait, cost float64) Refusal {
 	retry := span(max(min(wait, g.opensIn()), g.gauge.wait(now, cost)))
@@ -154,45 +179,51 @@ func span(seconds float64) time.Duration {
 	return time.Duration(min(seconds, local.Century.Duration().Seconds())*float64(time.Second)) + time.Microsecond
 }
 
-// charge counts tokens or slots that a tenant has taken, or given back if they are negative.
-func (g *Gate) charge(a *Account, cost float64) {
-	if g.gauge.countsSlots() {
-		a.held += int32(cost)
-		a.peak = max(a.peak, a.held)
+// Charge counts tokens that were used for no tenant in particular. They are put down to the tenants
+// by how much each has lately been admitted. It does nothing on a nil Gate.
+func (g *Gate) Charge(tokens int64) {
+	if g == nil {
 		return
 	}
-	a.asked += cost
-	g.taken += cost
-	if cost > 0 && !g.isRationed(a.lastSeen, a) { // what nobody else wanted leaves no debt
-		return
-	}
-	a.share.credit -= cost
-	g.small.credit = max(g.small.credit-cost, -g.small.rate*g.gauge.memory()/8-g.largest)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.charged += float64(tokens)
 }
 
-// Correct changes the cost of a request that was admitted. Giving back 1 frees a slot. It does
-// nothing on a nil Account.
-func (a *Account) Correct(tokens int64) {
-	if a == nil {
-		return
+func (g *Gate) spreadCharges() {
+	var stated float64
+	for _, a := range g.accounts.list {
+		stated += max(a.stated, 0)
 	}
-	a.gate.mu.Lock()
-	defer a.gate.mu.Unlock()
-	a.gate.charge(a, float64(tokens))
+	for _, a := range g.accounts.list {
+		if a.stated > 0 && g.charged > 0 {
+			a.correct(g.charged * a.stated / stated)
+		}
+	}
+	g.charged = 0
 }
 
-// Unserved undoes the charge for a request that its key has denied. It still counts as demand.
-func (a *Account) Unserved(tokens int64) {
-	a.gate.mu.Lock()
-	defer a.gate.mu.Unlock()
-	a.gate.charge(a, -float64(tokens))
-	a.asked += float64(tokens)
+// Find returns a tenant's account, or nil.
+func (g *Gate) Find(id ID) *Account {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.accounts.byID[id]
+}
+
+// OnRelease has f called once, when a party next frees a slot. It replaces any earlier function.
+func (g *Gate) OnRelease(party Party, f func()) {
+	id := party.ID()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if a := g.accounts.byID[id]; a != nil && a.held > 0 {
+		a.onRelease = f
+	}
 }
 
 // Backlog notes that a party has callers who wait, and will ask again after a span. They ask only
 // as fast as they are served, so until then the party is taken to want all there is.
 func (g *Gate) Backlog(now time.Duration, party Party, retry time.Duration) {
-	id := party.id()
+	id := party.ID()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if a := g.accounts.byID[id]; a != nil {
@@ -251,19 +282,37 @@ func (g *Gate) Measure(now time.Duration, named int) (State, Report, time.Durati
 	memory, elapsed := g.gauge.memory(), max(now-g.measuredAt, time.Millisecond).Seconds()
 	fraction := min(elapsed/min(max((now-g.born).Seconds(), memory/4), memory), 1)
 	g.accounts.trim(func(a *Account) bool { return a.held == 0 && g.outlasts(now, a.lastSeen) }, g.room(), memory, fraction)
+	g.spreadCharges()
+	g.starts += fraction * (g.taken/elapsed - g.starts)
+	jobTime, owed := g.jobTime(), 0.0
 	demands := append(make([]Demand, 0, len(g.accounts.list)+maxCrowds), g.accounts.crowds...)
 	for _, a := range g.accounts.list {
-		a.measure(elapsed, fraction, g.gauge.countsSlots())
-		demands = append(demands, Demand{a.id.priority, a.id.hash, a.wants(now, &g.gauge), a.weight})
+		a.measure(elapsed, fraction, jobTime)
+		a.share.refill(now, a.share.rate*memory/2+a.cost)
+		owed += a.share.debt()
+		demands = append(demands, Demand{a.id.Priority, a.id.Hash, a.wants(now, &g.gauge), a.weight})
 	}
 	report := newReport(g.largest, demands, named, steadyRequests*g.largest/memory)
-	report.Taken, g.taken = max(g.taken, 0)/elapsed, 0
+	report.Taken, report.Owed, g.taken = max(g.taken, 0)/elapsed, owed, 0
 	g.pace = min(now-g.measuredAt, trial)
-	g.measuredAt, g.largest = now, g.largest*(1-min(elapsed/memory, 1)/8)
+	fading := 1 - min(elapsed/memory, 1)/8
+	g.measuredAt, g.largest, g.gauge.smallest = now, g.largest*fading, g.gauge.smallest/fading
 	if now-g.shortAt > 3*slowestReports {
 		return Calm, report, slowestReports
 	}
 	return Short, report, g.interval()
+}
+
+// jobTime is for how long a slot is held, by Little's law, or the span of the average if that is less.
+func (g *Gate) jobTime() float64 {
+	var held float64
+	for _, a := range g.accounts.list {
+		held += float64(a.held)
+	}
+	if held == 0 || held >= g.starts*slotMemory {
+		return slotMemory
+	}
+	return held / g.starts
 }
 
 // Plan divides the key by the reports of all nodes, this one's included. random is any number
@@ -297,14 +346,44 @@ func (g *Gate) plan(now time.Duration, fleet *fleetDemand, random uint64) {
 	}
 
 	g.dividing, g.frozen = false, false
-	switch {
-	case fleet.total <= g.gauge.rate() || fleet.isLone():
+	switch rate, horizon := g.gauge.rate(), g.gauge.horizon(now); {
+	case fleet.total <= rate || fleet.isLone():
+	case g.gauge.countsSlots():
+		atLimit, _ := divide(fleet.demands, rate)
+		g.division, g.dividing = divideWithin(fleet.demands, rate-headroom*math.Sqrt(atLimit.modest), rate)
 	case g.gauge.limit.Kind.IsCounter(): // what it lacks will not come back before its end
+		if horizon > 0 {
+			supply += fleet.owed / horizon
+		}
 		g.division, g.dividing = divide(fleet.demands, supply)
 	default:
-		g.division, g.dividing = divideWithin(fleet.demands, supply, g.gauge.rate())
+		g.division, g.dividing = divideWithin(fleet.demands, supply, rate)
 	}
+	g.advance = g.advanceFor(now, fleet)
 	g.setShares(now, fleet)
+}
+
+// advanceFor returns how many seconds of its share a tenant may take ahead of time. A window has the
+// tokens already, so pacing a tenant who is within its share of them would refuse it for nothing.
+func (g *Gate) advanceFor(now time.Duration, fleet *fleetDemand) float64 {
+	horizon := g.gauge.horizon(now)
+	if !g.dividing || horizon == 0 || g.division.level == 0 {
+		return 0
+	}
+	demands := slices.Clone(fleet.demands)
+	for i := range demands {
+		demands[i].Rate *= caution
+	}
+	unreported := fleet.total * g.interval().Seconds() // at most
+	cautious, short := divide(demands, (g.gauge.spare()+fleet.owed-unreported)/horizon)
+	part := 1.0
+	switch {
+	case short && cautious.priority > g.division.priority:
+		return 0
+	case short && cautious.priority == g.division.priority:
+		part = min(cautious.level/g.division.level, 1)
+	}
+	return max(part*horizon-g.reportLag(), 0)
 }
 
 func (g *Gate) setShares(now time.Duration, fleet *fleetDemand) {
@@ -313,11 +392,11 @@ func (g *Gate) setShares(now time.Duration, fleet *fleetDemand) {
 	for _, a := range g.accounts.list {
 		here := a.wants(now, &g.gauge)
 		asked += here
-		if a.id.priority > g.division.priority {
+		if a.id.Priority > g.division.priority {
 			above += here
 		}
-		if !g.dividing || a.id.priority != g.division.priority {
-			a.share, a.isOver = allowance{at: now}, false
+		if !g.dividing || a.id.Priority != g.division.priority {
+			a.share, a.prepaid, a.isOver = allowance{at: now}, 0, false
 			continue
 		}
 		a.share.refill(now, a.share.rate*memory/2+a.cost)

@@ -25,6 +25,9 @@ const (
 	// The supply of an empty key is cut by a further fraction of the rate, however small its reserve.
 	emptyCut = 0.2
 
+	// In a shorter window than this, reports would come too late to let tenants take their shares ahead of time.
+	shortestHorizon = 5.0
+
 	readingsPerShard = 4 // over which what is left of a split key is averaged
 )
 
@@ -52,12 +55,13 @@ func Divides(l *local.Limit) bool {
 
 // gauge follows what is left of a key, and so knows how much can be given out.
 type gauge struct {
-	limit   *local.Limit
-	part    float64 // as in the last reading
-	cost    float64 // of the largest recent request, on any node
-	left    float64 // at the last reading, or as estimated since
-	readAt  time.Duration
-	resetAt time.Duration // as in the last reading
+	limit    *local.Limit
+	part     float64 // as in the last reading
+	cost     float64 // of the largest recent request, on any node
+	smallest float64 // recent cost on this node
+	left     float64 // at the last reading, or as estimated since
+	readAt   time.Duration
+	resetAt  time.Duration // as in the last reading
 
 	// Readings of a leased or split key scatter, so the supply goes by their mean.
 	surpluses, readings float64
@@ -96,18 +100,42 @@ func (g *gauge) reserve() float64 {
 	if g.limit.Kind == local.SlidingWindow {
 		return slidingReserve * g.burst()
 	}
-	return min(max(g.rate()*reserveTime, reserveRequests*g.cost), g.burst()/3)
+	most := max(g.burst()/3, min(g.cost, g.burst()*3/4))
+	return min(max(g.rate()*reserveTime, reserveRequests*g.cost), most)
+}
+
+// plenty is the level of a bucket above which anybody may take from it.
+func (g *gauge) plenty() float64 { return min(2*g.reserve(), (g.reserve()+g.burst())/2) }
+
+// horizon is the time for which what is left of a window must last. It is zero unless tenants may
+// take their shares ahead of time.
+func (g *gauge) horizon(now time.Duration) float64 {
+	switch {
+	case !g.isWindow() || g.period() < shortestHorizon:
+		return 0
+	case g.limit.Kind.IsCounter():
+		return max((g.resetAt - now).Seconds(), 0)
+	}
+	return g.period()
+}
+
+// spare is how much of what is left of a window they may take so.
+func (g *gauge) spare() float64 {
+	if g.limit.Kind.IsCounter() {
+		return g.left - g.cost
+	}
+	return g.left - g.reserve()
 }
 
 // holdsReserve reports whether the limit has room for a reserve beside a request.
-func (g *gauge) holdsReserve() bool { return g.burst() >= 2*g.cost }
+func (g *gauge) holdsReserve() bool { return g.burst() >= 2*min(g.cost, g.smallest) }
 
 // hasPlenty reports whether so much is left that anybody may have it. A window is full at every
 // start, so that says nothing once the gate is older than one.
 func (g *gauge) hasPlenty(now, age time.Duration) bool {
 	switch rest := (g.resetAt - now).Seconds(); {
 	case g.limit.Kind.IsBucket():
-		return g.left > 2*g.reserve() && g.holdsReserve()
+		return g.left > g.plenty() && g.holdsReserve()
 	case g.limit.Kind.IsCounter() && rest > 0 && g.left > 1.25*g.rate()*rest+g.cost: // or it would go unused
 		return true
 	}
@@ -119,7 +147,7 @@ func (g *gauge) untilPlenty() float64 {
 	if !g.limit.Kind.IsBucket() || !g.holdsReserve() {
 		return math.Inf(1)
 	}
-	return 2 * g.reserve() / g.rate()
+	return max(g.plenty()-g.left, 0) / g.rate()
 }
 
 func (g *gauge) read(now time.Duration, r Reading) {
@@ -189,7 +217,7 @@ func (g *gauge) wait(now time.Duration, cost float64) float64 {
 	switch lacking := min(cost, g.burst()) - g.left; {
 	case lacking <= 0 || g.countsSlots():
 		return 0
-	case g.isWindow():
+	case g.limit.Kind.IsCounter():
 		return (g.resetAt - now).Seconds()
 	default:
 		return lacking / g.rate()

@@ -30,6 +30,7 @@ const group = 0
 type Report struct {
 	Cost    float64 // of the largest recent request
 	Taken   float64 // tokens a second that have been admitted since the last report
+	Owed    float64 // tokens that its tenants have taken ahead of their shares
 	Demands []Demand
 	Sample  []uint64 // the lowest hashes of the tenants in groups
 }
@@ -83,14 +84,14 @@ func groupsOf(demands []Demand) (groups []Demand) {
 
 // wireHeader starts an encoded report. Its demands follow, and then its sample.
 type wireHeader struct {
-	Format          uint8
-	Demands, Sample uint16
-	Cost, Taken     float64
+	Format            uint8
+	Demands, Sample   uint16
+	Cost, Taken, Owed float64
 }
 
 // Encode returns the report as other nodes read it.
 func (r *Report) Encode() []byte {
-	header := wireHeader{reportFormat, uint16(len(r.Demands)), uint16(len(r.Sample)), r.Cost, r.Taken}
+	header := wireHeader{reportFormat, uint16(len(r.Demands)), uint16(len(r.Sample)), r.Cost, r.Taken, r.Owed}
 	data, _ := binary.Append(nil, binary.LittleEndian, header) // all three are of fixed size
 	data, _ = binary.Append(data, binary.LittleEndian, r.Demands)
 	data, _ = binary.Append(data, binary.LittleEndian, r.Sample)
@@ -103,10 +104,10 @@ var errReport = errors.New("a report of demand is damaged, or of another format"
 func Decode(data []byte) (Report, error) {
 	var header wireHeader
 	start, err := binary.Decode(data, binary.LittleEndian, &header)
-	if err != nil || header.Format != reportFormat || !isAmount(header.Cost) || !isAmount(header.Taken) {
+	if err != nil || header.Format != reportFormat || !isAmount(header.Cost) || !isAmount(header.Taken) || !isAmount(header.Owed) {
 		return Report{}, errReport
 	}
-	r := Report{header.Cost, header.Taken, make([]Demand, header.Demands), make([]uint64, header.Sample)}
+	r := Report{header.Cost, header.Taken, header.Owed, make([]Demand, header.Demands), make([]uint64, header.Sample)}
 	length, err := binary.Decode(data[start:], binary.LittleEndian, r.Demands)
 	if err == nil {
 		_, err = binary.Decode(data[start+length:], binary.LittleEndian, r.Sample)

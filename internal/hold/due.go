@@ -135,7 +135,7 @@ func (k *Keeper) settleBatch(target local.Target) (found int, err error) {
 	b = k.budget()
 	outcomes := make([]outcome, len(parts))
 	for i, part := range parts {
-		outcomes[i].Part = Part{target, part}
+		outcomes[i].Part = Part{Target: target, HoldPart: part}
 		switch reply, err := calls[i](&b); {
 		case err != nil:
 			outcomes[i].state, outcomes[i].dueIn = local.Held, unreachableDelay

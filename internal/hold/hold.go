@@ -21,7 +21,7 @@ type Records interface {
 	// SendToTokens sends one about the parts of a record of tokens, after any earlier ones.
 	SendToTokens(target local.Target, q local.Request) Call
 	// Refunded is told of each part that has been.
-	Refunded(target local.Target, cost int64)
+	Refunded(part *Part)
 }
 
 // Call waits for the reply to a request. The request goes ahead if nobody does.
@@ -123,7 +123,7 @@ func (k *Keeper) settle(b *remote.Budget, outcomes []outcome) (err error) {
 	for i, o := range outcomes {
 		reply, failure := calls[i](b)
 		if failure == nil && reply.Hold == local.Held && o.op() == local.Refund {
-			k.Records.Refunded(o.Target, o.Cost)
+			k.Records.Refunded(&o.Part)
 		}
 		err = cmp.Or(err, failure)
 	}

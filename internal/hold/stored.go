@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/allot/allot/internal/fair"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )
@@ -63,6 +64,7 @@ func decodeAnswer(text string) (*Answer, error) {
 type Part struct {
 	local.Target
 	local.HoldPart
+	Tenant fair.ID // whose share has paid for it, or zero
 }
 
 // partTicket names a part by its attempt, its place among the attempt's checks, and the id.
@@ -84,6 +86,7 @@ type storedPart struct {
 	Limit  *storedLimit `json:"limit"`
 	Ticket string       `json:"ticket"` // without the id
 	Cost   int64        `json:"cost"`
+	Tenant fair.ID      `json:"tenant,omitzero"`
 }
 
 type storedLimit struct {
@@ -106,7 +109,7 @@ func encodeParts(parts []Part, space remote.Space, date local.Micros) string {
 	for i, p := range parts {
 		ticket, _, _ := strings.Cut(p.Ticket, ":")
 		stored[i] = storedPart{
-			Record: strings.TrimPrefix(p.Name, string(space)), Limit: storeLimit(p.Limit, date), Ticket: ticket, Cost: p.Cost,
+			Record: strings.TrimPrefix(p.Name, string(space)), Limit: storeLimit(p.Limit, date), Ticket: ticket, Cost: p.Cost, Tenant: p.Tenant,
 		}
 		if p.Name == "" {
 			stored[i].Key = [3]uint64{uint64(uint32(p.Key.Group)), p.Key.Hash, p.Key.Check}
@@ -138,7 +141,7 @@ func decodeParts(text, id string, space remote.Space) ([]Part, error) {
 		if s.Record != "" {
 			target = local.NewTarget(string(space)+s.Record, limit)
 		}
-		parts[i] = Part{target, local.HoldPart{Ticket: s.Ticket + ":" + id, Cost: s.Cost, Stamp: local.Micros(stamp)}}
+		parts[i] = Part{target, local.HoldPart{Ticket: s.Ticket + ":" + id, Cost: s.Cost, Stamp: local.Micros(stamp)}, s.Tenant}
 	}
 	return parts, nil
 }

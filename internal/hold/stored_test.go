@@ -7,6 +7,7 @@ import (
 	"time"
 	_ "time/tzdata"
 
+	"github.com/allot/allot/internal/fair"
 	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
@@ -28,7 +29,7 @@ func TestPartsAreReadAsTheyWereStored(t *testing.T) {
 		"another name": month(time.FixedZone("America/Santiago", 3600)),
 	} {
 		t.Run(name, func(t *testing.T) {
-			want := Part{local.NewTarget(space.Key("a rule", limit, `"k";]`), limit), local.HoldPart{Ticket: partTicket("N1", 2, "id"), Cost: 3, Stamp: stamp}}
+			want := Part{local.NewTarget(space.Key("a rule", limit, `"k";]`), limit), local.HoldPart{Ticket: partTicket("N1", 2, "id"), Cost: 3, Stamp: stamp}, fair.Party{Priority: -1, Tenant: "a"}.ID()}
 			text := encodeParts([]Part{want}, space, stamp)
 			expect.Equal(t, "white space in "+text, strings.ContainsAny(text, " \n"), false)
 			parts, err := decodeParts(text, "id", space)

@@ -23,6 +23,8 @@ type Finding struct {
 	Obstacle Obstacle
 	Retry    time.Duration // if there is an obstacle
 	Free     int64         // what is left for others, if the attempt passed
+	// Watch is set if the obstacle may go before Retry. It may call resume when it has.
+	Watch func(resume func())
 	// Answer has a Grant if the need was asked for as waiters.
 	Answer
 }
@@ -267,7 +269,7 @@ func (q *queue) serveRound(r *round) (pause time.Duration) {
 		if waits := t.caller.element != nil; !waits || !l.asking {
 			continue
 		}
-		next := t.nextNeed(now)
+		next := t.nextNeed(qs, now)
 		if next != l.need {
 			l.left = append(l.left, l.need)
 		} else if t == head && next != aside {
@@ -317,7 +319,7 @@ func (t *turn) conclude() {
 
 // nextNeed returns the need that a caller who has not passed should wait for. If it is to wait
 // aside, it pauses the lane, or fails the caller.
-func (t *turn) nextNeed(now time.Duration) int {
+func (t *turn) nextNeed(qs *Queues, now time.Duration) int {
 	l, patience := t.lane, t.caller.Deadline-now
 	if t.yieldsTo != aside {
 		return t.yieldsTo
@@ -350,12 +352,23 @@ func (t *turn) nextNeed(now time.Duration) int {
 	if f.Obstacle != NotThisLane {
 		return worst
 	}
-	if f.Retry > max(patience, recheckAfter) { // a shorter one may be a guess
+	if f.Watch == nil && f.Retry > max(patience, recheckAfter) { // a shorter one may be a guess
 		l.finish(t.caller, NeedError{worst, LateError{f.Retry}})
-	} else {
-		l.pausedUntil = now + min(max(f.Retry, time.Millisecond), recheckAfter)
+		return aside
+	}
+	l.pausedUntil = now + min(max(f.Retry, time.Millisecond), recheckAfter)
+	if f.Watch != nil {
+		f.Watch(func() { qs.resume(l) })
 	}
 	return aside
+}
+
+// resume ends the pause of a lane, if it is in its own queue.
+func (qs *Queues) resume(l *lane) {
+	qs.lanes.mu.Lock()
+	l.pausedUntil = 0
+	qs.lanes.mu.Unlock()
+	qs.Invalidate(l.own)
 }
 
 // sleepAfter follows a round whose only caller was refused by the queue's own key. It fails those
