@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/local"
 )
 
 // Terms is what a rule takes from a request beside its key and cost. A request that lacks one of
@@ -26,7 +27,7 @@ type Terms struct {
 	TenantFrom   string // the attribute that names the tenant
 	Priority     int
 	PriorityFrom string // or the attribute that holds it
-	Weight       int64  // zero means 1
+	Weight       int64  // up to 10^12; zero means 1
 	WeightFrom   string // or the attribute that holds it
 }
 
@@ -47,8 +48,8 @@ func (t *Terms) check(limit allot.Limit) error {
 		return errors.New("only a calendar has an anchor")
 	case t.Priority != 0 && t.PriorityFrom != "":
 		return errors.New("the priority must be a number, or come from an attribute")
-	case t.Weight < 0 || t.Weight > 0 && t.WeightFrom != "":
-		return errors.New("the weight must be a number above 0, or come from an attribute")
+	case t.Weight < 0 || t.Weight > local.MaxTokens || t.Weight > 0 && t.WeightFrom != "":
+		return errors.New("the weight must be a number from 1 to 10^12, or come from an attribute")
 	case t.TenantFrom == "" && (t.Weight > 0 || t.WeightFrom != ""):
 		return errors.New(`a weight needs "tenant", the attribute that names those who share the key`)
 	}
@@ -117,8 +118,8 @@ func (t *terms) fill(c *allot.Check, r *rule, v *view) (err error) {
 		}
 	}
 	if text := v.text(t.weight); text != "" {
-		if c.Weight, err = strconv.ParseInt(text, 10, 64); err != nil || c.Weight < 1 {
-			return fmt.Errorf("%w: rule %q needs %s to be a whole number above 0", ErrAttribute, r.name, t.weight.name)
+		if c.Weight, err = strconv.ParseInt(text, 10, 64); err != nil || c.Weight < 1 || c.Weight > local.MaxTokens {
+			return fmt.Errorf("%w: rule %q needs %s to be a whole number from 1 to 10^12", ErrAttribute, r.name, t.weight.name)
 		}
 	}
 	return nil
@@ -150,6 +151,14 @@ func asPriority(text string) (int, error) {
 	return int(n), nil
 }
 
+func asWeight(text string) (int64, error) {
+	n, err := asPositive(text)
+	if err != nil || n > local.MaxTokens {
+		return 0, fmt.Errorf("%q must be a whole number from 1 to 10^12", text)
+	}
+	return n, nil
+}
+
 // Words that would pass for the name of an attribute, and are meant as values.
 var (
 	dayWord      = regexp.MustCompile(`(?i)^((mon|tues|wednes|thurs|fri|satur|sun)day|mon|tue|wed|thu|fri|sat|sun|now|today|midnight|noon)$`)
@@ -172,7 +181,7 @@ func (r *reader) terms(f fields, t Terms, s shape) Terms {
 		t.Priority, t.PriorityFrom = numberOrAttribute(r, f["priority"], "priority", asPriority, attributeUnlike(priorityWord, "a whole number, such as 10 or -1"))
 	}
 	if f["weight"] != nil {
-		t.Weight, t.WeightFrom = numberOrAttribute(r, f["weight"], "weight", asPositive, asAttribute)
+		t.Weight, t.WeightFrom = numberOrAttribute(r, f["weight"], "weight", asWeight, asAttribute)
 	}
 	return t
 }

@@ -75,7 +75,7 @@ func TestBadTermsInARequestAreItsFault(t *testing.T) {
 	s := load(t, localLimiter(t), termsFile(t))
 	for _, text := range []string{
 		"billing-anchor=32", "billing-anchor=01/02/2030", "billing-anchor=20300115", "billing-anchor=1894699800000", "billing-anchor=2030-02-30",
-		"week-start=15 account=acme", "job-priority=high", "job-priority=1.5", "seats=0", "seats=many",
+		"week-start=15 account=acme", "job-priority=high", "job-priority=1.5", "seats=0", "seats=many", "seats=1000000000001",
 	} {
 		_, err := s.Allow(ctx, request(text))
 		expect.ErrorIs(t, err, rules.ErrAttribute)
@@ -97,7 +97,8 @@ func TestBadTermsInAFileAreNamed(t *testing.T) {
 		"kind: calendar, limit: 1/week, from: ''":                `from: "" is not the name of an attribute`,
 		"limit: 1/s, priority: high":                             `priority: "high" must be a whole number`,
 		"limit: 1/s, priority: 0.5":                              `priority: "0.5" must be a whole number`,
-		"limit: 1/s, tenant: user, weight: 0":                    `weight: "0" must be a whole number above 0`,
+		"limit: 1/s, tenant: user, weight: 0":                    `weight: "0" must be a whole number from 1 to 10^12`,
+		"limit: 1/s, tenant: user, weight: 1000000000001":        `weight: "1000000000001" must be a whole number from 1 to 10^12`,
 		"limit: 1/s, weight: 2":                                  `a weight needs "tenant"`,
 		"limit: 1/s, overrides: [{match: {a: b}, weight: 2}]":    `override 1: a weight needs "tenant"`,
 		"limit: 1/s, overrides: [{match: {a: b}}]":               `"limit" is missing`,
@@ -106,5 +107,17 @@ func TestBadTermsInAFileAreNamed(t *testing.T) {
 		if _, err := rules.Parse("f", []byte("rules: [{name: r, "+fields+"}]")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", fields, err, want)
 		}
+	}
+}
+
+func TestAWeightMayBeAsLargeAsInACheck(t *testing.T) {
+	for _, weight := range []string{"1000000000000", "seats"} {
+		s := load(t, localLimiter(t), "rules: [{name: r, limit: 1/s, tenant: user, weight: "+weight+"}]")
+		expect.Equal(t, "allowed with the weight "+weight, passes(t, s, 1, "user=a seats=1000000000000"), 1)
+	}
+	c := parse(t, "rules: [{name: r, limit: 1/s, tenant: user}]")
+	c.Rules[0].Terms.Weight = 1e12 + 1
+	if _, err := rules.New(localLimiter(t), c); err == nil || !strings.Contains(err.Error(), "10^12") {
+		t.Errorf("a larger one in a Config: got %v", err)
 	}
 }
