@@ -27,6 +27,15 @@ type Usage struct {
 	BlockedUntil time.Time // the zero time unless the key is blocked
 }
 
+const (
+	// longestUsage bounds a call of Usage. It leaves time for a dead node to drop out of the fleet.
+	longestUsage = 10 * time.Second
+	// keysAtOnce is how many keys are read together, so that decisions do not queue behind them all.
+	keysAtOnce = 256
+	// overloadPause is the wait before keys are read again that Redis had no time for.
+	overloadPause = 5 * time.Millisecond
+)
+
 var (
 	errUnanswered = errors.New("a key's record did not answer, or Restore has not said what it has used")
 	errLapsing    = errors.New("holds whose time is up are still being freed")
@@ -34,20 +43,22 @@ var (
 )
 
 // Usage returns that of each check's key under its rule, in their order, and takes nothing. The
-// other fields of a check are ignored. There may be up to 1,000 checks, of any kinds, and all go to
-// Redis together.
+// other fields of a check are ignored. There may be up to 1,000 checks, of any kinds.
 //
 // If any of the keys is leased, all nodes are asked what they have spent, and keep their leases.
-// That takes about five round trips in all. A node that has not answered within half the timeout,
-// or a second, counts as of its last renewal.
+// Usage waits for each that is alive, and so for about 4 s just after one has died. Where Redis
+// refuses pub/sub, it waits 1 s for the leases to be renewed.
 //
-// While Redis is away for any of the keys, it returns [ErrUnavailable].
+// It may take longer than the limiter's timeout, for as long as Redis keeps answering. After 10 s it
+// returns an error that matches [context.DeadlineExceeded]. While Redis is away it returns
+// [ErrUnavailable], within about one timeout.
 func (l *Limiter) Usage(ctx context.Context, checks ...Check) ([]Usage, error) {
 	if len(checks) > maxChecks {
 		return nil, fmt.Errorf("allot: %d checks in one call are more than %d", len(checks), maxChecks)
 	}
-	readings := make([]reading, len(checks))
+	readings := make([]*reading, len(checks))
 	for i, check := range checks {
+		readings[i] = new(reading)
 		if err := l.readCheck(&Check{Rule: check.Rule, Key: check.Key}, reserving, &readings[i].request); err != nil {
 			return nil, err
 		}
@@ -55,10 +66,17 @@ func (l *Limiter) Usage(ctx context.Context, checks ...Check) ([]Usage, error) {
 	if err := l.usable(ctx); err != nil {
 		return nil, err
 	}
-	c := call{lim: l, ctx: ctx, mode: peeking}
-	c.start()
-	if err := c.measure(readings); err != nil {
-		return nil, cmp.Or(l.usable(ctx), unavailable(err))
+	bounded, cancel := context.WithTimeout(ctx, longestUsage)
+	defer cancel()
+	c := call{lim: l, ctx: bounded, mode: peeking}
+	switch err := c.measure(readings); {
+	case err == nil:
+	case l.usable(ctx) != nil:
+		return nil, l.usable(ctx)
+	case bounded.Err() != nil:
+		return nil, fmt.Errorf("allot: Usage gave up after %v: %w", longestUsage, err)
+	default:
+		return nil, unavailable(err)
 	}
 	usages := make([]Usage, len(readings))
 	for i := range readings {
@@ -71,31 +89,60 @@ func (l *Limiter) Usage(ctx context.Context, checks ...Check) ([]Usage, error) {
 type reading struct {
 	request request
 	usage   Usage
-	// unsettled names its records that may have admitted more than Redis has been told.
-	unsettled []string
-	elsewhere bool // whether one of them is known to be leased to another node
+	records []string
+	// unsettled means that they may have admitted more than Redis has been told.
+	unsettled bool
 }
 
-// measure reads all the keys, and those that are unsettled again once the nodes have reported.
-func (c *call) measure(readings []reading) error {
-	c.lookUpListed(readings)
-	all := make([]*reading, len(readings))
-	for i := range readings {
-		all[i] = &readings[i]
-	}
-	if err := c.read(all); err != nil {
+// measure reads the keys. If any is unsettled, it reads them again once the nodes have reported.
+func (c *call) measure(readings []*reading) error {
+	if err := c.readAll(readings); err != nil {
 		return err
 	}
-	unsettled := slices.DeleteFunc(all, func(r *reading) bool { return r.unsettled == nil })
-	if len(unsettled) == 0 {
+	if !slices.ContainsFunc(readings, func(r *reading) bool { return r.unsettled }) {
 		return nil
 	}
-	c.collectReports(unsettled)
-	return c.read(unsettled)
+	// The others are named too: a busy node may have let a lease run out, which looks like none.
+	rollCall := remote.RollCall{ID: c.lim.newID()}
+	for _, r := range readings {
+		rollCall.Records = append(rollCall.Records, r.records...)
+	}
+	if err := c.lim.link.CallRoll(c.ctx, rollCall); err != nil {
+		return err
+	}
+	return c.readAll(readings)
+}
+
+// answerRoll reports for a call of Usage, this node's or another's. It does not wait. If it fails,
+// the node is asked again.
+func (l *Limiter) answerRoll(notice remote.Notice) {
+	rollCall, ok := l.link.ReadRollCall(notice)
+	if !ok {
+		return
+	}
+	go func() {
+		ctx, cancel := context.WithTimeout(context.Background(), longestUsage)
+		defer cancel()
+		if l.background.Report(ctx, rollCall.Records) == nil {
+			l.link.AnswerRoll(rollCall.ID)
+		}
+	}()
+}
+
+// readAll reads the keys a part at a time, each under a timeout of its own.
+func (c *call) readAll(readings []*reading) error {
+	for part := range slices.Chunk(readings, keysAtOnce) {
+		c.start()
+		c.lookUpListed(part)
+		if err := c.read(part); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // lookUpListed has the node hear what the fleet list has of the keys, unless it knows.
-func (c *call) lookUpListed(readings []reading) {
+func (c *call) lookUpListed(readings []*reading) {
 	l := c.lim
 	if l.link == nil {
 		return
@@ -114,31 +161,9 @@ func (c *call) lookUpListed(readings []reading) {
 	l.lookUp(c, ids...)
 }
 
-// collectReports has every node, this one too, tell Redis what it has spent of the unsettled records.
-func (c *call) collectReports(readings []*reading) {
-	l := c.lim
-	rollCall, atLeast := remote.RollCall{ID: l.newID()}, int64(0)
-	for _, r := range readings {
-		rollCall.Records = append(rollCall.Records, r.unsettled...)
-		if r.elsewhere {
-			atLeast = 1
-		}
-	}
-	reported := make(chan struct{})
-	l.background.Report(rollCall.Records, func() { close(reported) })
-	l.link.CallRoll(&c.budget, rollCall, atLeast)
-	_ = c.budget.Await(reported) // out of time, the next read fails
-	c.now = l.clock.Now()
-}
-
-// answerRoll does the same for another node's call of Usage.
-func (l *Limiter) answerRoll(notice remote.Notice) {
-	rollCall := l.link.Space.ReadRollCall(notice)
-	l.background.Report(rollCall.Records, func() { l.link.AnswerRoll(rollCall.ID) })
-}
-
 // read asks the records of the keys. It asks again those that first need their usage from
-// [Restore], have moved to or from shards, or count holds whose time is up.
+// [Restore], have moved to or from shards, or count holds whose time is up, and those that a busy
+// Redis has not answered in time.
 func (c *call) read(readings []*reading) error {
 	for tries := 0; len(readings) > 0; {
 		if tries > max(maxSeeds, shard.MaxDetours) {
@@ -156,7 +181,11 @@ func (c *call) read(readings []*reading) error {
 			continue
 		}
 		if slices.ContainsFunc(items, func(it item) bool { return it.result.overdue > local.Second }) {
-			return errLapsing
+			if !c.budget.HalfSpent() { // it was not for want of time
+				return errLapsing
+			}
+			c.start()
+			continue
 		}
 		var again []*reading
 		start := 0
@@ -171,15 +200,35 @@ func (c *call) read(readings []*reading) error {
 			start = ends[i]
 		}
 		readings = again
-		tries++
+		hasUnanswered := slices.ContainsFunc(items, func(it item) bool { return it.result.progress == unreachable })
+		if len(again) > 0 && (hasUnanswered || c.budget.Left() == 0) {
+			c.start()
+			c.budget.Pause(overloadPause)
+		} else {
+			tries++
+		}
 	}
 	return nil
+}
+
+// failure is why a record has not answered, or nil if it only needs more time. A server that answers
+// nobody for a whole timeout is taken down, and so is not waited for.
+func (c *call) failure(res *result) error {
+	link := c.lim.link
+	timedOut, shed := c.budget.Left() == 0, res.pending == nil && link.Serves(res.Target, c.now)
+	if timedOut || shed {
+		return link.Outage(res.Name)
+	}
+	return cmp.Or(link.Outage(res.Name), errUnanswered)
 }
 
 // peekAll takes items through the stages that ask their records, and leaves each whole reply in its
 // result. Unlike decide, it goes on after a denial, and has no failover.
 func (c *call) peekAll(items []item) error {
 	l := c.lim
+	if err := l.usable(c.ctx); err != nil {
+		return err
+	}
 	c.route(items)
 	if l.link != nil {
 		if err := c.askRedis(items); err != nil {
@@ -194,7 +243,7 @@ func (c *call) peekAll(items []item) error {
 			res.readReply(&q, reply, FromMemory, nowhere)
 			res.reply = reply
 		case res.progress == unreachable:
-			return cmp.Or(l.link.Outage(res.Name), errUnanswered)
+			// sumUp finds out why.
 		case res.pending != nil:
 			res.reply = &res.pending.Steps[res.step].Reply
 		}
@@ -211,11 +260,13 @@ func (c *call) sumUp(r *reading, records []item) (done bool, err error) {
 	for i := range records {
 		res := &records[i].result
 		switch reply := res.reply; {
+		case res.progress == unreachable:
+			return false, c.failure(res)
 		case reply == nil: // it is Unlimited
 			continue
 		case reply.Status == local.Moved:
 			return false, l.shards.Refresh(&c.budget, shard.Key{Target: req.target(), Shards: req.policy.shards})
-		case reply.Status == local.Unseeded && res.isUnseeded(): // it has its usage now
+		case reply.Status == local.Unseeded && (res.isUnseeded() || c.budget.Left() == 0): // it has its usage now, or soon
 			return false, nil
 		case reply.Status == local.Unseeded:
 			return false, errUnanswered
@@ -239,15 +290,10 @@ func (r *reading) add(res *result) {
 	if resets := resetTime(res.Limit, reply); resets.After(r.usage.Resets) {
 		r.usage.Resets = resets
 	}
-	if l.link == nil || reply.Out == 0 && res.policy.overdraft == 0 {
-		return
+	r.records = append(r.records, res.Name)
+	if l.link != nil && (reply.Out > 0 || res.policy.overdraft > 0) {
+		r.unsettled = true
 	}
-	r.unsettled = append(r.unsettled, res.Name)
-	leasedHere := false // under another limit: the request has spoken for the lease under its own
-	for holder := range l.background.Leases.Of(res.Name) {
-		leasedHere = leasedHere || res.hot == nil || holder != &res.hot.Holder
-	}
-	r.elsewhere = r.elsewhere || reply.Out > 0 && !leasedHere
 }
 
 // resetTime is [Usage.Resets] for one record.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -131,20 +132,128 @@ func TestUsageIsTrueWithLeasesOut(t *testing.T) {
 	}
 }
 
-func TestUsageWaitsForASlowNodeButNotForALostOne(t *testing.T) {
+// leasedTo returns the rules of two nodes, of which the first has spent some of a short lease and not
+// said so. It has used 310 in all.
+func leasedTo(t *testing.T, nodes []*testbed.Node) []*allot.Rule {
+	t.Helper()
+	rules := testbed.Rules(nodes, "r", allot.FixedWindow(1e4, long))
+	offer(t, 300, ms/10, rules[0])
+	expect.Equal(t, "from memory", offer(t, 10, 0, rules[0]), 10)
+	return rules
+}
+
+func TestUsageWaitsForALiveNode(t *testing.T) {
+	for _, stall := range []time.Duration{80 * ms, 300 * ms, 1100 * ms, 2 * time.Second} { // the last two outlast the lease
+		t.Run(stall.String(), func(t *testing.T) {
+			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+				nodes := b.Fleet(2)
+				rules := leasedTo(t, nodes)
+				nodes[0].Freeze()
+				time.AfterFunc(stall, nodes[0].Heal)
+				expect.Equal(t, "used", usageOf(t, nodes[1], rules[1]).Used, 310)
+			})
+		})
+	}
+}
+
+func TestUsageWaitsForALeaseThatRanOutToBeSettled(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		for stall := 1100 * ms; stall < 1600*ms; stall += 70 * ms {
+			nodes := b.Fleet(2, allot.WithTimeout(5*time.Second), allot.WithPrefix("p"+strconv.Itoa(int(stall/ms))))
+			rules := leasedTo(t, nodes)
+			nodes[0].Freeze()
+			time.AfterFunc(stall, nodes[0].Heal)
+			expect.Equal(t, "used after "+stall.String(), usageOf(t, nodes[1], rules[1]).Used, 310)
+		}
+	})
+}
+
+func TestUsageGoesOnWithoutADeadNode(t *testing.T) {
 	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
 		nodes := b.Fleet(2)
-		rules := testbed.Rules(nodes, "r", monthly(1e6))
-		nodes[0].Delay(5 * ms)
-		offer(t, 310, ms, rules[0])
-		expect.Equal(t, "used", usageOf(t, nodes[1], rules[1]).Used, 310)
-
+		rules := leasedTo(t, nodes)
 		nodes[0].Freeze()
 		began := time.Now()
+		expect.Between(t, "used, with all that it had leased", usageOf(t, nodes[1], rules[1]).Used, 310, 1e4)
+		expect.Between(t, "wait", time.Since(began), 2*time.Second, 4100*ms)
+	})
+}
+
+func TestUsageReportsAnOutageWithinTheTimeout(t *testing.T) {
+	for _, after := range []time.Duration{0, 15 * ms, 25 * ms, 35 * ms, 45 * ms} { // in each of its steps
+		testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+			nodes := b.Fleet(2)
+			rules := leasedTo(t, nodes)
+			nodes[1].Delay(10 * ms)
+			time.AfterFunc(after, nodes[1].Freeze)
+			began := time.Now()
+			_, err := nodes[1].Usage(ctx, allot.Check{Rule: rules[1], Key: "k"})
+			expect.ErrorIs(t, err, allot.ErrUnavailable)
+			expect.Between(t, "wait", time.Since(began)-after, 0, 130*ms)
+		})
+	}
+}
+
+func TestUsageInAFleetsFirstMoments(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes := []*testbed.Node{b.Node(), b.Node(), b.Node()}
+		rules := testbed.Rules(nodes, "r", monthly(1e6))
+		expect.Between(t, "from memory", offer(t, 300, ms/100, rules...), 150, 300)
+		expect.Equal(t, "used", usageOf(t, nodes[0], rules[0]).Used, 300)
+	})
+}
+
+func TestUsageWhereRedisRefusesPubSub(t *testing.T) {
+	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
+		b.Server.Do("acl", "setuser", "default", "resetchannels")
+		nodes := b.Fleet(2)
+		rules := testbed.Rules(nodes, "r", monthly(1e6))
+		expect.Between(t, "from memory", offer(t, 310, 0, rules[0]), 200, 310)
 		expect.Equal(t, "used", usageOf(t, nodes[1], rules[1]).Used, 310)
-		expect.Between(t, "wait", time.Since(began), 50*ms, 100*ms)
-		_, err := nodes[0].Usage(ctx, allot.Check{Rule: rules[0], Key: "k"})
-		expect.ErrorIs(t, err, allot.ErrUnavailable)
+	})
+}
+
+func TestUsageNamesALiveNodeThatNeverReports(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(2)
+		rules := leasedTo(t, nodes)
+		beat := redis.Z{Member: "mute", Score: float64(time.Now().Add(time.Minute).UnixMicro())}
+		client := b.Client()
+		expect.NoError(t, client.ZAdd(ctx, must(client.Keys(ctx, "*:fleet:*").Result())[0], beat).Err())
+		began := time.Now()
+		_, err := nodes[1].Usage(ctx, allot.Check{Rule: rules[1], Key: "k"})
+		expect.ErrorIs(t, err, context.DeadlineExceeded)
+		expect.Equal(t, "it is named", err != nil && strings.Contains(err.Error(), "[mute]"), true)
+		expect.Equal(t, "Redis is blamed", errors.Is(err, allot.ErrUnavailable), false)
+		expect.Equal(t, "wait", time.Since(began), 10*time.Second)
+	})
+}
+
+func TestUsageOfManyLeasedKeysOutlastsTheTimeout(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		nodes := b.Fleet(3)
+		rules := testbed.Rules(nodes, "r", monthly(1e6))
+		offer(t, 300, ms/10, rules...)
+		checks := make([]allot.Check, 300)
+		for i := range checks {
+			checks[i] = allot.Check{Rule: rules[0], Key: strconv.Itoa(i)}
+		}
+		checks[299].Key = "k"
+		nodes[0].Delay(30 * ms)
+		began := time.Now()
+		expect.Equal(t, "used", must(nodes[0].Usage(ctx, checks...))[299].Used, 300)
+		expect.Between(t, "wait", time.Since(began), 200*ms, time.Second)
+	})
+}
+
+func TestUsageWaitsForASlowRestore(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		r := node.MustRule("r", monthly(10), allot.Restore(func(context.Context, string) (int64, error) {
+			time.Sleep(time.Second)
+			return 7, nil
+		}))
+		expect.Equal(t, "used", usageOf(t, node, r).Used, 7)
 	})
 }
 
@@ -173,49 +282,59 @@ func TestUsageRefusesMisuse(t *testing.T) {
 	expect.ErrorIs(t, err, allot.ErrClosed)
 }
 
-// thousandKeys returns a limiter and 1,000 keys with anchors of their own, of which another node
-// has taken each so many times.
-func thousandKeys(tb testing.TB, client redis.UniversalClient, each int) (*allot.Limiter, []allot.Check) {
-	var lims [2]*allot.Limiter
-	var rules [2]*allot.Rule
-	for i := range lims {
-		lims[i] = must(allot.New(client, allot.WithTimeout(5*time.Second), allot.WithPrefix("p"+strconv.Itoa(each))))
-		tb.Cleanup(func() { lims[i].Close() })
-		rules[i] = must(lims[i].Rule("r", monthly(1e6)))
-	}
-	time.Sleep(time.Second / 2)
-	checks := make([]allot.Check, 1000)
-	for i := range checks {
-		limit, key := monthly(1e6).From(anchorIn(time.Hour+time.Duration(i)*time.Minute)), strconv.Itoa(i)
-		checks[i] = allot.Check{Rule: rules[0].With(limit), Key: key}
-		for range each {
-			must(rules[1].With(limit).Allow(ctx, key))
+// thousandKeys returns the first of three nodes, and 1,000 keys with anchors of
+// their own. Each call of take has every node take one of each key.
+func thousandKeys(tb testing.TB, client redis.UniversalClient, prefix string, opts ...allot.Option) (first *allot.Limiter, checks []allot.Check, take func()) {
+	var all []allot.Check
+	for range 3 {
+		lim := must(allot.New(client, append(opts, allot.WithPrefix(prefix))...))
+		tb.Cleanup(func() { lim.Close() })
+		rule := must(lim.Rule("r", monthly(1e6)))
+		for i := range 1000 {
+			limit := monthly(1e6).From(anchorIn(time.Hour + time.Duration(i)*time.Minute))
+			all = append(all, allot.Check{Rule: rule.With(limit), Key: strconv.Itoa(i)})
 		}
 	}
-	return lims[0], checks
+	time.Sleep(time.Second / 2)
+	return all[0].Rule.Limiter(), all[:1000], func() {
+		for _, check := range all {
+			must(check.Rule.Allow(ctx, check.Key))
+		}
+	}
+}
+
+func expectUsed(tb testing.TB, lim *allot.Limiter, checks []allot.Check, used int64) {
+	tb.Helper()
+	for i, u := range must(lim.Usage(ctx, checks...)) {
+		if u.Used != used {
+			tb.Fatalf("key %d has used %d, want %d", i, u.Used, used)
+		}
+	}
 }
 
 func TestUsageOfAThousandKeysOnACluster(t *testing.T) {
-	lim, checks := thousandKeys(t, redistest.StartCluster(t).Client(t), 1)
+	lim, checks, take := thousandKeys(t, redistest.StartCluster(t).Client(t), "p", allot.WithTimeout(5*time.Second))
 	before := lim.Stats().RedisRoundTrips
-	for _, u := range must(lim.Usage(ctx, checks...)) {
-		expect.Equal(t, "used", u.Used, 1)
-	}
+	expectUsed(t, lim, checks, 0)
 	expect.Between(t, "round trips, over three servers", lim.Stats().RedisRoundTrips-before, 3, 100)
+	for range 4 {
+		take()
+	}
+	expectUsed(t, lim, checks, 12)
 }
 
 func BenchmarkUsage(b *testing.B) {
-	one := redis.NewClient(&redis.Options{Addr: redistest.Start(b).Addr})
-	defer one.Close()
-	for name, client := range map[string]redis.UniversalClient{"redis": one, "cluster": redistest.StartCluster(b).Client(b)} {
-		for state, each := range map[string]int{"cold": 1, "leased": 25} {
+	for name, client := range map[string]redis.UniversalClient{"redis": redistest.Start(b).Client(b), "cluster": redistest.StartCluster(b).Client(b)} {
+		for state, rounds := range map[string]int64{"cold": 1, "leased": 10} {
 			b.Run(name+"/"+state, func(b *testing.B) {
-				lim, checks := thousandKeys(b, client, each)
+				lim, checks, take := thousandKeys(b, client, state)
+				for range rounds {
+					take()
+					time.Sleep(300 * ms) // so the keys are steady
+				}
 				before := lim.Stats()
 				for b.Loop() {
-					for _, u := range must(lim.Usage(ctx, checks...)) {
-						expect.Equal(b, "used", u.Used, int64(each))
-					}
+					expectUsed(b, lim, checks, 3*rounds)
 				}
 				after := lim.Stats()
 				b.ReportMetric(float64(after.RedisRoundTrips-before.RedisRoundTrips)/float64(b.N), "trips/op")
