@@ -200,7 +200,7 @@ func (c *call) start() {
 // ErrClosed and those of ctx. An outage is not an error.
 func (c *call) decide(items []item) (err error) {
 	for i := range items {
-		if isTooLarge(&items[i].request, items[:i]) {
+		if isTooLarge(&items[i].request, items[:i]) && (c.mode != peeking || len(items) == 1) {
 			return c.refuseTooLarge(&items[i].request, &items[i].result)
 		}
 	}
