@@ -1,0 +1,149 @@
+package counter
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	chargeEvery   = time.Second
+	chargesAtOnce = 64
+	// forgetAfter is how long a key is remembered as over, without a hit.
+	forgetAfter = time.Minute
+	// maxOver is how many are, and maxKeyBytes how long each may be. Any other's hits are charged one by one.
+	maxOver     = 100_000
+	maxKeyBytes = 512
+)
+
+// excess charges denied hits. The hit that takes a key over its limit is charged before it is
+// answered. Later ones change no answer under that limit, so they are added up and charged once a
+// second: a flood on a key that is over does not reach Redis.
+type excess struct {
+	timeout time.Duration
+	stop    context.CancelFunc
+	stopped chan struct{}
+
+	mu   sync.Mutex
+	over map[record]*debt
+}
+
+// debt is the denied hits on a key that have not been charged.
+type debt struct {
+	hits    int64
+	limit   int64     // that denied them
+	ends    time.Time // their window
+	lastHit time.Time
+}
+
+func newExcess(timeout time.Duration) *excess {
+	running, stop := context.WithCancel(context.Background())
+	e := &excess{timeout: timeout, stop: stop, stopped: make(chan struct{}), over: map[record]*debt{}}
+	go func() {
+		defer close(e.stopped)
+		for running.Err() == nil {
+			select {
+			case <-running.Done():
+			case <-time.After(chargeEvery):
+			}
+			e.chargeAll()
+		}
+	}()
+	return e
+}
+
+func (e *excess) close() {
+	e.stop()
+	<-e.stopped
+}
+
+// add counts a denied hit.
+func (e *excess) add(rec record, hit *Hit, count *Count, deadline time.Time) {
+	now := time.Now()
+	added := debt{hits: hit.cost(), limit: hit.limit(), ends: now.Add(count.Reset), lastHit: now}
+	if !e.keep(rec, added, count.Room > 0) {
+		e.charge(rec, added, deadline)
+	}
+}
+
+// keep notes that a key is over. If that was known, and it has no room for a smaller hit, it keeps
+// the hits for later, and reports that.
+func (e *excess) keep(rec record, added debt, hasRoom bool) (kept bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	d := e.over[rec]
+	if d == nil || !added.lastHit.Before(d.ends) {
+		if d != nil || len(e.over) < maxOver && len(rec.key) <= maxKeyBytes {
+			e.over[rec] = &debt{limit: added.limit, ends: added.ends, lastHit: added.lastHit}
+		}
+		return false
+	}
+	if hasRoom {
+		return false
+	}
+	d.hits, d.lastHit = min(d.hits+added.hits, maxHits), added.lastHit
+	return true
+}
+
+// catchUp charges a key's denied hits, if they may change the answer to a hit: one that lowers the
+// count, or has a higher limit.
+func (e *excess) catchUp(rec record, hit *Hit, deadline time.Time) {
+	e.mu.Lock()
+	d := e.over[rec]
+	matters := d != nil && (hit.Negative || hit.limit() > d.limit)
+	if matters {
+		delete(e.over, rec)
+	}
+	e.mu.Unlock()
+	if matters {
+		e.charge(rec, *d, deadline)
+	}
+}
+
+// charge tells Redis of hits, and waits for that until a deadline at most. Hits whose window is about
+// to end are dropped: they might be counted in the next.
+func (e *excess) charge(rec record, d debt, deadline time.Time) {
+	if d.hits == 0 || time.Until(d.ends) < e.timeout {
+		return
+	}
+	send := func(ctx context.Context) {
+		_ = rec.window.under(d.limit).Charge(ctx, rec.key, d.hits) // allot logs an outage, and charges them after it
+	}
+	if time.Until(deadline) < time.Millisecond {
+		go send(ctx)
+		return
+	}
+	waiting, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	send(waiting)
+}
+
+func (e *excess) chargeAll() {
+	var charges errgroup.Group
+	charges.SetLimit(chargesAtOnce)
+	for rec, d := range e.takeAll(time.Now()) {
+		charges.Go(func() error {
+			e.charge(rec, d, d.ends)
+			return nil
+		})
+	}
+	_ = charges.Wait() // none fails
+}
+
+// takeAll returns the debts, which are then zero, and forgets the keys that are idle or no longer over.
+func (e *excess) takeAll(now time.Time) map[record]debt {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	debts := map[record]debt{}
+	for rec, d := range e.over {
+		if d.hits > 0 {
+			debts[rec], d.hits = *d, 0
+		}
+		if now.After(d.ends) || now.Sub(d.lastHit) > forgetAfter {
+			delete(e.over, rec)
+		}
+	}
+	return debts
+}

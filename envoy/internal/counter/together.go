@@ -1,0 +1,66 @@
+package counter
+
+import (
+	"slices"
+
+	"github.com/allot/allot"
+)
+
+// AddUnlessDenied counts all the hits of a request or, if it is denied, only those that are over their
+// limits. That is one step, so a request that is denied takes nothing from others even for a moment.
+// denies is given the counts so far, and tells whether they deny the request. All windows must be in one limiter.
+func (c *Counters) AddUnlessDenied(hits []Hit, denies func([]Count) bool) ([]Count, error) {
+	r := c.newRequest(hits)
+	takes := slices.DeleteFunc(r.all(), func(i int) bool { return !hits[i].takes() })
+	others := slices.DeleteFunc(r.all(), func(i int) bool { return hits[i].takes() })
+	if err := r.each(others, r.add); err != nil {
+		return nil, err
+	}
+	if denies(r.counts) {
+		return r.counts, r.each(takes, r.addIfOver)
+	}
+	for len(takes) > 0 {
+		passed, err := r.takeAll(takes)
+		if err != nil || len(passed) == len(takes) || denies(r.counts) {
+			return r.counts, err
+		}
+		takes = passed // those that are over do not deny, as in shadow mode
+	}
+	return r.counts, nil
+}
+
+// takeAll counts some hits or, if any is over its limit, only those that are. It returns those that are not.
+func (r *request) takeAll(indexes []int) (passed []int, err error) {
+	checks := make([]allot.Check, len(indexes))
+	for n, i := range indexes {
+		hit, rec := &r.hits[i], r.record(i)
+		r.excess.catchUp(rec, hit, r.deadline)
+		checks[n] = allot.Check{Rule: rec.window.under(hit.limit()), Key: hit.Key, N: hit.cost()}
+	}
+	decisions, err := checks[0].Rule.Limiter().Decide(ctx, checks...)
+	if err != nil {
+		return nil, err
+	}
+	for n, i := range indexes {
+		r.note(i, &decisions[n])
+		r.chargeIfOver(i, &decisions[n])
+		if decisions[n].Allowed {
+			passed = append(passed, i)
+		}
+	}
+	return passed, nil
+}
+
+// addIfOver counts a hit of a request that is denied already, if it would take its key over.
+func (r *request) addIfOver(i int) error {
+	hit, count := &r.hits[i], &r.counts[i]
+	r.excess.catchUp(r.record(i), hit, r.deadline)
+	if err := r.look(i); err != nil {
+		return err
+	}
+	if hit.cost() > int64(count.Room) {
+		count.Over = true
+		r.excess.add(r.record(i), hit, count, r.deadline)
+	}
+	return nil
+}
