@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -134,6 +135,11 @@ func TestRush(t *testing.T) {
 		t.Helper()
 		await("every order to be finished", func() bool {
 			open, err := b.unfinished()
+			for _, o := range open { // the instances have read its void, which is in an earlier journal, after the rest
+				if errors.Is(lim.Commit(ctx, o.id()), allot.ErrNoHold) {
+					b.enter(fmt.Sprintf("%s %q %q", void, o.User, o.Name))
+				}
+			}
 			return err == nil && len(open) == 0
 		})
 		d, err := office.stock.Peek(ctx, item)

@@ -168,7 +168,7 @@ var rareMutations = map[string][]edit{
 		{"remote/notices.go", "n.add(failed...)", "_ = failed"},
 	},
 	"waiters_hear_of_refunds": {
-		{"change.go", "return reply.Waiting > 0 || ", "return "},
+		{"change.go", "return surprisesWaiters || ", "return surprisesWaiters && false || "},
 	},
 	"waiters_distrust_notices_too": {
 		{"change.go", "l.waiters.Distrust()", ""},
