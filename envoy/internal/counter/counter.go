@@ -4,10 +4,8 @@ package counter
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -79,113 +77,9 @@ func (c *Counters) Add(hits []Hit) ([]Count, error) {
 	return r.counts, r.each(r.all(), r.add)
 }
 
-// request is the hits of one call, and what has become of them.
-type request struct {
-	*Counters
-	hits   []Hit
-	counts []Count
-	// deadline is when to stop waiting for what need not be known before the answer.
-	deadline time.Time
-}
-
-// A hit counts even if its caller has hung up, as Envoy does after it reports a cost. The limiter's
-// timeout bounds each wait.
-var ctx = context.Background()
-
-func (c *Counters) newRequest(hits []Hit) *request {
-	return &request{c, hits, make([]Count, len(hits)), time.Now().Add(c.timeout)}
-}
-
-func (r *request) all() []int {
-	indexes := make([]int, len(r.hits))
-	for i := range indexes {
-		indexes[i] = i
-	}
-	return indexes
-}
-
-// each calls f for some hits: in their order for one record, and for different ones at once.
-func (r *request) each(indexes []int, f func(i int) error) error {
-	if len(indexes) == 1 {
-		return f(indexes[0])
-	}
-	byRecord := make(map[record][]int, len(indexes))
-	for _, i := range indexes {
-		byRecord[r.record(i)] = append(byRecord[r.record(i)], i)
-	}
-	errs := make([]error, len(r.hits))
-	var running sync.WaitGroup
-	for _, same := range byRecord {
-		running.Go(func() {
-			for _, i := range same {
-				errs[i] = f(i)
-			}
-		})
-	}
-	running.Wait()
-	return cmp.Or(errs...)
-}
-
-// record names a count in Redis.
-type record struct {
-	window *window
-	key    string
-}
-
-func (r *request) record(i int) record {
-	return record{r.windows[r.hits[i].Limit.GetUnit()], r.hits[i].Key}
-}
-
 func (h *Hit) limit() int64 { return int64(h.Limit.GetRequestsPerUnit()) }
 
 func (h *Hit) cost() int64 { return int64(min(h.N, maxHits)) }
 
 // takes reports whether the hit adds to its count.
 func (h *Hit) takes() bool { return h.N > 0 && !h.Negative }
-
-// add counts one hit.
-func (r *request) add(i int) error {
-	hit, rec := &r.hits[i], r.record(i)
-	r.excess.catchUp(rec, hit, r.deadline)
-	if hit.takes() {
-		d, err := rec.window.under(hit.limit()).AllowN(ctx, hit.Key, hit.cost())
-		if err == nil {
-			r.note(i, &d)
-			r.chargeIfOver(i, &d)
-		}
-		return err
-	}
-	if hit.N > 0 {
-		// While Redis is away this takes off only what the node has admitted meanwhile.
-		_ = rec.window.under(hit.limit()).Refund(ctx, hit.Key, hit.cost())
-	}
-	return r.look(i)
-}
-
-// look reads a count. At exactly its limit a key is not over, so it asks for one hit under a limit of one more.
-func (r *request) look(i int) error {
-	hit := &r.hits[i]
-	d, err := r.record(i).window.under(hit.limit()+1).Peek(ctx, hit.Key)
-	if err != nil {
-		return err
-	}
-	d.Remaining = max(d.Remaining-1, 0)
-	d.Allowed = d.Allowed || hit.Negative
-	r.note(i, &d)
-	return nil
-}
-
-func (r *request) note(i int, d *allot.Decision) {
-	reset := d.ResetAfter // by Redis's clock
-	if reset == 0 {       // the count is zero
-		reset = r.record(i).window.rest(time.Now())
-	}
-	r.counts[i] = Count{Over: !d.Allowed, Room: uint32(d.Remaining), Reset: reset, FromMemory: d.Source == allot.FromMemory}
-}
-
-// chargeIfOver counts a hit that allot has denied, and so has not counted.
-func (r *request) chargeIfOver(i int, d *allot.Decision) {
-	if d.Reason == allot.Exhausted || d.Reason == allot.TooLarge {
-		r.excess.add(r.record(i), &r.hits[i], &r.counts[i], r.deadline)
-	}
-}

@@ -59,13 +59,14 @@ func (e *excess) close() {
 	<-e.stopped
 }
 
-// add counts a denied hit.
-func (e *excess) add(rec record, hit *Hit, count *Count, deadline time.Time) {
+// add counts a denied hit. It returns the charge, if that is made now.
+func (e *excess) add(rec record, hit *Hit, count *Count) *step {
 	now := time.Now()
 	added := debt{hits: hit.cost(), limit: hit.limit(), ends: now.Add(count.Reset), lastHit: now}
-	if !e.keep(rec, added, count.Room > 0) {
-		e.charge(rec, added, deadline)
+	if e.keep(rec, added, count.Room > 0) {
+		return nil
 	}
+	return e.charge(rec, added)
 }
 
 // keep notes that a key is over. If that was known, and it has no room for a smaller hit, it keeps
@@ -88,8 +89,8 @@ func (e *excess) keep(rec record, added debt, hasRoom bool) (kept bool) {
 }
 
 // catchUp charges a key's denied hits, if they may change the answer to a hit: one that lowers the
-// count, or has a higher limit.
-func (e *excess) catchUp(rec record, hit *Hit, deadline time.Time) {
+// count, or has a higher limit. It returns the charge, or nil.
+func (e *excess) catchUp(rec record, hit *Hit) *step {
 	e.mu.Lock()
 	d := e.over[rec]
 	matters := d != nil && (hit.Negative || hit.limit() > d.limit)
@@ -97,27 +98,19 @@ func (e *excess) catchUp(rec record, hit *Hit, deadline time.Time) {
 		delete(e.over, rec)
 	}
 	e.mu.Unlock()
-	if matters {
-		e.charge(rec, *d, deadline)
+	if !matters {
+		return nil
 	}
+	return e.charge(rec, *d)
 }
 
-// charge tells Redis of hits, and waits for that until a deadline at most. Hits whose window is about
-// to end are dropped: they might be counted in the next.
-func (e *excess) charge(rec record, d debt, deadline time.Time) {
+// charge starts to tell Redis of hits. If that fails, allot makes the charge after the outage. Hits
+// whose window is about to end are dropped, since they might be counted in the next: then it returns nil.
+func (e *excess) charge(rec record, d debt) *step {
 	if d.hits == 0 || time.Until(d.ends) < e.timeout {
-		return
+		return nil
 	}
-	send := func(ctx context.Context) {
-		_ = rec.window.under(d.limit).Charge(ctx, rec.key, d.hits) // allot logs an outage, and charges them after it
-	}
-	if time.Until(deadline) < time.Millisecond {
-		go send(ctx)
-		return
-	}
-	waiting, cancel := context.WithDeadline(ctx, deadline)
-	defer cancel()
-	send(waiting)
+	return start(func() error { return rec.window.under(d.limit).Charge(ctx, rec.key, d.hits) })
 }
 
 func (e *excess) chargeAll() {
@@ -125,7 +118,7 @@ func (e *excess) chargeAll() {
 	charges.SetLimit(chargesAtOnce)
 	for rec, d := range e.takeAll(time.Now()) {
 		charges.Go(func() error {
-			e.charge(rec, d, d.ends)
+			e.charge(rec, d).waitUntil(d.ends)
 			return nil
 		})
 	}

@@ -1,7 +1,9 @@
 package counter
 
 import (
+	"cmp"
 	"slices"
+	"time"
 
 	"github.com/allot/allot"
 )
@@ -13,20 +15,30 @@ func (c *Counters) AddUnlessDenied(hits []Hit, denies func([]Count) bool) ([]Cou
 	r := c.newRequest(hits)
 	takes := slices.DeleteFunc(r.all(), func(i int) bool { return !hits[i].takes() })
 	others := slices.DeleteFunc(r.all(), func(i int) bool { return hits[i].takes() })
-	if err := r.each(others, r.add); err != nil {
-		return nil, err
+	looks := start(func() error { return r.each(others, r.add) })
+	if len(takes) == 0 || len(others) > 0 && looks.waitUntil(r.startBy) && denies(r.counts) {
+		return r.counts, cmp.Or(looks.wait(), r.each(takes, r.addIfOver))
 	}
-	if denies(r.counts) {
-		return r.counts, r.each(takes, r.addIfOver)
-	}
-	for len(takes) > 0 {
+	for {
 		passed, err := r.takeAll(takes)
-		if err != nil || len(passed) == len(takes) || denies(r.counts) {
+		if err = cmp.Or(err, looks.wait()); err != nil || len(passed) == len(takes) || len(passed) == 0 || denies(r.counts) {
 			return r.counts, err
 		}
-		takes = passed // those that are over do not deny, as in shadow mode
+		// Those that are over do not deny, as in shadow mode, so the others must be counted after all.
+		if takes = passed; time.Now().After(r.startBy) {
+			r.chargePassed(passed)
+			return r.counts, nil
+		}
 	}
-	return r.counts, nil
+}
+
+// chargePassed counts hits that have just been found to fit, when there is no time to ask again.
+func (r *request) chargePassed(indexes []int) {
+	for _, i := range indexes {
+		hit, count := &r.hits[i], &r.counts[i]
+		count.Room -= min(uint32(hit.cost()), count.Room)
+		r.excess.charge(r.record(i), debt{hits: hit.cost(), limit: hit.limit(), ends: time.Now().Add(count.Reset)})
+	}
 }
 
 // takeAll counts some hits or, if any is over its limit, only those that are. It returns those that are not.
@@ -34,7 +46,7 @@ func (r *request) takeAll(indexes []int) (passed []int, err error) {
 	checks := make([]allot.Check, len(indexes))
 	for n, i := range indexes {
 		hit, rec := &r.hits[i], r.record(i)
-		r.excess.catchUp(rec, hit, r.deadline)
+		r.catchUp(i)
 		checks[n] = allot.Check{Rule: rec.window.under(hit.limit()), Key: hit.Key, N: hit.cost()}
 	}
 	decisions, err := checks[0].Rule.Limiter().Decide(ctx, checks...)
@@ -54,13 +66,13 @@ func (r *request) takeAll(indexes []int) (passed []int, err error) {
 // addIfOver counts a hit of a request that is denied already, if it would take its key over.
 func (r *request) addIfOver(i int) error {
 	hit, count := &r.hits[i], &r.counts[i]
-	r.excess.catchUp(r.record(i), hit, r.deadline)
+	r.catchUp(i)
 	if err := r.look(i); err != nil {
 		return err
 	}
 	if hit.cost() > int64(count.Room) {
 		count.Over = true
-		r.excess.add(r.record(i), hit, count, r.deadline)
+		r.chargeDenied(i)
 	}
 	return nil
 }
