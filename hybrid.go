@@ -15,7 +15,7 @@ import (
 
 // This file is a request's way, from top to bottom. Nearly every request for a hot key ends
 // in allow. All others go through decide: from AllowAll, Reserve and Acquire in reservation.go,
-// from Hold in hold.go, from AllowUpTo in upto.go, from Peek in admin.go, and from the waiters in wait.go.
+// from Decide, Hold and AllowUpTo in files of their own, from Peek in admin.go, and from the waiters in wait.go.
 
 // allow answers from a hot key's lease if it can, with no lock and no allocation.
 func (r *Rule) allow(ctx context.Context, key string, n int64, d *Decision) error {
