@@ -12,11 +12,11 @@ const (
 	maxTotalBytes = 16 << 20
 	// maxEntries is how many files and directories one scan may meet.
 	maxEntries = 10_000
-	// maxIndicators bounds the memory for parsing one file. A descriptor with a limit has six.
-	maxIndicators = 400_000
+	// maxIndicators bounds the memory for parsing one file. A descriptor with a limit has six to ten.
+	maxIndicators = 300_000
 	// maxValues is how many keys and values all files may have, with their aliases written out.
 	// A descriptor with a limit has eleven. A long text counts once more for each bytesPerValue.
-	maxValues     = 2_000_000
+	maxValues     = 1_000_000
 	bytesPerValue = 64
 	// maxNesting is of lists, mappings and aliases. A level of descriptors takes two.
 	maxNesting = 256

@@ -100,6 +100,9 @@ func (f field) items() ([]*yaml.Node, error) {
 
 // text returns a single value as it is spelled. Null is empty.
 func (f field) text() (text string, err error) {
+	if _, ok := boolean(f.value); ok {
+		return f.value.Value, nil
+	}
 	if f.value.Kind != yaml.ScalarNode || f.value.Decode(&text) != nil {
 		return "", f.wants("text")
 	}

@@ -1,9 +1,7 @@
 package source
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -79,42 +77,6 @@ func (p *parser) parse(t textFile) (config.File, error) {
 		return err
 	})
 	return file, err
-}
-
-// firstDocument returns the mapping at the top of a file. Envoy's service reads no further.
-func (p *parser) firstDocument(text string) (*yaml.Node, error) {
-	if err := checkIndicators(text); err != nil {
-		return nil, err
-	}
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	var first yaml.Node
-	if err := decoder.Decode(&first); errors.Is(err, io.EOF) {
-		return nil, errors.New("the file is empty; it needs a domain")
-	} else if err != nil {
-		return nil, syntaxError(err)
-	}
-	root := first.Content[0]
-	if root.Kind != yaml.MappingNode {
-		return nil, errorAt(root, `the file must be a mapping with a "domain", not %s`, describe(root))
-	}
-	var second yaml.Node
-	if err := decoder.Decode(&second); err == nil && !isNull(second.Content[0]) {
-		p.warn(second.Line, "only the first YAML document is read; give each domain its own file")
-	} else if err != nil && !errors.Is(err, io.EOF) {
-		p.warn(root.Line, "what follows the first YAML document is ignored: %v", syntaxError(err))
-	}
-	return root, nil
-}
-
-func syntaxError(err error) error {
-	cause := strings.TrimPrefix(err.Error(), "yaml: ")
-	switch {
-	case strings.Contains(cause, "cannot start any token"):
-		cause += "; indent with spaces, and quote a value that starts with a symbol"
-	case strings.Contains(cause, "unknown anchor"), strings.Contains(cause, "alphabetic or numeric"):
-		cause += "; quote a value that starts with * or &"
-	}
-	return fmt.Errorf("%.300s (not valid YAML)", cause)
 }
 
 // checkNames refuses a field that no level of a file has, and a list of anything but mappings.

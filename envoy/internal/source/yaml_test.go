@@ -80,7 +80,10 @@ var validFiles = []struct{ name, text, want, warning string }{
 	{"anchors at the top", "metadata: {any: &l {unit: day}}\n" + head + "- {key: k, rate_limit: *l}", "d.k=0/DAY", "no effect at the top"},
 	{"document markers", "---\n" + head + "- {key: k, " + hourly + "}\n---\n", "d.k=5/HOUR", ""},
 	{"second document", "domain: d\n---\n" + head + "- {key: k, " + hourly + "}", "", "only the first"},
-	{"broken second document", "domain: d\n---\na: [", "", "is ignored"},
+	{"broken second document", "# rules\n---\ndomain: d\n---\n@ a: b: c", "", "only the first"},
+	{"tabs in blank lines and comments", "domain: d\t# one\n# two\t\ndescriptors:\t\n", "", ""},
+	{"indented first line", " " + head + "- {key: k, " + hourly + "}", "", "indented too far"},
+	{"tagged boolean", head + "- {key: !!bool yes, " + hourly + "}", "d.yes=5/HOUR", ""},
 }
 
 func TestValidFiles(t *testing.T) {
@@ -102,6 +105,7 @@ var invalidFiles = []struct{ name, text, want string }{
 	{"not a mapping", "- domain: d", "line 1: the file must be a mapping"},
 	{"tab", head + "\t- key: k", "line 3: found character that cannot start any token; indent with spaces"},
 	{"bare star", head + "- key: k\n  value: *", "quote a value that starts with *"},
+	{"pattern taken for an alias", head + "- key: k\n  value: *suffix", "line 4: unknown anchor 'suffix'"},
 	{"unknown field", head + "- key: k\n  ratelimit: {}", `line 4: unknown field "ratelimit"`},
 	{"upper case", "Domain: d", `line 1: unknown field "Domain"`},
 	{"unknown in a misplaced field", "domain: d\nrate_limit: {units: day}", `line 2: unknown field "units"`},
@@ -179,10 +183,10 @@ func TestOversizedFilesAreRefusedInLittleMemory(t *testing.T) {
 		return text
 	}
 	for name, c := range map[string]struct{ text, want string }{
-		"aliases":   {doubling("[*a%[2]d, *a%[2]d]"), "more than 2000000 values"},
-		"merges":    {doubling("{<<: [*a%[2]d, *a%[2]d]}"), "more than 2000000 values"},
-		"long text": {"name: &a " + strings.Repeat("x", 1<<20) + "\nmetadata: [" + strings.Repeat("*a,", 200) + "]", "more than 2000000 values"},
-		"items":     {"metadata: [" + strings.Repeat("a,", 2_000_000) + "]", "more than 400000 fields and items"},
+		"aliases":   {doubling("[*a%[2]d, *a%[2]d]"), "more than 1000000 values"},
+		"merges":    {doubling("{<<: [*a%[2]d, *a%[2]d]}"), "more than 1000000 values"},
+		"long text": {"name: &a " + strings.Repeat("x", 1<<20) + "\nmetadata: [" + strings.Repeat("*a,", 200) + "]", "more than 1000000 values"},
+		"items":     {"metadata: [" + strings.Repeat("a,", 2_000_000) + "]", "more than 300000 fields and items"},
 		"nesting":   {"metadata: " + strings.Repeat("[", 300) + strings.Repeat("]", 300), "nested more than 256 deep"},
 		"brackets":  {strings.Repeat("[", 100_000), "max depth"},
 	} {
