@@ -18,13 +18,16 @@ const (
 	MaxDescriptors = 500_000
 	// maxPathBytes is the most in a domain's name and the keys and values down to a descriptor.
 	maxPathBytes = 8 << 10
+	// maxAllPathBytes is the most in those of all descriptors.
+	maxAllPathBytes = 64 << 20
 )
 
 // Config is the rules of all domains. It does not change, and is safe for concurrent use.
 type Config struct {
-	domains map[string]*node
-	rules   []*Rule
-	size    int // in descriptors
+	domains   map[string]*node
+	rules     []*Rule
+	size      int // in descriptors
+	pathBytes int
 }
 
 // Rule is a limit, and how it applies.
@@ -87,20 +90,24 @@ func (c *Config) addAll(parent *node, parentPath string, depth int, descriptors 
 	for i := range descriptors {
 		d := &descriptors[i]
 		c.size++
+		pathBytes := len(parentPath) + len(d.Key) + len(d.Value)
+		c.pathBytes += pathBytes
 		switch {
 		case d.Key == "":
-			return fmt.Errorf("descriptor %d under %q has no key", i+1, parentPath)
+			return d.errorf("descriptor %d under %q has no key", i+1, parentPath)
 		case depth > MaxDepth:
-			return fmt.Errorf("descriptors are nested more than %d deep", MaxDepth)
+			return d.errorf("descriptors are nested more than %d deep", MaxDepth)
 		case c.size > MaxDescriptors:
 			return fmt.Errorf("there are more than %d descriptors", MaxDescriptors)
-		case len(parentPath)+len(d.Key)+len(d.Value) > maxPathBytes:
-			return fmt.Errorf("the keys and values down to descriptor %d under %.100q have more than %d bytes", i+1, parentPath, maxPathBytes)
+		case c.pathBytes > maxAllPathBytes:
+			return fmt.Errorf("the keys and values down to each descriptor come to more than %d MiB in all", maxAllPathBytes>>20)
+		case pathBytes > maxPathBytes:
+			return d.errorf("the keys and values down to descriptor %d under %.100q have more than %d bytes", i+1, parentPath, maxPathBytes)
 		}
 		path := parentPath + "." + entry{d.Key, d.Value}.String()
 		child, err := parent.add(d, path)
 		if err != nil {
-			return fmt.Errorf("descriptor %q: %w", path, err)
+			return d.errorf("descriptor %q: %w", path, err)
 		}
 		if child.rule != nil {
 			c.rules = append(c.rules, child.rule)
@@ -110,6 +117,15 @@ func (c *Config) addAll(parent *node, parentPath string, depth int, descriptors 
 		}
 	}
 	return nil
+}
+
+// errorf returns an error that starts with the descriptor's line, if it has one.
+func (d *Descriptor) errorf(format string, args ...any) error {
+	err := fmt.Errorf(format, args...)
+	if d.Line == 0 {
+		return err
+	}
+	return fmt.Errorf("line %d: %w", d.Line, err)
 }
 
 // add gives n a child for a descriptor, without those nested in it.

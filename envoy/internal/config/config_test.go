@@ -85,6 +85,10 @@ func TestErrorsNameTheCause(t *testing.T) {
 	for range MaxDepth {
 		deep = Descriptor{Key: "k", Descriptors: []Descriptor{deep}}
 	}
+	var wide []Descriptor
+	for i := range 9000 {
+		wide = append(wide, Descriptor{Key: fmt.Sprint(i)})
+	}
 	for want, files := range map[string][]File{
 		"f: the domain is missing":            {{Name: "f"}},
 		"MERGE_DOMAIN_CONFIG":                 append(one(), one()...),
@@ -96,6 +100,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 		"an item of replaces has no name":     one(Descriptor{Key: "a", RateLimit: &RateLimit{Unit: "day", Replaces: []string{""}}}),
 		`"n" replaces itself`:                 one(Descriptor{Key: "a", RateLimit: &RateLimit{Unit: "day", Name: "n", Replaces: []string{"n"}}}),
 		"share_threshold needs a value with":  one(Descriptor{Key: "a", Value: "v", ShareThreshold: true}),
+		"more than 64 MiB in all":             one(Descriptor{Key: strings.Repeat("k", 8000), Descriptors: wide}),
 		"nested more than 64 deep":            one(deep),
 		`under "d" have more than 8192 bytes`: one(Descriptor{Key: "a", Value: strings.Repeat("v", 9000)}),
 	} {

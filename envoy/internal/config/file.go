@@ -17,6 +17,7 @@ type Descriptor struct {
 	RateLimit   *RateLimit
 	Descriptors []Descriptor
 	Metadata    *structpb.Struct
+	Line        int // for errors; 0 if it is not from YAML
 
 	ShadowMode     bool // count, and allow all the same
 	QuotaMode      bool // deny only if all such descriptors of the request are over their limits

@@ -164,6 +164,7 @@ func (p *parser) descriptors(list field) ([]config.Descriptor, error) {
 }
 
 func (p *parser) descriptor(item *yaml.Node) (d config.Descriptor, err error) {
+	d.Line = item.Line
 	err = p.eachField(target(item), "in a descriptor", descriptorFields, func(f field) (err error) {
 		switch f.name() {
 		case "key":

@@ -122,7 +122,7 @@ var invalidFiles = []struct{ name, text, want string }{
 	{"negative count", head + "- {key: k, rate_limit: {unit: day, requests_per_unit: -1}}", "must be a whole number"},
 	{"huge count", head + "- {key: k, rate_limit: {unit: day, requests_per_unit: 4294967296}}", "must be a whole number"},
 	{"fractional count", head + "- {key: k, rate_limit: {unit: day, requests_per_unit: 1.5}}", "must be a whole number"},
-	{"unit", head + "- {key: k, rate_limit: {unit: hours}}", `the unit "hours"`},
+	{"unit", head + "- {key: k, rate_limit: {unit: hours}}", `line 3: descriptor "d.k": the unit "hours"`},
 	{"merge of text", head + "- {<<: k}", "line 3: << must be a mapping"},
 	{"metadata as a list", head + "- {key: k, metadata: [a]}", "line 3: metadata must be a mapping"},
 	{"binary metadata", head + "- {key: k, metadata: {a: !!binary /w==}}", "line 3: metadata:"},
