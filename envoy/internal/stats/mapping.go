@@ -5,22 +5,31 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"regexp"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 	// From v0.31 the mapper refuses timer_type, which Envoy Gateway's file has.
 	"github.com/prometheus/statsd_exporter/pkg/mapper"
 )
 
-// defaultMappings takes the scale of response times, from milliseconds. In the name of a rule's stat,
-// the first segment after the domain is key1 and the next, if any, is key2. Deeper rules are summed.
+// defaultMappings takes a pattern for the suffix of EXTRA_TAGS, and the scale of response times from
+// milliseconds. In the name of a rule's stat, the first segment after the domain is key1 and the next, if
+// any, is key2. Deeper rules are summed.
+//
+// Only the first mapping allows for tags. With those, dashboards know every other stat by its unmapped name.
 const defaultMappings = `
 defaults:
   match_type: regex
 mappings:
-  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)(?:\.([^.]*).*)?\.(total_hits|total_negative_hits|within_limit|near_limit|over_limit|shadow_mode)$'
+  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)\.([^.]*).*\.` + hitStats + `%s$'
     name: ratelimit_service_rate_limit_${4}
-    help: Hits of the rules under a domain and its first two keys.
+    help: &hits Hits of the rules under a domain and its first two keys.
     labels: {domain: $1, key1: $2, key2: $3}
+  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)\.` + hitStats + `$'
+    name: ratelimit_service_rate_limit_${3}
+    help: *hits
+    labels: {domain: $1, key1: $2}
   - match: '^ratelimit\.service\.call\.should_rate_limit\.(\w+)$'
     name: ratelimit_service_should_rate_limit_error
     help: Requests that got an error.
@@ -37,7 +46,10 @@ mappings:
     scale: %g
 `
 
-const defaultHelp = "A stat of the rate limit service."
+const (
+	hitStats    = "(total_hits|total_negative_hits|within_limit|near_limit|over_limit|shadow_mode)"
+	defaultHelp = "A stat of the rate limit service."
+)
 
 // mappings gives statsd names their Prometheus names and labels, by the rules of statsd_exporter.
 type mappings struct {
@@ -67,7 +79,8 @@ func newMappings(s *Settings, log *slog.Logger) (*mappings, error) {
 	if s.ResponseTimeAsMilliseconds {
 		scale = 1
 	}
-	return m, m.mapper.InitFromYAMLString(fmt.Sprintf(defaultMappings, scale))
+	tags := strings.ReplaceAll(regexp.QuoteMeta(m.tagSuffix), "'", "''") // as YAML has it between single quotes
+	return m, m.mapper.InitFromYAMLString(fmt.Sprintf(defaultMappings, tags, scale))
 }
 
 // find returns the target of a stat, or nil if it is to be dropped. One that no rule matches keeps its

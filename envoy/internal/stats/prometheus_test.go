@@ -71,6 +71,14 @@ func TestPrometheusNames(t *testing.T) {
 	expectLines(t, text, "# TYPE go_goroutines ", "gauge")
 }
 
+func TestPrometheusNamesWithExtraTags(t *testing.T) {
+	x := export(t, usePrometheus, "EXTRA_TAGS=team:(o'neil")
+	x.Rule("d.a", "").TotalHits.Add(1)
+	x.Rule("d.a.b", "").TotalHits.Add(2)
+	expectLines(t, x.scrape(), "ratelimit_service_rate_limit_",
+		"d_a_total_hits___team__o_neil 1", `total_hits{domain="d",key1="a",key2="b"} 2`)
+}
+
 func TestPrometheusResponseTimes(t *testing.T) {
 	const method = `{grpc_method="ShouldRateLimit"`
 	for variable, want := range map[string]struct{ first, second, sum string }{
