@@ -34,7 +34,8 @@ func serveCommand() *cobra.Command {
 	var f serveFlags
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Answer a reverse proxy that asks whether a request may pass", Args: onlyFlags,
-		Long: "Answer a reverse proxy at /check, and serve /metrics and /healthz.\n" +
+		Long: "Answer a reverse proxy at /check, Envoy's ext_authz below /check/, and ingress-nginx\n" +
+			"at /ingress-nginx. Serve /metrics and /healthz too.\n" +
 			"Without a Redis, the limits hold in this process only.",
 		Example: "  allot serve --redis localhost:6379 --rules rules.yaml --trusted-proxies 127.0.0.1",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.serve(cmd.Context()) },
@@ -43,7 +44,7 @@ func serveCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.rules, "rules", "", "the rules `FILE`, which is watched for changes (required)")
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8471", "the `ADDR` to listen on")
-	flags.StringSliceVar(&f.proxies, "trusted-proxies", nil, "the `CIDR,...` of the proxies whose X-Forwarded-* headers are believed")
+	flags.StringSliceVar(&f.proxies, "trusted-proxies", nil, "the `CIDR,...` of the proxies that may ask about their clients' requests")
 	flags.IntVar(&f.fleetSize, "fleet-size", 10, "the nodes to assume after starting while Redis is away")
 	flags.DurationVar(&f.timeout, "timeout", 100*time.Millisecond, "the longest that a check waits on Redis")
 	flags.DurationVar(&f.drain, "drain", 2*time.Second, "how long to answer on after SIGTERM, with /healthz failing")

@@ -10,7 +10,7 @@ import (
 var (
 	ErrUnknownAttribute = errors.New("a gateway has only ip, path, method, host, header:NAME and query:NAME")
 	ErrDroppedHeader    = errors.New("proxies do not pass this header to a gateway; have yours copy it to another, " +
-		"as the shipped nginx file does for header:X-Content-Length")
+		"as the shipped files do for header:X-Content-Length")
 )
 
 // droppedHeaders describe one connection or one body, and a check shares neither with the

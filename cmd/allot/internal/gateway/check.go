@@ -18,8 +18,9 @@ import (
 
 var errUntrusted = errors.New("the caller is not one of the gateway's --trusted-proxies")
 
-// checker answers /check.
+// checker answers the checks of one form.
 type checker struct {
+	form    form
 	proxies []netip.Prefix
 	limited http.Handler
 	log     *slog.Logger
@@ -27,10 +28,10 @@ type checker struct {
 	logUntrusted, logMalformed rate.Sometimes
 }
 
-func newChecker(set *rules.Set, proxies []netip.Prefix, log *slog.Logger) *checker {
-	limit := httplimit.ForRules(set, httplimit.WithTrustedProxies(proxies...), httplimit.WithLogger(log))
+func newChecker(f form, set *rules.Set, proxies []netip.Prefix, log *slog.Logger) *checker {
+	limit := httplimit.ForRules(set, httplimit.WithTrustedProxies(proxies...), httplimit.WithClientHeader(f.clientHeader), httplimit.WithLogger(log))
 	return &checker{
-		proxies: proxies, log: log,
+		form: f, proxies: proxies, log: log,
 		limited:      limit(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })),
 		logUntrusted: rate.Sometimes{Interval: time.Minute},
 		logMalformed: rate.Sometimes{Interval: time.Minute},
@@ -43,12 +44,12 @@ func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	peer := gate.Peer(r.RemoteAddr, nil)
 	switch {
 	case slices.ContainsFunc(c.proxies, func(n netip.Prefix) bool { return n.Contains(peer) }):
-		if asked, err := original(r); err != nil {
+		if asked, err := c.form.original(r); err != nil {
 			c.refuse(w, &c.logMalformed, peer, http.StatusBadRequest, err)
 		} else {
 			c.limited.ServeHTTP(w, asked)
 		}
-	case len(c.proxies) == 0 && !isForwarded(r.Header):
+	case c.form.direct && len(c.proxies) == 0 && !isForwarded(r.Header):
 		c.limited.ServeHTTP(w, r)
 	default:
 		c.refuse(w, &c.logUntrusted, peer, http.StatusForbidden, errUntrusted)

@@ -7,14 +7,16 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync/atomic"
 
 	"github.com/allot/allot/rules"
 )
 
-// Gateway serves /check, /metrics and /healthz.
+// Gateway serves checks, /metrics and /healthz.
 type Gateway struct {
 	mux      http.ServeMux
+	envoy    *checker
 	log      *slog.Logger
 	draining atomic.Bool
 }
@@ -22,8 +24,9 @@ type Gateway struct {
 // New returns a gateway that applies set to the requests that proxies describe. Without
 // any proxies, it applies set to its callers themselves.
 func New(set *rules.Set, proxies []netip.Prefix, metrics http.Handler, log *slog.Logger) *Gateway {
-	g := &Gateway{log: log}
-	g.mux.Handle("/check", newChecker(set, proxies, log))
+	g := &Gateway{log: log, envoy: newChecker(envoyForm, set, proxies, log)}
+	g.mux.Handle(checkPath, newChecker(forwardedForm, set, proxies, log))
+	g.mux.Handle(ingressPath, forAuthRequest(newChecker(ingressForm, set, proxies, log)))
 	g.mux.Handle("GET /metrics", metrics)
 	g.mux.HandleFunc("GET /healthz", g.health)
 	return g
@@ -32,6 +35,16 @@ func New(set *rules.Set, proxies []netip.Prefix, metrics http.Handler, log *slog
 // ServeHTTP implements [http.Handler].
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
+	if r.ContentLength != 0 {
+		// A check may announce the request's body and not send it. To keep the connection,
+		// net/http would wait for that body before it sent the answer.
+		w.Header().Set("Connection", "close")
+	}
+	// The mux would redirect a path such as /check//a or /check/../metrics.
+	if strings.HasPrefix(r.RequestURI, checkPath+"/") {
+		g.envoy.ServeHTTP(w, r)
+		return
+	}
 	g.mux.ServeHTTP(w, r)
 }
 

@@ -22,6 +22,7 @@ deny: [{host: closed.test}]
 rules:
   - {name: login, match: {path: /login, method: POST}, by: [ip], limit: 1/hour}
   - {name: direct, match: {path: /check}, by: [ip], limit: 1/hour}
+  - {name: pages, match: {path: /pages}, by: [query:page], missing: reject, limit: 1/hour}
   - {name: slots, match: {path: /slots}, kind: concurrency, limit: 1}
 `
 
