@@ -71,17 +71,24 @@ type process struct {
 
 func launch(t *testing.T, dir, binary string, args ...string) *process {
 	t.Helper()
-	p := &process{Cmd: exec.Command(binary, args...), logPath: filepath.Join(dir, "log")}
+	cmd := exec.Command(binary, args...)
+	cmd.Dir, cmd.Env = dir, []string{"HOME=" + dir}
+	return start(t, cmd)
+}
+
+func start(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
+	p := &process{Cmd: cmd, logPath: filepath.Join(t.TempDir(), "log")}
 	log, err := os.Create(p.logPath)
 	expect.NoError(t, err)
 	defer log.Close()
-	p.Dir, p.Stdout, p.Stderr, p.Env = dir, log, log, []string{"HOME=" + dir}
+	p.Stdout, p.Stderr = log, log
 	expect.NoError(t, p.Start())
 	t.Cleanup(func() {
 		_ = p.Process.Kill() // it may have ended
 		_ = p.Wait()
 		if t.Failed() {
-			t.Logf("%s:\n%s", filepath.Base(binary), read(t, p.logPath))
+			t.Logf("%s:\n%s", filepath.Base(p.Path), read(t, p.logPath))
 		}
 	})
 	return p
@@ -103,13 +110,19 @@ func startGateway(t *testing.T, redis, rules string) *process {
 	write(t, dir, "rules.yaml", rules)
 	p := launch(t, dir, binary, "serve", "--redis", redis, "--rules", "rules.yaml", "--listen", "127.0.0.1:0",
 		"--trusted-proxies", "127.0.0.1", "--timeout", "1s", "--drain", "0")
-	redistest.Await(t, "the gateway", func() bool { return serving.MatchString(read(t, p.logPath)) })
-	p.addr = serving.FindStringSubmatch(read(t, p.logPath))[1]
+	p.awaitServing(t)
 	return p
 }
 
-// freeAddrs returns two different addresses that were free a moment ago.
-func freeAddrs(t *testing.T) (addrs [2]string) {
+// awaitServing waits for a gateway to log its address.
+func (p *process) awaitServing(t *testing.T) {
+	t.Helper()
+	redistest.Await(t, "the gateway", func() bool { return serving.MatchString(read(t, p.logPath)) })
+	p.addr = serving.FindStringSubmatch(read(t, p.logPath))[1]
+}
+
+// freeAddrs returns four different addresses that were free a moment ago.
+func freeAddrs(t *testing.T) (addrs [4]string) {
 	t.Helper()
 	for i := range addrs {
 		l, err := net.Listen("tcp", "127.0.0.1:0")

@@ -5,7 +5,14 @@ http:
     application:
       entryPoints: [web]
       rule: PathPrefix(`/`)
-      middlewares: [allot]
+      middlewares: [no-upgrade, no-size, allot]
+      service: application
+    # Only a WebSocket may upgrade. Any other protocol, such as h2c, could carry
+    # further requests past the gateway. The longer rule wins.
+    application-websocket:
+      entryPoints: [web]
+      rule: PathPrefix(`/`) && HeaderRegexp(`Upgrade`, `(?i)^websocket$`)
+      middlewares: [only-websocket, no-size, allot]
       service: application
     allot:
       entryPoints: [allot]
@@ -23,6 +30,13 @@ http:
         authResponseHeaders: [RateLimit, RateLimit-Policy]
     allot-retry:
       retry: {attempts: 2}
+    no-upgrade:
+      headers: {customRequestHeaders: {Upgrade: ""}}
+    only-websocket:
+      headers: {customRequestHeaders: {Upgrade: websocket}}
+    # Traefik cannot tell rules the size of an upload, and a client must not.
+    no-size:
+      headers: {customRequestHeaders: {X-Content-Length: ""}}
 
   serversTransports:
     allot:
