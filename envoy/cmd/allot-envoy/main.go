@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -81,6 +82,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 // serve runs until a signal. A second one ends the process at once.
 func serve(set *settings.Settings, log *slog.Logger) error {
 	quietLibraries(log)
+	defer runtime.KeepAlive(newBallast())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	context.AfterFunc(ctx, stop)
@@ -94,6 +96,16 @@ func serve(set *settings.Settings, log *slog.Logger) error {
 	}
 	defer s.Close()
 	return s.Wait(ctx)
+}
+
+// newBallast returns memory that is never touched, and so never resident, unless the user has tuned the
+// garbage collector. The live heap can be a few MB, and would then be collected dozens of times a second.
+// Ballast adds a fixed amount to the room between collections, where a higher GOGC would multiply a large heap.
+func newBallast() []byte {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
+	}
+	return make([]byte, 32<<20)
 }
 
 // quietLibraries keeps an outage from filling the log.

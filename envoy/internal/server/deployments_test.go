@@ -17,6 +17,7 @@ import (
 	xds "github.com/envoyproxy/go-control-plane/pkg/server/v3"
 	rlconfig "github.com/envoyproxy/go-control-plane/ratelimit/config/ratelimit/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/allot/allot/internal/testing/expect"
 	"github.com/allot/allot/internal/testing/redistest"
@@ -43,14 +44,14 @@ func TestIstioAndContour(t *testing.T) {
 	expect.Equal(t, "with 3 hits counted", verdicts(t, conn, "ann", 3), "++-")
 
 	update("domain: shop\ndescriptorz: []")
-	redistest.Await(t, "the refusal", func() bool { return strings.Contains(s.log.String(), "descriptorz") })
+	s.awaitLog("descriptorz")
 	expect.Equal(t, "under the last good rules", verdicts(t, conn, "bob", 6), "+++++-")
 }
 
-// controlPlane serves xDS over mutual TLS. publish sets each user's limit.
-func controlPlane(t *testing.T, ca *authority) (addr string, publish func(limit uint32)) {
+// controlPlane serves xDS. publish sets each user's limit.
+func controlPlane(t *testing.T, security credentials.TransportCredentials) (addr string, publish func(limit uint32)) {
 	snapshots := cache.NewSnapshotCache(false, cache.IDHash{}, nil)
-	server := grpc.NewServer(grpc.Creds(ca.peer(ca.issue("127.0.0.1"))))
+	server := grpc.NewServer(grpc.Creds(security))
 	discovery.RegisterAggregatedDiscoveryServiceServer(server, xds.NewServer(t.Context(), snapshots, nil))
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	expect.NoError(t, err)
@@ -81,7 +82,7 @@ func TestEnvoyGateway(t *testing.T) {
 	t.Setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.URL+"/v1/traces") // it would win, if the machine had set it
 	ca, mapping := newAuthority(t), t.TempDir()
 	mount(t, mapping, map[string]string{"conf.yaml": gatewayMapping})
-	xdsAddr, publish := controlPlane(t, ca)
+	xdsAddr, publish := controlPlane(t, ca.peer(ca.issue("127.0.0.1")))
 
 	s := start(t, fmt.Sprintf(`RUNTIME_ROOT=/data RUNTIME_SUBDIRECTORY=ratelimit RUNTIME_IGNOREDOTFILES=true RUNTIME_WATCH_ROOT=false
 		LOG_LEVEL=info USE_STATSD=false REDIS_SOCKET_TYPE=tcp REDIS_URL=%[1]s

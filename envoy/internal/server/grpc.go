@@ -17,11 +17,9 @@ import (
 	"github.com/allot/allot/envoy/internal/stats"
 )
 
-const (
-	// streamWorkers is how many goroutines are kept for requests, so that their stacks need not grow anew
-	// for each. When all are busy, a request gets a new one.
-	streamWorkers = 256
-)
+// streamWorkers is how many goroutines are kept for requests, so that their stacks need not grow anew
+// for each. When all are busy, a request gets a new one. Hundreds were slower than this.
+const streamWorkers = 64
 
 func (s *Server) serveGRPC(ctx context.Context) (net.Addr, error) {
 	options, err := s.grpcOptions(ctx)

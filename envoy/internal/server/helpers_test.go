@@ -23,6 +23,7 @@ import (
 	"github.com/allot/allot/envoy/internal/server"
 	"github.com/allot/allot/envoy/internal/settings"
 	"github.com/allot/allot/internal/testing/expect"
+	"github.com/allot/allot/internal/testing/redistest"
 )
 
 func TestMain(m *testing.M) {
@@ -165,6 +166,11 @@ func fetch(tb testing.TB, addr net.Addr, path, body string) string {
 
 func (r *running) health() string { return fetch(r.tb, r.Addrs.HTTP, "/healthcheck", "") }
 func (r *running) rules() string  { return fetch(r.tb, r.Addrs.Debug, "/rlconfig", "") }
+
+func (r *running) awaitLog(text string) {
+	r.tb.Helper()
+	redistest.Await(r.tb, text+" in the log", func() bool { return strings.Contains(r.log.String(), text) })
+}
 
 func expectText(tb testing.TB, text string, wanted ...string) {
 	tb.Helper()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -79,13 +80,10 @@ func (s *Server) newRedisClient(set *settings.Redis) (redis.UniversalClient, err
 		PoolSize: set.PoolSize, MinIdleConns: min(warmConnections, set.PoolSize),
 		DialTimeout: set.DialTimeout, ReadTimeout: max(ioTimeout, s.settings.Timeout), ContextTimeoutEnabled: true,
 	}
-	if files := s.settings.RedisTLS; set.UseTLS {
+	if set.UseTLS {
 		var err error
-		if o.TLSConfig, err = clientTLS(files.Cert, files.Key, files.ServerCA, s.log); err != nil {
+		if o.Dialer, err = redisTLS(&s.settings.RedisTLS, set.DialTimeout, s.log); err != nil {
 			return nil, fmt.Errorf("REDIS_TLS_*: %w", err)
-		}
-		if files.AnyHostname {
-			acceptAnyHostname(o.TLSConfig)
 		}
 	}
 	switch set.Type {
@@ -145,7 +143,7 @@ func (st *store) check(ctx context.Context) error {
 	if remedy := st.remedy(err); remedy != "" {
 		return fmt.Errorf("%w: %s; %s", errWrongSettings, cause, remedy)
 	}
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) {
 		cause += "; if it always hangs up, it may need " + variables + "TLS=true, or be a proxy such as twemproxy, which cannot run the scripts"
 	}
 	return errors.New(strings.ReplaceAll(cause, "WithTimeout", "ALLOT_TIMEOUT"))

@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -65,6 +66,23 @@ func TestRedisThatCannotRunScripts(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t, "--rename-command", "eval", "", "--rename-command", "evalsha", "")
 	expectRefusal(t, withRules(t, rulesOf(2))+"REDIS_URL="+redis.Addr, "cannot run the scripts")
+}
+
+func TestAProxyThatHangsUp(t *testing.T) {
+	t.Parallel()
+	proxy, err := net.Listen("tcp", "127.0.0.1:0")
+	expect.NoError(t, err)
+	defer proxy.Close()
+	go func() {
+		for conn, err := proxy.Accept(); err == nil; conn, err = proxy.Accept() {
+			go func() {
+				_, _ = conn.Read(make([]byte, 1024))
+				_ = conn.Close()
+			}()
+		}
+	}()
+	s := start(t, withRules(t, rulesOf(2))+"REDIS_URL="+proxy.Addr().String())
+	expectText(t, s.log.String(), "twemproxy")
 }
 
 func TestSentinel(t *testing.T) {
@@ -134,5 +152,5 @@ func TestAPasswordThatAnOutageHidIsLogged(t *testing.T) {
 	redis.Kill()
 	s := start(t, withRules(t, rulesOf(4))+"REDIS_URL="+redis.Addr)
 	redis.Restart()
-	redistest.Await(t, "the cause in the log", func() bool { return strings.Contains(s.log.String(), "check REDIS_AUTH") })
+	s.awaitLog("check REDIS_AUTH")
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/caarlos0/env/v11"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
@@ -78,6 +80,14 @@ func TestAnOversizedRequestIsRefused(t *testing.T) {
 	expect.Equal(t, "just under the limit", verdicts(t, conn, strings.Repeat("x", service.MaxRequestBytes-100), 2), "+-")
 }
 
+func TestAnOldConnectionIsReplaced(t *testing.T) {
+	t.Parallel()
+	conn := startPlain(t, 1, "GRPC_MAX_CONNECTION_AGE=100ms").dial()
+	expect.Equal(t, "before", verdicts(t, conn, "ann", 1), "+")
+	redistest.Await(t, "the server to hang up", func() bool { return conn.GetState() == connectivity.Idle })
+	expect.Equal(t, "after", verdicts(t, conn, "ann", 1), "-")
+}
+
 func TestUnixSocket(t *testing.T) {
 	t.Parallel()
 	path := socketPath(t)
@@ -116,8 +126,7 @@ func TestHealthCanNeedADomain(t *testing.T) {
 
 func TestStartWaitsForAConfiguration(t *testing.T) {
 	t.Parallel()
-	ca := newAuthority(t)
-	addr, _ := controlPlane(t, ca)
+	addr, _ := controlPlane(t, insecure.NewCredentials())
 	set, err := settings.Parse(env.ToMap(strings.Fields(onLoopback +
 		"CONFIG_TYPE=GRPC_XDS_SOTW CONFIG_GRPC_XDS_SERVER_URL=" + addr + " REDIS_URL=redis://" + redistest.Start(t).Addr)))
 	expect.NoError(t, err)

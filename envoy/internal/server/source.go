@@ -79,10 +79,9 @@ func (s *Server) newSource() (configSource, error) {
 	}
 	if set.UseTLS {
 		var err error
-		if xds.TLS, err = clientTLS(set.Cert, set.Key, set.ServerCA, s.log); err != nil {
+		if xds.TLS, err = xdsTLS(&set, s.log); err != nil {
 			return nil, fmt.Errorf("CONFIG_GRPC_XDS_*_TLS_*: %w", err)
 		}
-		xds.TLS.ServerName = set.ServerSAN
 	}
 	return xds, nil
 }

@@ -109,6 +109,25 @@ func TestClientCertificatesAndRotation(t *testing.T) {
 	expect.Equal(t, "warnings", strings.Count(s.log.String(), "keeping the last good certificate"), 1)
 }
 
+func TestTheXDSServerIsVerifiedByTheCurrentFiles(t *testing.T) {
+	t.Parallel()
+	old, ca := newAuthority(t), newAuthority(t)
+	addr, publish := controlPlane(t, ca.peer(ca.issue("gateway.example")))
+	publish(2)
+	certs := old.mounted("ratelimit")
+	variables := fmt.Sprintf(`REDIS_URL=redis://%s CONFIG_TYPE=GRPC_XDS_SOTW FORCE_START_WITHOUT_INITIAL_CONFIG=true
+		CONFIG_GRPC_XDS_SERVER_URL=%s CONFIG_GRPC_XDS_NODE_ID=envoy-ratelimit CONFIG_GRPC_XDS_SERVER_CONNECT_RETRY_INTERVAL=20ms
+		CONFIG_GRPC_XDS_SERVER_USE_TLS=true CONFIG_GRPC_XDS_SERVER_TLS_CACERT=%[3]s/ca.crt
+		CONFIG_GRPC_XDS_CLIENT_TLS_CERT=%[3]s/tls.crt CONFIG_GRPC_XDS_CLIENT_TLS_KEY=%[3]s/tls.key`, redistest.Start(t).Addr, addr, certs)
+	s := start(t, variables+" CONFIG_GRPC_XDS_SERVER_TLS_SAN=gateway.example")
+	s.awaitLog("unknown authority")
+	mount(t, certs, ca.secret(ca.issue("ratelimit")))
+	redistest.Await(t, "the rules", func() bool { return strings.Contains(s.rules(), "shop.user") })
+
+	start(t, variables).awaitLog("cannot validate certificate for 127.0.0.1")
+	start(t, variables+" CONFIG_GRPC_XDS_SERVER_TLS_SAN=other.example").awaitLog("not other.example")
+}
+
 func TestRedisOverTLS(t *testing.T) {
 	t.Parallel()
 	ca := newAuthority(t)
