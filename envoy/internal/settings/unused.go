@@ -25,6 +25,7 @@ type unusedGroup struct {
 // can be off.
 func (s *Settings) unusedGroups() []unusedGroup {
 	const always = true
+	usesRedisTLS := s.Redis.UseTLS || s.UsePerSecond && s.PerSecondRedis.UseTLS
 	return []unusedGroup{
 		{always, []string{"REDIS_*PIPELINE_WINDOW", "REDIS_*PIPELINE_LIMIT", "REDIS_*CLUSTER_PIPELINE_PARALLELISM"},
 			"concurrent calls to Redis always share pipelines"},
@@ -44,7 +45,7 @@ func (s *Settings) unusedGroups() []unusedGroup {
 		{!s.GRPC.UseTLS, []string{"GRPC_SERVER_TLS_*", "GRPC_CLIENT_TLS_*"}, "GRPC_SERVER_USE_TLS is not true"},
 		{s.GRPC.Socket != "", []string{"GRPC_HOST", "GRPC_PORT"}, "GRPC_UDS is set"},
 		{!s.UsePerSecond, []string{"REDIS_PERSECOND_*"}, "REDIS_PERSECOND is not true"},
-		{!s.Redis.UseTLS && !(s.UsePerSecond && s.PerSecondRedis.UseTLS), []string{"REDIS_TLS_*"}, "REDIS_TLS is not true"},
+		{!usesRedisTLS, []string{"REDIS_TLS_*"}, "REDIS_TLS is not true"},
 		{s.Redis.Type != Sentinel, []string{"REDIS_SENTINEL_AUTH"}, "REDIS_TYPE is not sentinel"},
 		{s.PerSecondRedis.Type != Sentinel, []string{"REDIS_PERSECOND_SENTINEL_AUTH"}, "REDIS_PERSECOND_TYPE is not sentinel"},
 		{!s.Answers.Headers, []string{"LIMIT_*_HEADER"}, "LIMIT_RESPONSE_HEADERS_ENABLED is not true"},
