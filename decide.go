@@ -1,6 +1,9 @@
 package allot
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // Decide is [Limiter.AllowAll] with a decision for each check, in their order. If all are allowed,
 // all are charged. Otherwise none is, and each says whether it would have passed by itself and what
@@ -21,24 +24,24 @@ func (l *Limiter) Decide(ctx context.Context, checks ...Check) ([]Decision, erro
 		decisions[i].setResult(&items[i].request, &items[i].result)
 	}
 	if anyDenied(items) {
-		return decisions, c.answerUncharged(items, decisions)
+		err = c.answerUncharged(items, decisions)
 	}
-	return decisions, nil
+	return decisions, err
 }
 
 // answerUncharged completes the decisions of a call that was denied. Those that passed have their
 // tokens back, and those that were never asked are looked at, all together.
 func (c *call) answerUncharged(items []item, decisions []Decision) error {
+	// Once one denial is sure, no tokens are recalled for the others.
+	isSure := slices.ContainsFunc(items, func(it item) bool { return it.result.denied() && !it.result.verdict.Recall })
 	var looks []item
 	ends := make([]int, len(items)) // of each item's records, in looks
 	for i := range items {
 		req, d := &items[i].request, &decisions[i]
 		if d.Allowed {
 			d.Remaining = min(d.Remaining+req.cost, d.Limit)
-		} else if d.Source == 0 {
-			look := *req
-			look.cost = max(min(req.cost, req.policy.maxCost), 1)
-			looks = c.lim.appendRecords(looks, look)
+		} else if d.Source == 0 || isSure && items[i].result.verdict.Recall {
+			looks = c.lim.appendRecords(looks, req.withinLimit())
 		}
 		ends[i] = len(looks)
 	}
@@ -49,12 +52,31 @@ func (c *call) answerUncharged(items []item, decisions []Decision) error {
 	start := 0
 	for i, end := range ends {
 		if end > start {
-			decisions[i], _ = addUp(looks[start:end])
-		}
-		if d := &decisions[i]; end > start && items[i].request.cost > items[i].request.policy.maxCost {
-			d.Allowed, d.Reason, d.RetryAfter = false, TooLarge, Never
+			decisions[i] = c.readLook(&items[i].request, looks[start:end])
 		}
 		start = end
 	}
 	return nil
+}
+
+// withinLimit returns the request with a cost that is not too large to ask about.
+func (req *request) withinLimit() request {
+	within := *req
+	within.cost = max(min(req.cost, req.policy.maxCost), 1)
+	return within
+}
+
+// readLook returns the decision for a request from a look at its records. If long leases were in the
+// way, it looks again once they are back.
+func (c *call) readLook(req *request, records []item) Decision {
+	d, _ := addUp(records)
+	if !d.Allowed && records[0].result.unreported {
+		if again, err := c.peek(req.withinLimit()); err == nil && again.Source != FromFallback {
+			d = again
+		}
+	}
+	if req.cost > req.policy.maxCost {
+		d.Allowed, d.Reason, d.RetryAfter = false, TooLarge, Never
+	}
+	return d
 }

@@ -39,3 +39,21 @@ func TestDecideAnswersEveryCheck(t *testing.T) {
 		}
 	})
 }
+
+func TestDecideDoesNotTakeLeasedTokensForUsed(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		node := b.Node()
+		r := node.MustRule("r", allot.FixedWindow(100_000, time.Hour))
+		for range 5 {
+			take(t, r, "leased", 1)
+			time.Sleep(time.Second)
+		}
+		tight := r.With(allot.FixedWindow(10, time.Hour))
+		take(t, tight, "spent", 10)
+		decisions, err := node.Decide(ctx, allot.Check{Rule: tight, Key: "spent"}, allot.Check{Rule: tight, Key: "leased"})
+		expect.NoError(t, err)
+		expect.Equal(t, "the spent key", decisions[0].Reason, allot.Exhausted)
+		expect.Equal(t, "the leased key", decisions[1].Reason, 0)
+		expect.Equal(t, "what is left of it", decisions[1].Remaining, 5)
+	})
+}

@@ -42,19 +42,20 @@ func TestTheSameAnswers(t *testing.T) {
 			g := newGenerator(*seed*100+uint64(i), slices.Contains(tc.env, spare))
 			env := append([]string{"ALLOT_TIMEOUT=200ms"}, tc.env...) // a stall of this machine is not an outage
 			a, b := start(t, theirs, redistest.Start(t), g.files, env...), start(t, ours, redistest.Start(t), g.files, env...)
-			c := comparison{t: t, theirs: a, ours: b, rules: load(t, g.files)}
+			c := comparison{t: t, theirs: a, ours: b, rules: load(t, g.files), leasable: map[string]bool{}}
 			for sent := 0; sent < tc.requests && !t.Failed(); {
-				if r := g.request(); c.complete(g, r) {
-					c.send(r)
+				r := g.request()
+				if counters, ok := c.complete(g, r); ok {
+					c.send(r, counters)
 					sent++
 				}
 			}
 			t.Logf("%d requests, of which %d denied; %d limits, of which %d over, and %d with an estimate of what is left that was off",
 				tc.requests, c.denied, c.limits, c.over, c.estimates)
-			expect.Equal(t, "/rlconfig", lines(t, b.debug+"/rlconfig", ""), lines(t, a.debug+"/rlconfig", ""))
+			expectSameLines(t, b.debug+"/rlconfig", a.debug+"/rlconfig", "")
 			time.Sleep(2500 * time.Millisecond) // its metrics are flushed once a second
-			const totals = "ratelimit_service_rate_limit_total_hits"
-			expect.Equal(t, "hits", lines(t, b.metrics, totals), lines(t, a.metrics, totals))
+			expectSameLines(t, b.metrics, a.metrics, "ratelimit_service_rate_limit_total_hits")
+			expectSameLines(t, b.metrics, a.metrics, "ratelimit_service_rate_limit_within_limit")
 		})
 	}
 }
@@ -82,7 +83,7 @@ func outline(level []descriptor) (all []config.Descriptor) {
 }
 
 // lines returns those of a page that start with a prefix and are not a count of zero, sorted.
-func lines(t *testing.T, url, prefix string) string {
+func lines(t *testing.T, url, prefix string) []string {
 	response, err := http.Get(url)
 	expect.NoError(t, err)
 	defer response.Body.Close()
@@ -91,18 +92,29 @@ func lines(t *testing.T, url, prefix string) string {
 	all := slices.Sorted(strings.Lines(string(page)))
 	all = slices.DeleteFunc(all, func(line string) bool { return !strings.HasPrefix(line, prefix) || strings.HasSuffix(line, "} 0\n") })
 	expect.Between(t, "lines of "+url, len(all), 1, 1<<20)
-	return strings.Join(all, "")
+	return all
+}
+
+func expectSameLines(t *testing.T, ours, theirs, prefix string) {
+	got, want := lines(t, ours, prefix), lines(t, theirs, prefix)
+	for i := range min(len(got), len(want)) {
+		if got[i] != want[i] {
+			t.Fatalf("we have %q where it has %q", got[i], want[i])
+		}
+	}
+	expect.Equal(t, "lines of "+prefix, len(got), len(want))
 }
 
 type comparison struct {
 	t                               *testing.T
 	theirs, ours                    *process
 	rules                           *config.Config
+	leasable                        map[string]bool // the counters that have met a limit of leastLeased or more
 	denied, limits, over, estimates int
 }
 
-// complete adds overrides to a request, and reports whether the generator may send it.
-func (c *comparison) complete(g *generator, r *rls.RateLimitRequest) bool {
+// complete adds overrides to a request. It returns its counters, and whether the generator may send it.
+func (c *comparison) complete(g *generator, r *rls.RateLimitRequest) (counters []string, ok bool) {
 	domain, known := c.rules.Domain(r.GetDomain())
 	match := func(d *common.RateLimitDescriptor) (m config.Match) {
 		if known {
@@ -110,7 +122,6 @@ func (c *comparison) complete(g *generator, r *rls.RateLimitRequest) bool {
 		}
 		return m
 	}
-	var counters []string
 	for _, d := range r.GetDescriptors() {
 		unit := "HOUR"
 		if rule := match(d).Rule; rule != nil {
@@ -119,15 +130,15 @@ func (c *comparison) complete(g *generator, r *rls.RateLimitRequest) bool {
 		g.override(d, unit)
 		counter := match(d).Counter
 		if g.allDeny && counter != "" && slices.Contains(counters, counter) {
-			return false
+			return nil, false
 		}
 		counters = append(counters, counter)
 	}
-	return true
+	return counters, true
 }
 
 // send gives a request to both, within one second of the clock, and compares their responses.
-func (c *comparison) send(r *rls.RateLimitRequest) {
+func (c *comparison) send(r *rls.RateLimitRequest, counters []string) {
 	const margin = 250 * time.Millisecond // more than the timeout, within which a denied hit is not counted
 	if rest := time.Second - time.Duration(time.Now().Nanosecond()); rest < margin {
 		time.Sleep(rest + 5*time.Millisecond)
@@ -146,7 +157,10 @@ func (c *comparison) send(r *rls.RateLimitRequest) {
 		if s.GetCode() != rls.RateLimitResponse_OK {
 			c.over++
 		}
-		if our := got.GetStatuses()[i]; s.GetCurrentLimit().GetRequestsPerUnit() >= leastLeased && our.GetLimitRemaining() != s.GetLimitRemaining() {
+		if s.GetCurrentLimit().GetRequestsPerUnit() >= leastLeased {
+			c.leasable[counters[i]] = true
+		}
+		if our := got.GetStatuses()[i]; c.leasable[counters[i]] && our.GetLimitRemaining() != s.GetLimitRemaining() {
 			c.estimates++
 			our.LimitRemaining, got.ResponseHeadersToAdd = s.GetLimitRemaining(), want.GetResponseHeadersToAdd()
 		}

@@ -84,7 +84,7 @@ func start(tb testing.TB, binary string, redis *redistest.Server, files []file, 
 	command := exec.CommandContext(running, binary)
 	command.Stderr, command.Env = tb.Output(), append([]string{
 		"HOST=127.0.0.1", "GRPC_HOST=127.0.0.1", "DEBUG_HOST=127.0.0.1", "PORT=" + ports[0], "GRPC_PORT=" + ports[1], "DEBUG_PORT=" + ports[2],
-		"USE_STATSD=false", "USE_PROMETHEUS=true", "PROMETHEUS_ADDR=127.0.0.1:" + ports[3], "STATS_FLUSH_INTERVAL=1s",
+		"LOG_LEVEL=error", "USE_STATSD=false", "USE_PROMETHEUS=true", "PROMETHEUS_ADDR=127.0.0.1:" + ports[3], "STATS_FLUSH_INTERVAL=1s",
 		"REDIS_SOCKET_TYPE=tcp", "REDIS_URL=" + redis.Addr,
 		"RUNTIME_ROOT=" + root, "RUNTIME_SUBDIRECTORY=ratelimit", "RUNTIME_WATCH_ROOT=false",
 	}, env...)

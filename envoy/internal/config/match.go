@@ -42,10 +42,10 @@ func (d Domain) Match(descriptor *common.RateLimitDescriptor) (Match, error) {
 	}
 	if own := descriptor.GetLimit(); own != nil {
 		rule, err := d.override(own)
-		return Match{rule, d.counter(steps), d.path(steps, true)}, err
+		return Match{rule, d.counter(steps), d.path(steps, true, false)}, err
 	}
 
-	hasValueInMetric := false
+	hasValueInMetric, isShared := false, false
 	for i := range steps {
 		if at = at.next(steps[i].entry); at == nil {
 			return Match{}, nil
@@ -56,7 +56,7 @@ func (d Domain) Match(descriptor *common.RateLimitDescriptor) (Match, error) {
 		} else if at.shareThreshold { // the star is in its key
 			steps[i].value = at.key
 		}
-		hasValueInMetric = hasValueInMetric || at.valueToMetric
+		hasValueInMetric, isShared = hasValueInMetric || at.valueToMetric, isShared || at.shareThreshold
 	}
 	m := Match{Rule: at.rule}
 	if m.Rule == nil {
@@ -64,7 +64,7 @@ func (d Domain) Match(descriptor *common.RateLimitDescriptor) (Match, error) {
 	}
 	m.Counter = d.counter(steps)
 	if m.Rule.detailedMetric || hasValueInMetric {
-		m.Detail = d.path(steps, m.Rule.detailedMetric)
+		m.Detail = d.path(steps, m.Rule.detailedMetric, m.Rule.detailedMetric && !isShared)
 	}
 	return m, nil
 }
@@ -109,8 +109,9 @@ func (d Domain) counter(steps []step) string {
 	return string(text)
 }
 
-// path is like a rule's, with the request's values: all, or those whose nodes ask for that.
-func (d Domain) path(steps []step, all bool) string {
+// path is like a rule's, with the request's values: all, or those whose nodes ask for that. With
+// markEmpty, a key with an empty value keeps its underscore, as in Envoy's detailed metrics.
+func (d Domain) path(steps []step, all, markEmpty bool) string {
 	var text strings.Builder
 	text.WriteString(d.name)
 	for _, s := range steps {
@@ -120,6 +121,9 @@ func (d Domain) path(steps []step, all bool) string {
 		}
 		text.WriteByte('.')
 		text.WriteString(shown.String())
+		if markEmpty && shown.value == "" {
+			text.WriteByte('_')
+		}
 	}
 	return text.String()
 }

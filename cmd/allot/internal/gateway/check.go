@@ -41,9 +41,8 @@ func newChecker(f form, set *rules.Set, proxies []netip.Prefix, log *slog.Logger
 // ServeHTTP refuses a proxy that it does not trust. To ignore its headers would put all
 // its clients under one key, and hide their paths from the rules, with nobody the wiser.
 func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	peer := gate.Peer(r.RemoteAddr, nil)
-	switch {
-	case slices.ContainsFunc(c.proxies, func(n netip.Prefix) bool { return n.Contains(peer) }):
+	switch peer, isProxy := c.caller(r); {
+	case isProxy:
 		if asked, err := c.form.original(r); err != nil {
 			c.refuse(w, &c.logMalformed, peer, http.StatusBadRequest, err)
 		} else {
@@ -54,6 +53,12 @@ func (c *checker) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		c.refuse(w, &c.logUntrusted, peer, http.StatusForbidden, errUntrusted)
 	}
+}
+
+// caller returns who has sent a check, and whether that is a trusted proxy.
+func (c *checker) caller(r *http.Request) (peer netip.Addr, isProxy bool) {
+	peer = gate.Peer(r.RemoteAddr, nil)
+	return peer, slices.ContainsFunc(c.proxies, func(n netip.Prefix) bool { return n.Contains(peer) })
 }
 
 func (c *checker) refuse(w http.ResponseWriter, logging *rate.Sometimes, peer netip.Addr, status int, cause error) {

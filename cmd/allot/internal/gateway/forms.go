@@ -33,9 +33,8 @@ var (
 	errBadURL = errors.New(originalURLHeader + " is not a scheme, a host and a path")
 )
 
-// A form is one way in which proxies describe a request. Each has an endpoint of its own, and
-// is never guessed from a check's headers: a proxy replaces the headers of its own form, but
-// passes on whatever the client put in those of the others.
+// A form is one way in which proxies describe a request. Each has an endpoint of its own: a proxy
+// replaces the headers of its own form, but passes on whatever the client put in those of the others.
 type form struct {
 	// clientHeader holds the client's address.
 	clientHeader string
@@ -59,9 +58,6 @@ func isForwarded(h http.Header) bool {
 // fromForwarded reads the X-Forwarded-* headers. Only the host may be missing, as it is in HTTP/1.0.
 func fromForwarded(check *http.Request) (*http.Request, error) {
 	h := check.Header
-	if h.Get(uriHeader) == "" && h.Get(originalURLHeader) != "" {
-		return nil, fmt.Errorf("the proxy must set %s; ingress-nginx must ask at %s", uriHeader, ingressPath)
-	}
 	if err := cmp.Or(require(h, forHeader, uriHeader, methodHeader), refuseRepeats(h, uriHeader, methodHeader, hostHeader)); err != nil {
 		return nil, err
 	}

@@ -99,12 +99,15 @@ func TestIngressNginxsForm(t *testing.T) {
 	})
 }
 
-func TestCheckReadsNoOtherForm(t *testing.T) {
+func TestCheckTakesOneFormAtATime(t *testing.T) {
 	const login = "Host: allot|X-Forwarded-For: 192.0.2.1|X-Forwarded-Method: POST|X-Forwarded-Uri: /login"
+	const ingress = "Host: allot|X-Real-IP: 192.0.2.1|X-Original-Method: POST|X-Original-URL: https://a.test/login"
 	playOnWire(t, []string{"127.0.0.1"}, []exchange{
 		{"GET /check", login, "200"},
 		{"GET /check?a=/", login + forgedOriginal, "429"},
-		{"GET /check", "Host: allot|X-Forwarded-For: 192.0.2.1" + forgedOriginal, "400"},
+		{"GET /check", ingress, "429"},
+		{"GET /check", ingress + forgedForwarded + "|X-Forwarded-For: 192.0.2.1", "400"},
+		{"GET /check", login, "429"},
 	})
 }
 

@@ -25,8 +25,9 @@ type Gateway struct {
 // any proxies, it applies set to its callers themselves.
 func New(set *rules.Set, proxies []netip.Prefix, metrics http.Handler, log *slog.Logger) *Gateway {
 	g := &Gateway{log: log, envoy: newChecker(envoyForm, set, proxies, log)}
-	g.mux.Handle(checkPath, newChecker(forwardedForm, set, proxies, log))
-	g.mux.Handle(ingressPath, forAuthRequest(newChecker(ingressForm, set, proxies, log)))
+	ingress := newChecker(ingressForm, set, proxies, log)
+	g.mux.Handle(checkPath, &eitherForm{forwarded: newChecker(forwardedForm, set, proxies, log), ingress: ingress})
+	g.mux.Handle(ingressPath, forAuthRequest(ingress))
 	g.mux.Handle("GET /metrics", metrics)
 	g.mux.HandleFunc("GET /healthz", g.health)
 	return g
