@@ -18,7 +18,7 @@ import (
 )
 
 // streamWorkers is how many goroutines are kept for requests, so that their stacks need not grow anew
-// for each. When all are busy, a request gets a new one. Hundreds were slower than this.
+// for each. When all are busy, a request gets a new one. More did not help.
 const streamWorkers = 64
 
 func (s *Server) serveGRPC(ctx context.Context) (net.Addr, error) {
