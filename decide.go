@@ -38,9 +38,12 @@ func (c *call) answerUncharged(items []item, decisions []Decision) error {
 	ends := make([]int, len(items)) // of each item's records, in looks
 	for i := range items {
 		req, d := &items[i].request, &decisions[i]
-		if d.Allowed {
+		switch {
+		case d.Allowed:
 			d.Remaining = min(d.Remaining+req.cost, d.Limit)
-		} else if d.Source == 0 || isSure && items[i].result.verdict.Recall {
+		case req.policy.maxCost == 0:
+			*d = Decision{Rule: req.rule, Reason: TooLarge, Source: FromMemory, RetryAfter: Never}
+		case d.Source == 0 || isSure && items[i].result.verdict.Recall:
 			looks = c.lim.appendRecords(looks, req.withinLimit())
 		}
 		ends[i] = len(looks)
@@ -62,7 +65,7 @@ func (c *call) answerUncharged(items []item, decisions []Decision) error {
 // withinLimit returns the request with a cost that is not too large to ask about.
 func (req *request) withinLimit() request {
 	within := *req
-	within.cost = max(min(req.cost, req.policy.maxCost), 1)
+	within.cost = min(req.cost, req.policy.maxCost)
 	return within
 }
 

@@ -33,6 +33,7 @@ func TestDecideAnswersEveryCheck(t *testing.T) {
 			var got []string
 			for _, d := range decisions {
 				expect.Equal(t, "allowed", d.Allowed, d.Reason == 0)
+				expect.Equal(t, "a reset that never comes", d.ResetAfter == allot.Never && d.Limit == 0, false)
 				got = append(got, fmt.Sprint(d.Reason, " ", d.Remaining))
 			}
 			expect.Equal(t, "answers", strings.Join(got, ", "), step.want)
