@@ -22,6 +22,8 @@ const (
 	// and until the node's hot keys together need only easyCalls renewals a second.
 	easyRequests, easyCalls = 64, 1000
 	easyHorizon             = 750 * time.Millisecond
+	// A counter's tokens do not drain, so it loses nothing if they are reported late. Its leases may serve more.
+	counterRequests = 256
 
 	leaseRequests = 8   // that a lease should serve
 	roomyRequests = 1.5 // the same, where it is held only so that nobody waits
@@ -51,6 +53,8 @@ func (d *demand) relax(l *Limit, left int64) {
 	d.easy = min(max(timeFor(easyRequests, d.callRate()), time.Duration(d.hotKeys)*time.Second/easyCalls), easyHorizon)
 	if left < l.Burst/4*3 || 2*d.tokenRate()*d.easy.Seconds() > float64(left)/16 || d.easy > d.wrapTime() {
 		d.easy = 0
+	} else if l.Kind.IsCounter() {
+		d.easy = max(d.easy, min(timeFor(counterRequests, d.callRate()), timeFor(float64(left)/32, d.tokenRate())))
 	}
 	d.roomy, d.refilling = left >= l.Burst/2, left < l.Burst/4*3 && !l.Kind.IsCounter()
 	d.chooseLong(l)

@@ -15,6 +15,7 @@ type problem uint8
 const (
 	starting problem = 1 << iota
 	shuttingDown
+	noConfiguration
 	noDomain
 	redisAway
 	perSecondRedisAway
@@ -65,6 +66,8 @@ func (h *health) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "starting or shutting down", http.StatusInternalServerError)
 	case problems&noDomain != 0:
 		http.Error(w, "no domain is configured", http.StatusInternalServerError)
+	case problems&noConfiguration != 0:
+		http.Error(w, "no configuration has loaded", http.StatusInternalServerError)
 	default:
 		http.Error(w, "Redis is away", http.StatusInternalServerError)
 	}

@@ -102,6 +102,11 @@ func TestUnixSocket(t *testing.T) {
 	expect.Equal(t, "verdicts", verdicts(t, s.dial(), "ann", 2), "+-")
 }
 
+func TestABrokenFirstConfigurationIsNotHealthy(t *testing.T) {
+	s := start(t, withRules(t, "domain: [")+"REDIS_URL="+redistest.Start(t).Addr)
+	expect.Equal(t, "health", s.health(), "500 no configuration has loaded\n")
+}
+
 func TestHealthCanNeedADomain(t *testing.T) {
 	t.Parallel()
 	root := t.TempDir()

@@ -22,6 +22,7 @@ func (s *Server) startSource(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.health.set(noConfiguration, !s.settings.StartWithoutConfig) // so that a broken file stops a rollout
 	s.health.set(noDomain, s.settings.HealthNeedsDomain)
 	tried := make(chan struct{})
 	noteTried := sync.OnceFunc(func() { close(tried) })
@@ -56,6 +57,7 @@ func (s *Server) receive(c *config.Config, err error) {
 		return
 	}
 	s.service.SetConfig(c)
+	s.health.set(noConfiguration, false)
 	s.health.set(noDomain, s.settings.HealthNeedsDomain && c.IsEmpty())
 	s.registry.ConfigLoadSuccess.Add(1)
 	s.log.Info("loaded the configuration", "rules", len(c.Rules()))

@@ -52,7 +52,14 @@ func New(counters *counter.Counters, registry *stats.Registry, o Options) *Servi
 }
 
 // SetConfig replaces the rules. Counts carry over.
-func (s *Service) SetConfig(c *config.Config) { s.config.Store(c) }
+func (s *Service) SetConfig(c *config.Config) {
+	var paths []string
+	for _, rule := range c.Rules() {
+		paths = append(paths, rule.Path)
+	}
+	s.stats.Declare(paths)
+	s.config.Store(c)
+}
 
 // Config returns the rules in force, or nil.
 func (s *Service) Config() *config.Config { return s.config.Load() }

@@ -133,8 +133,7 @@ func TestBadRequests(t *testing.T) {
 		response, err := r.ShouldRateLimit(t.Context(), elsewhere)
 		expect.NoError(t, err)
 		expect.Equal(t, "in an unknown domain", summary(response), "ok -")
-		r.SetConfig(nil)
-		_, err = r.ShouldRateLimit(t.Context(), elsewhere)
+		_, err = service.New(nil, r.stats, service.Options{}).ShouldRateLimit(t.Context(), elsewhere)
 		expect.Equal(t, "without a configuration", status.Code(err), codes.Unknown)
 	})
 }
