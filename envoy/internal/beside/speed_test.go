@@ -115,23 +115,23 @@ func BenchmarkSpeed(b *testing.B) {
 			files, figures := limitedBy(work.limit, "minute", work.keys...), map[string][]float64{}
 			var serial atomic.Int64
 			request := func() *rls.RateLimitRequest { return requestFor(serial.Add(1)%work.values, work.keys...) }
-			measure := func(name string, p *process) (rate, p99, cpu float64) {
+			measure := func(name string, p *process) (rate, cpu float64) {
 				flood(sample/3, request, p)
 				before := cpuSeconds(b, p.redis)
 				o := flood(sample, request, p)
 				expect.Equal(b, name+": errors", o.errors, 0)
 				calls := float64(len(o.latencies))
-				rate, p99, cpu = calls/sample.Seconds(), o.p99().Seconds()*1e3, (cpuSeconds(b, p.redis)-before)*1e6/calls
-				for unit, figure := range map[string]float64{"calls/s": rate, "p99-ms": p99, "redis-µs": cpu} {
+				rate, cpu = calls/sample.Seconds(), (cpuSeconds(b, p.redis)-before)*1e6/calls
+				for unit, figure := range map[string]float64{"calls/s": rate, "p99-ms": o.p99().Seconds() * 1e3, "redis-µs": cpu} {
 					figures[name+"-"+unit] = append(figures[name+"-"+unit], figure)
 				}
 				time.Sleep(sample / 2) // for its background work to end
-				return rate, p99, cpu
+				return rate, cpu
 			}
 			their, our := start(b, theirs, redistest.Start(b), files, work.env...), start(b, ours, redistest.Start(b), files, work.env...)
 			for range rounds {
-				theirRate, _, theirCPU := measure("their", their)
-				rate, _, cpu := measure("our", our)
+				theirRate, theirCPU := measure("their", their)
+				rate, cpu := measure("our", our)
 				figures["x-speed"] = append(figures["x-speed"], rate/theirRate)
 				figures["x-redis"] = append(figures["x-redis"], cpu/theirCPU)
 			}
