@@ -166,7 +166,7 @@ func (l *Limiter) delivered(c *leasesync.Change) {
 func (l *Limiter) invalidate(c *leasesync.Change) {
 	op, now := c.Request.Op, l.clock.Now()
 	switch op {
-	case local.Refund, local.Unbook, local.Dequeue, local.Block, local.Reset, local.Charge, local.Seed:
+	case local.Refund, local.Unbook, local.Dequeue, local.Block, local.Reset, local.Charge, local.Repay, local.Seed:
 	case local.Unblock: // its limit only names the record
 		l.forget(c.Name)
 		return

@@ -11,7 +11,7 @@ import (
 
 // Charge counts n tokens against key for work that is already done, such as those of a reply as it
 // streams. It is never refused, even if the key is blocked or has less left. A bucket then refills
-// from below zero, and a window denies until it ends. It does not apply to [Distinct] or
+// from below zero, and a window denies until it ends; no later window pays. It does not apply to [Distinct] or
 // [Concurrency] rules.
 //
 // A key that is charged often and has room is leased, as for [Rule.Allow], and its charges stay in
@@ -100,6 +100,10 @@ func (c *call) charge(req *request) error {
 	if l.link != nil && !l.link.Up(res.Name) {
 		res.applyShare(&q, l.clock.Read(), res.lastSnapshot())
 		return nil
+	}
+	if kind := req.policy.spec.Kind; l.link != nil && l.clock.HasDate() && (kind == local.FixedWindow || kind == local.Calendar) {
+		// Should Redis stall, the charge must not fall in a later window. The node's date lags Redis's a little.
+		q.Op, q.Stamp = local.Repay, l.clock.Instant(c.now+l.timeout/4).Date
 	}
 	sent := l.send(shard.Home(res.Target), q, durable) // from there it is spread over any shards
 	if err := l.awaitChange(&c.budget, sent); err != nil {

@@ -104,6 +104,21 @@ func TestChargesAreMadeOnceThroughFaults(t *testing.T) {
 	}
 }
 
+func TestALateChargeStaysOutOfTheNextWindow(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		wire := b.Wire()
+		r := b.NodeOn(wire).MustRule("r", allot.FixedWindow(100, 10*time.Second))
+		time.Sleep(9 * time.Second)
+		take(t, r, "k", 1)
+		wire.Freeze()
+		expect.NoError(t, r.Charge(ctx, "k", 200))
+		time.Sleep(1500 * ms)
+		wire.Heal()
+		time.Sleep(4 * time.Second)
+		expect.Equal(t, "left", left(t, r, "k"), 100)
+	})
+}
+
 func TestChargeAddsToRestoredUsage(t *testing.T) {
 	testbed.Run(t, testbed.Everywhere, func(t *testing.T, b *testbed.Bed) {
 		r := b.Node().MustRule("r", monthly(100), allot.Restore(func(context.Context, string) (int64, error) { return 50, nil }))

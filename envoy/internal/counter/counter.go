@@ -5,6 +5,7 @@ package counter
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -39,6 +40,7 @@ type Hit struct {
 	Limit    *rls.RateLimitResponse_RateLimit
 	N        uint64 // zero only looks at the count
 	Negative bool   // take them off the count, down to zero
+	InShadow bool   // whether the key denies nothing when it is over
 }
 
 // Count is what has become of a [Hit].
@@ -58,8 +60,8 @@ func New(o Options) (*Counters, error) {
 		if u == second {
 			lim = cmp.Or(o.PerSecond, lim)
 		}
-		var err error
-		if w.rule, err = lim.Rule(strings.ToLower(u.String()), w.limit(1)); err != nil {
+		var err error // each hit brings its limit, so the rule's own is the highest that there can be
+		if w.rule, err = lim.Rule(strings.ToLower(u.String()), w.limit(math.MaxUint32)); err != nil {
 			return nil, fmt.Errorf("making the counters: %w", err)
 		}
 		c.windows[u] = w

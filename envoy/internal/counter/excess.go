@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	chargeEvery   = time.Second
+	chargeEvery   = 250 * time.Millisecond
 	chargesAtOnce = 64
 	// forgetAfter is how long a key is remembered as over, without a hit.
 	forgetAfter = time.Minute
@@ -18,9 +18,9 @@ const (
 	maxKeyBytes = 512
 )
 
-// excess charges denied hits. The hit that takes a key over its limit is charged before it is
-// answered. Later ones change no answer under that limit, so they are added up and charged once a
-// second: a flood on a key that is over does not reach Redis.
+// excess charges denied hits. A cost, and the hit that takes a key over its limit, are charged before
+// they are answered. Later single hits matter only to a negative hit or a higher limit, so they are
+// added up and charged a few times a second: a flood on a key that is over does not reach Redis.
 type excess struct {
 	timeout time.Duration
 	stop    context.CancelFunc
@@ -63,15 +63,15 @@ func (e *excess) close() {
 func (e *excess) add(rec record, hit *Hit, count *Count) *step {
 	now := time.Now()
 	added := debt{hits: hit.cost(), limit: hit.limit(), ends: now.Add(count.Reset), lastHit: now}
-	if e.keep(rec, added, count.Room > 0) {
+	if e.keep(rec, added, count.Room > 0 || hit.N > 1) {
 		return nil
 	}
 	return e.charge(rec, added)
 }
 
-// keep notes that a key is over. If that was known, and it has no room for a smaller hit, it keeps
-// the hits for later, and reports that.
-func (e *excess) keep(rec record, added debt, hasRoom bool) (kept bool) {
+// keep notes that a key is over. If that was known, it keeps hits that are not urgent for later,
+// and reports that.
+func (e *excess) keep(rec record, added debt, urgent bool) (kept bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	d := e.over[rec]
@@ -81,11 +81,31 @@ func (e *excess) keep(rec record, added debt, hasRoom bool) (kept bool) {
 		}
 		return false
 	}
-	if hasRoom {
+	if urgent {
 		return false
 	}
 	d.hits, d.lastHit = min(d.hits+added.hits, maxHits), added.lastHit
 	return true
+}
+
+// isOver reports whether a key is known to be over a hit's limit.
+func (e *excess) isOver(rec record, hit *Hit) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	d := e.over[rec]
+	return d != nil && hit.limit() <= d.limit && time.Now().Before(d.ends)
+}
+
+// clear forgets that a key is over. It returns the charge of its denied hits, or nil.
+func (e *excess) clear(rec record) *step {
+	e.mu.Lock()
+	d := e.over[rec]
+	delete(e.over, rec)
+	e.mu.Unlock()
+	if d == nil {
+		return nil
+	}
+	return e.charge(rec, *d)
 }
 
 // catchUp charges a key's denied hits, if they may change the answer to a hit: one that lowers the
@@ -94,20 +114,17 @@ func (e *excess) catchUp(rec record, hit *Hit) *step {
 	e.mu.Lock()
 	d := e.over[rec]
 	matters := d != nil && (hit.Negative || hit.limit() > d.limit)
-	if matters {
-		delete(e.over, rec)
-	}
 	e.mu.Unlock()
 	if !matters {
 		return nil
 	}
-	return e.charge(rec, *d)
+	return e.clear(rec)
 }
 
 // charge starts to tell Redis of hits. If that fails, allot makes the charge after the outage. Hits
-// whose window is about to end are dropped, since they might be counted in the next: then it returns nil.
+// whose window is about to end are dropped, since allot might take them for the next's: then it returns nil.
 func (e *excess) charge(rec record, d debt) *step {
-	if d.hits == 0 || time.Until(d.ends) < e.timeout {
+	if d.hits == 0 || time.Until(d.ends) < e.timeout/3 {
 		return nil
 	}
 	return start(func() error { return rec.window.under(d.limit).Charge(ctx, rec.key, d.hits) })

@@ -115,7 +115,9 @@ func (r *request) note(i int, d *allot.Decision) {
 // for tokens which may yet come back is left out: counting it would make its denial true.
 func (r *request) chargeIfOver(i int, d *allot.Decision) {
 	mayComeBack := d.RetryAfter < d.ResetAfter && d.Source != allot.FromFallback && r.hits[i].N == 1
-	if d.Reason == allot.TooLarge || d.Reason == allot.Exhausted && !mayComeBack {
+	if d.Allowed {
+		r.excess.clear(r.record(i)) // its window has ended, or another replica has lowered its count
+	} else if d.Reason == allot.TooLarge || d.Reason == allot.Exhausted && !mayComeBack {
 		r.chargeDenied(i)
 	}
 }

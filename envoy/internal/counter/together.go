@@ -2,42 +2,35 @@ package counter
 
 import (
 	"cmp"
-	"slices"
-	"time"
 
 	"github.com/allot/allot"
 )
 
 // AddUnlessDenied counts all the hits of a request or, if it is denied, only those that are over their
-// limits. That is one step, so a request that is denied takes nothing from others even for a moment.
-// denies is given the counts so far, and tells whether they deny the request. All windows must be in one limiter.
+// limits or in shadow. That is one step, so a request that is denied takes nothing from others even for
+// a moment. denies is given the counts so far, and tells whether they deny the request. All windows
+// must be in one limiter.
 func (c *Counters) AddUnlessDenied(hits []Hit, denies func([]Count) bool) ([]Count, error) {
 	r := c.newRequest(hits)
-	takes := slices.DeleteFunc(r.all(), func(i int) bool { return !hits[i].takes() })
-	others := slices.DeleteFunc(r.all(), func(i int) bool { return hits[i].takes() })
-	looks := start(func() error { return r.each(others, r.add) })
-	if len(takes) == 0 || len(others) > 0 && looks.waitUntil(r.startBy) && denies(r.counts) {
-		return r.counts, cmp.Or(looks.wait(), r.each(takes, r.addIfOver))
+	var takes, others []int
+	mayDeny := false // whether any of the others can
+	for i, hit := range hits {
+		if hit.takes() && !hit.InShadow && !r.excess.isOver(r.record(i), &hit) {
+			takes = append(takes, i)
+		} else {
+			others, mayDeny = append(others, i), mayDeny || !hit.InShadow
+		}
+	}
+	alone := start(func() error { return r.each(others, r.add) })
+	if len(takes) == 0 || mayDeny && alone.waitUntil(r.startBy) && denies(r.counts) {
+		return r.counts, cmp.Or(alone.wait(), r.each(takes, r.addIfOver))
 	}
 	for {
 		passed, err := r.takeAll(takes)
-		if err = cmp.Or(err, looks.wait()); err != nil || len(passed) == len(takes) || len(passed) == 0 || denies(r.counts) {
+		if err = cmp.Or(err, alone.wait()); err != nil || len(passed) == len(takes) || len(passed) == 0 || denies(r.counts) {
 			return r.counts, err
 		}
-		// Those that are over do not deny, as in shadow mode, so the others must be counted after all.
-		if takes = passed; time.Now().After(r.startBy) {
-			r.chargePassed(passed)
-			return r.counts, nil
-		}
-	}
-}
-
-// chargePassed counts hits that have just been found to fit, when there is no time to ask again.
-func (r *request) chargePassed(indexes []int) {
-	for _, i := range indexes {
-		hit, count := &r.hits[i], &r.counts[i]
-		count.Room -= min(uint32(hit.cost()), count.Room)
-		r.excess.charge(r.record(i), debt{hits: hit.cost(), limit: hit.limit(), ends: time.Now().Add(count.Reset)})
+		takes = passed // a quota has just run out, and does not deny by itself
 	}
 }
 

@@ -25,6 +25,12 @@ func TestACostReportedElsewhereBlocksALeasedKey(t *testing.T) {
 		other.play("a=1*99600 -> deny over")
 		time.Sleep(10 * ms)
 		busy.play("a=1 -> deny over", "a=1*0 -> deny over")
+
+		for range 500 {
+			expect.Equal(t, "allowed", busy.allows("a=2"), true)
+			time.Sleep(5 * ms)
+		}
+		busy.play("a=2*99600 -> deny over", "a=2 -> deny over")
 	})
 }
 
@@ -35,7 +41,7 @@ func TestAFloodOfDeniedHitsIsCountedWithFewCalls(t *testing.T) {
 			flooded.send("a=1")
 			time.Sleep(ms)
 		}
-		expect.Between(t, "requests to Redis", flooded.node.Stats().RedisCalls, 5, 25)
+		expect.Between(t, "requests to Redis", flooded.node.Stats().RedisCalls, 5, 35)
 		time.Sleep(2 * time.Second)
 		other.play("a=1*0@5000 -> ok 2000")
 	})
@@ -77,6 +83,43 @@ func TestARaceOfDeniedRequestsTakesNothing(t *testing.T) {
 		}
 		callers.Wait()
 		expect.Equal(t, "passed", passed.Load(), 30)
+	})
+}
+
+func TestAKeyThatIsOverAndDoesNotDenyLetsNoMorePass(t *testing.T) {
+	for name, soft := range map[string]rules{"shadow": {limited("s", 0, shadow)}, "quota": {limited("s", 0, quota), limited("t", 1000, quota)}} {
+		t.Run(name, func(t *testing.T) {
+			testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+				wire := b.Wire()
+				r := hurried(t, b, wire, service.Options{SpareWhenDenied: true}, append(soft, limited("a", 10)))
+				time.Sleep(time.Second)
+				wire.Delay(4 * ms)
+				var passed atomic.Int64
+				var callers sync.WaitGroup
+				for range 30 {
+					callers.Go(func() {
+						if r.allows("s=1 t=1 a=1") {
+							passed.Add(1)
+						}
+					})
+				}
+				callers.Wait()
+				expect.Equal(t, "passed", passed.Load(), 10)
+			})
+		})
+	}
+}
+
+func TestNegativeHitsOnAnotherReplica(t *testing.T) {
+	testbed.Run(t, testbed.Mini, func(t *testing.T, b *testbed.Bed) {
+		ten := rules{limited("a", 10)}
+		one, other := newReplica(t, b, service.Options{}, ten), newReplica(t, b, service.Options{}, ten)
+		time.Sleep(time.Second) // for them to subscribe
+		one.play("a=1*10 -> ok 0", "a=1*5 -> deny over", "a=1*10 -> deny over")
+		other.play("a=1*-20 -> ok 5")
+		time.Sleep(10 * ms)
+		one.play("a=1*5 -> ok 0", "a=1 -> deny over")
+		other.play("a=1*0 -> deny over")
 	})
 }
 

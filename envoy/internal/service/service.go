@@ -20,6 +20,7 @@ const (
 	// MaxRequestBytes is the size of the largest request. Servers must refuse a larger one unread.
 	MaxRequestBytes = 1 << 20
 	maxDescriptors  = 1000
+	maxLimits       = 256 // that one request meets; Redis could not count many more within the timeout
 	maxEntries      = 256 // in one descriptor
 )
 
@@ -152,11 +153,14 @@ func (c *call) count() (err error) {
 			continue
 		}
 		d := c.request.GetDescriptors()[i]
-		hit := counter.Hit{Key: m.Counter, Limit: m.Rule.Limit, N: uint64(max(c.request.GetHitsAddend(), 1)), Negative: d.GetIsNegativeHits()}
+		hit := counter.Hit{Key: m.Counter, Limit: m.Rule.Limit, N: uint64(max(c.request.GetHitsAddend(), 1)), Negative: d.GetIsNegativeHits(), InShadow: m.Rule.ShadowMode}
 		if own := d.GetHitsAddend(); own != nil {
 			hit.N = own.GetValue()
 		}
 		c.counted, c.hits = append(c.counted, i), append(c.hits, hit)
+	}
+	if len(c.hits) > maxLimits {
+		return status.Errorf(codes.InvalidArgument, "the request meets %d limits, and may meet %d", len(c.hits), maxLimits)
 	}
 	if c.options.SpareWhenDenied && len(c.hits) > 1 {
 		c.counts, err = c.counters.AddUnlessDenied(c.hits, c.isDeniedBy)

@@ -119,13 +119,14 @@ func TestBadRequests(t *testing.T) {
 			"no descriptors":                      {request(""), codes.Unknown},
 			"descriptor 2: its limit has no unit": {noUnit, codes.InvalidArgument},
 			"1001 descriptors":                    {request(strings.Repeat("a=1 ", 1001)), codes.InvalidArgument},
+			"257 limits":                          {request(strings.Repeat("a=1 ", 257)), codes.InvalidArgument},
 			"257 entries":                         {request(strings.Repeat("a=1,", 256) + "a=1"), codes.InvalidArgument},
 		} {
 			_, err := r.ShouldRateLimit(t.Context(), tc.request)
 			expect.Equal(t, want, status.Code(err), tc.code)
 			expect.Equal(t, fmt.Sprintf("%q in %v", want, err), strings.Contains(fmt.Sprint(err), want), true)
 		}
-		expect.Equal(t, "errors", r.stats.ServiceErrors.Load(), 5)
+		expect.Equal(t, "errors", r.stats.ServiceErrors.Load(), 6)
 		r.play("a=1 -> ok 1")
 
 		elsewhere := request("a=1@1")
