@@ -66,10 +66,11 @@ type Limiter struct {
 	holdTable *local.Holds // the same for holds
 	fleet                  // zero in a limiter without Redis
 
-	node    string // a name that no other limiter has
-	serial  atomic.Uint64
-	top     *hotkey.Top[topGroup]
-	metrics atomic.Pointer[metrics]
+	node     string // a name that no other limiter has
+	serial   atomic.Uint64
+	top      *hotkey.Top[topGroup]
+	metrics  atomic.Pointer[metrics]
+	recorder recorder
 
 	bySubjects sync.Map // the rules, by how their subjects begin
 	seedLog    rate.Sometimes

@@ -27,6 +27,7 @@ type metrics struct {
 
 	decisions, cost, tokens, calls, errors metric.Int64ObservableCounter
 	limit, size, away, evicting, keys      metric.Int64ObservableGauge
+	rules                                  metric.Int64ObservableGauge
 	period, peak                           metric.Float64ObservableGauge
 	duration                               metric.Float64Histogram
 	inFleet                                []metric.RecordOption
@@ -68,6 +69,7 @@ func (l *Limiter) export() error {
 	m.size = gauge("allot.fleet.size", "{node}", "Nodes in the fleet, as this one last knew")
 	m.away = gauge("allot.redis.away", "{server}", "Redis servers whose keys follow their outage policies")
 	m.evicting = gauge("allot.redis.evicting", "{server}", "Redis servers that may evict quotas and calendars")
+	m.rules = gauge("allot.rules.info", "", "The version and source of the rules in force; always 1")
 	m.keys = gauge("allot.keys", "{key}", "Keys that are tracked, hot or split")
 
 	var err error
@@ -93,7 +95,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		peaks[e.Group.name] = max(peaks[e.Group.name], e.Offered)
 	}
 	for _, r := range s.Rules {
-		rule := ruleKey.String(strings.ToValidUTF8(r.Name, "\uFFFD"))
+		rule := validText(ruleKey, r.Name)
 		for _, d := range r.Decisions {
 			result := "denied"
 			if d.Reason == 0 {
@@ -122,6 +124,9 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 			o.ObserveFloat64(m.peak, peak, with(rule))
 		}
 	}
+	if v := m.lim.recorder.version.Load(); v != nil {
+		o.ObserveInt64(m.rules, 1, with(validText("allot.rules.version", v.name), validText("allot.rules.source", v.source)))
+	}
 	o.ObserveInt64(m.calls, s.RedisCalls, with())
 	o.ObserveInt64(m.errors, s.RedisErrors, with())
 	o.ObserveInt64(m.size, int64(s.FleetSize), with())
@@ -131,6 +136,11 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 		o.ObserveInt64(m.keys, int64(n), with(attribute.String("allot.key.state", state)))
 	}
 	return nil
+}
+
+// validText returns an attribute in valid UTF-8, which exporters insist on.
+func validText(key attribute.Key, text string) attribute.KeyValue {
+	return key.String(strings.ToValidUTF8(text, "\uFFFD"))
 }
 
 func (l *Limiter) recordRoundTrip(took time.Duration) {

@@ -177,6 +177,9 @@ func (l *Limiter) HotKeys() []HotKey {
 func (l *Limiter) totals() summary.Totals {
 	stats := l.Stats()
 	t := summary.Totals{TrackedKeys: stats.TrackedKeys}
+	if v := l.recorder.version.Load(); v != nil {
+		t.RulesVersion, t.RulesSource = v.name, v.source
+	}
 	for _, r := range stats.Rules {
 		rule := summary.RuleTotals{Name: r.Name, Limit: r.Limit.summary(), Describe: r.Limit.String, Allowed: r.Allowed, Denied: r.Denied}
 		for _, d := range r.Decisions {

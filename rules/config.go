@@ -61,6 +61,10 @@ type Rule struct {
 	// "Kim@example.com" and " kim@example.com" are then one key. A path loses its
 	// ;parameters too.
 	Fold bool
+	// Hash replaces each key by its SHA-256 before it reaches the limiter, so that Redis never
+	// holds it. Turning it on or off starts the rule's usage and blocks afresh. Without it, a key
+	// made from a credential, such as header:Authorization, is masked only where it is shown.
+	Hash bool
 
 	Limit     allot.Limit
 	Overrides []Override // the first that matches takes the place of Limit

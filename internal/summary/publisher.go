@@ -31,6 +31,8 @@ type Totals struct {
 	Rules       []RuleTotals // in an order that never changes
 	Keys        []Key        // the hottest first
 	TrackedKeys int
+
+	RulesVersion, RulesSource string
 }
 
 // RuleTotals is a rule's limit, and its decisions so far.
@@ -85,6 +87,7 @@ func (p *publisher) summarize(t Totals, now time.Duration) Node {
 	traffic := p.link.Traffic()
 	node := Node{
 		Host: p.host, PID: os.Getpid(), ServersAway: p.link.ServersDown(), TrackedKeys: t.TrackedKeys, Keys: t.Keys[:min(len(t.Keys), MaxKeys)],
+		RulesVersion: t.RulesVersion, RulesSource: t.RulesSource,
 		RedisCalls:  rate(traffic.Requests - p.lastTraffic.Requests),
 		RedisMicros: float64((traffic.Time - p.lastTraffic.Time).Microseconds()) / float64(max(traffic.RoundTrips-p.lastTraffic.RoundTrips, 1)),
 	}

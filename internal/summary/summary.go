@@ -20,6 +20,9 @@ type Node struct {
 	Denied      float64 `json:"denied"`
 	Rules       []Rule  `json:"rules"` // the busiest
 	Keys        []Key   `json:"keys"`  // the hottest
+
+	RulesVersion string `json:"rules_version,omitempty"` // of its rule set, if it has one
+	RulesSource  string `json:"rules_source,omitempty"`
 }
 
 // Rule is a rule's decisions.
@@ -38,6 +41,7 @@ type Key struct {
 	Offered float64 `json:"offered"`
 	Denied  float64 `json:"denied"`
 	Shards  int     `json:"shards,omitempty"`
+	Secrecy Secrecy `json:"secrecy,omitempty"` // unless it is Open, Key is a mask
 }
 
 // Limit is enough of a rule's limit to find and read its records.
@@ -50,4 +54,6 @@ type Limit struct {
 	Zone        string `json:"zone,omitempty"`
 	From        int64  `json:"from,omitempty"` // if a calendar has an anchor, a Unix time that has it
 	Approximate bool   `json:"approximate,omitempty"`
+
+	Keys Secrecy `json:"keys,omitempty"`
 }

@@ -1,0 +1,86 @@
+package summary
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/allot/allot/remote"
+)
+
+// Secrecy is how a rule's keys are kept from view.
+type Secrecy string
+
+// The secrecies.
+const (
+	Open   Secrecy = ""       // stored and shown as they are
+	Masked Secrecy = "masked" // stored as they are, and shown as their masks
+	Hashed Secrecy = "hashed" // replaced by their masks before the limiter sees them
+)
+
+// credentialName matches the names that docs/rules.md lists.
+var credentialName = regexp.MustCompile(`(?i)authorization|bearer|cookie|credential|jwt|passw|secret|session|signature|token|api.?key|(auth|key|pass|pwd|sid|sig)$`)
+
+// IsCredential reports whether an attribute holds a credential, going by its name.
+func IsCredential(attribute string) bool {
+	return credentialName.MatchString(strings.TrimSpace(attribute))
+}
+
+// SecrecyOf returns the secrecy of a rule that forms its keys by some attributes, and may ask
+// for them to be hashed.
+func SecrecyOf(by []string, hash bool) Secrecy {
+	switch {
+	case hash:
+		return Hashed
+	case slices.ContainsFunc(by, IsCredential):
+		return Masked
+	}
+	return Open
+}
+
+const (
+	maskPrefix = "sha256-"
+	digestText = `[\w-]{24}$` // what follows the # of a [remote.Digest]
+)
+
+var (
+	maskForm   = regexp.MustCompile("^" + maskPrefix + digestText)
+	digestForm = regexp.MustCompile("^#" + digestText)
+)
+
+// Mask returns what stands for a secret key: "sha256-" and the first 18 bytes of its SHA-256, in
+// URL-safe base64. It is the same on every node. The key of requests that lack all their rule's
+// attributes holds no secret, and stands for itself.
+func Mask(key string) string {
+	if strings.Trim(key, "|") == "" {
+		return key
+	}
+	return maskPrefix + remote.Digest(key)[1:]
+}
+
+// IsMask reports whether text has the form of a [Mask].
+func IsMask(text string) bool { return maskForm.MatchString(text) }
+
+// Store returns the key that the limiter is given for one that a rule has formed.
+func (s Secrecy) Store(key string) string {
+	if s == Hashed {
+		return Mask(key)
+	}
+	return key
+}
+
+// Show returns what may be shown of a key, or of its mask.
+func (s Secrecy) Show(key string) string {
+	if s == Open || IsMask(key) {
+		return key
+	}
+	return Mask(key)
+}
+
+// ShowStored is Show for a key that was read back from Redis, where a long one is a digest.
+func (s Secrecy) ShowStored(key string) string {
+	if s != Open && digestForm.MatchString(key) {
+		return maskPrefix + key[1:]
+	}
+	return s.Show(key)
+}
