@@ -435,6 +435,7 @@ func TestHoldsInAnOutage(t *testing.T) {
 		n.Heal()
 		time.Sleep(3 * time.Second)
 		expect.NoError(t, n.Commit(ctx, "a"))
+		expect.NoError(t, n.Release(ctx, "b")) // the server may have made that hold as it thawed
 		expect.Equal(t, "left", left(t, r, "k"), 99)
 	})
 }
