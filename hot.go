@@ -23,7 +23,7 @@ type hotKey struct {
 	leasesync.Holder
 
 	rule *Rule
-	key  string // as HotKeys shows it
+	key  string // shortened or masked, if it is long
 	cost int64  // of a typical request
 
 	calls      int64 // to Redis
@@ -89,7 +89,7 @@ func (l *Limiter) visit(req *request, reply *local.Reply, now time.Duration) {
 func newHotKey(req *request, fingerprint hotkey.Fingerprint, target local.Target) *hotkey.Node[hotKey] {
 	node := new(hotkey.Node[hotKey])
 	h := &node.Value
-	h.rule, h.policy, h.fingerprint, h.key = req.rule, req.policy, fingerprint, hotkey.Shorten(req.key)
+	h.rule, h.policy, h.fingerprint, h.key = req.rule, req.policy, fingerprint, req.rule.keep(req.key)
 	h.Target, h.Owner, h.cost, h.callsSince = target, h, req.cost, req.rule.lim.clock.Now()
 	h.MayBeLong = req.policy.longLeases && target.Limit.Whole == nil
 	return node

@@ -791,4 +791,7 @@ func (c *call) count(items []item) {
 			items[i].request.count(res, c.now)
 		}
 	}
+	if len(items) > 1 && items[0].request.rule.setFacts.Load() == nil { // a rule set counts its own requests
+		c.lim.recorder.countSurplus(items)
+	}
 }

@@ -21,6 +21,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"log/slog"
 	"reflect"
 	"strconv"
 	"sync"
@@ -70,7 +71,7 @@ type Limiter struct {
 	serial   atomic.Uint64
 	top      *hotkey.Top[topGroup]
 	metrics  atomic.Pointer[metrics]
-	recorder recorder
+	recorder *recorder
 
 	bySubjects sync.Map // the rules, by how their subjects begin
 	seedLog    rate.Sometimes
@@ -164,6 +165,7 @@ func newLimiter(c config, clock *clock.Clock) *Limiter {
 		node: rand.Text()[:local.NodeNameLength], closing: make(chan struct{}),
 		seedLog: rate.Sometimes{Interval: time.Minute},
 	}
+	l.recorder = newRecorder(l)
 	l.waiters = waitq.New(waitq.Config{Clock: clock, NewID: l.newID, Closing: l.closing, ErrClosed: ErrClosed})
 	l.sweeper = leasesync.NewJob(sweepEvery, l.sweep)
 	return l
@@ -183,7 +185,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	l.yielder.clock, l.onOutcome = l.clock, l.afterCall
 
 	l.link = remote.NewLink(remote.Config{
-		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: l.log,
+		Backend: backend, Space: remote.NewSpace(l.prefix), Clock: l.clock, Log: slog.New(maskingHandler{l.log.Handler(), l}),
 		Node: l.node, Timeout: l.timeout, Assumed: l.fleetSize, Transient: l.transient,
 		BeforeSend: l.beforeSend, AfterReply: l.afterReply, OnRoundTrip: l.recordRoundTrip, OnNotice: l.dispatchNotice,
 		OnRecovery:  func(doubtfulFrom time.Duration) { l.background.Resume(doubtfulFrom) },

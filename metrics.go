@@ -92,7 +92,7 @@ func (m *metrics) observe(_ context.Context, o metric.Observer) error {
 	}
 	s, peaks := m.lim.Stats(), map[string]float64{}
 	for _, e := range m.lim.top.Entries(m.lim.clock.Now()) {
-		peaks[e.Group.name] = max(peaks[e.Group.name], e.Offered)
+		peaks[e.Group.rule.name] = max(peaks[e.Group.rule.name], e.Offered)
 	}
 	for _, r := range s.Rules {
 		rule := validText(ruleKey, r.Name)

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/allot/allot/hotkey"
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )
@@ -38,6 +39,7 @@ type ruleState struct {
 	index         int32
 	secret, check hotkey.Secret                  // for two independent hashes of a key
 	recent        atomic.Pointer[recentPolicies] // nil until With is called
+	setFacts      atomic.Pointer[summary.Facts]  // nil unless it belongs to a rule set
 	savings       hotkey.Savings
 	ruleCounters
 }

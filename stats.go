@@ -1,12 +1,10 @@
 package allot
 
 import (
-	"cmp"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/local"
 )
@@ -14,7 +12,7 @@ import (
 // Stats is what a node has done since it started, and its state now. The OpenTelemetry
 // metrics are the same figures.
 type Stats struct {
-	Rules []RuleStats // in the order they were added
+	Rules []RuleStats // in the order they were added; "#deny" counts the refusals of a rule set's deny list
 
 	FleetSize   int
 	ServersAway int // while above zero, keys on those servers follow their outage policies
@@ -90,7 +88,7 @@ func (s *ruleState) count(id local.Key, key string, now time.Duration, source So
 	if reason != 0 {
 		denied = n
 	}
-	s.lim.top.Add(id.Hash, topGroup{s.name, id}, key, now, n, denied)
+	s.lim.top.Add(id.Hash, topGroup{s, id}, key, now, n, denied)
 }
 
 // Stats returns the node's figures. It takes time in proportion to the rules and hot keys.
@@ -107,13 +105,17 @@ func (l *Limiter) Stats() Stats {
 		s.TrackedKeys = l.shares.Len() + l.overdrafts.Len() + l.cache.Len() + l.ledger.Len() + s.HotKeys
 		s.RedisCalls, s.RedisErrors, s.RedisRoundTrips, s.RedisTime = traffic.Requests, traffic.Errors, traffic.RoundTrips, traffic.Time
 	}
-	l.mu.Lock()
-	rules := slices.Clip(l.rules)
-	l.mu.Unlock()
-	for _, r := range rules {
+	for _, r := range l.allRules() {
 		s.Rules = append(s.Rules, r.stats())
 	}
 	return s
+}
+
+// allRules returns the rules in the order they were added.
+func (l *Limiter) allRules() []*Rule {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clip(l.rules)
 }
 
 func (r *Rule) stats() RuleStats {
@@ -141,7 +143,7 @@ const maxHotKeys = 100
 // HotKey is a key that this node is often asked for.
 type HotKey struct {
 	Rule string
-	Key  string // if it is over 128 bytes, its start and an ellipsis
+	Key  string // if it is over 128 bytes, its start and an ellipsis; if a rule set keeps it secret, its mask
 	// Requests per second on this node, over the last few seconds.
 	Offered, Denied float64
 	Shards          int // zero unless the key is split
@@ -149,48 +151,70 @@ type HotKey struct {
 
 // topGroup is what the sketch of the busiest keys keeps beside each.
 type topGroup struct {
-	name string // of its rule
+	rule *ruleState
 	id   local.Key
 }
 
-// HotKeys lists up to 100 of the keys that this node is asked for most, the hottest
-// first. They come from a sketch of fixed size, which may underestimate a rate.
+// Show implements [hotkey.Group].
+func (g topGroup) Show(key string) string { return g.rule.show(key) }
+
+// HotKeys lists up to 100 of the keys that this node is asked for most or has just denied, the
+// hottest first. They come from a sketch of fixed size, which may underestimate a rate.
 func (l *Limiter) HotKeys() []HotKey {
+	var keys []HotKey
+	for _, k := range summary.Notable(l.recentKeys(), maxHotKeys, summary.Key.Refusals) {
+		keys = append(keys, HotKey{Rule: k.Rule, Key: k.Key, Offered: k.Offered, Denied: k.Denied, Shards: k.Shards})
+	}
+	return keys
+}
+
+// recentKeys returns all the keys of the sketch that may be shown, the hottest first.
+func (l *Limiter) recentKeys() (keys []summary.Key) {
 	if l.link != nil {
 		l.background.Leases.Count()
 	}
-	var keys []HotKey
 	for _, e := range l.top.Entries(l.clock.Now()) {
-		key := HotKey{Rule: e.Group.name, Key: e.Key, Offered: e.Offered, Denied: e.Denied}
+		facts := e.Group.rule.facts()
+		if !facts.Role.IsShown() {
+			continue
+		}
+		key := summary.Key{
+			Rule: e.Group.rule.name, Key: facts.Keys.Show(e.Key), // a reload may have made it secret since it was counted
+			Offered: e.Offered, Denied: e.Denied, Secrecy: facts.Keys, Shadow: facts.Role == summary.Shadow,
+		}
 		if l.link != nil {
 			key.Shards = l.shards.Count(e.Group.id)
 		}
 		keys = append(keys, key)
 	}
-	slices.SortFunc(keys, func(a, b HotKey) int {
-		return cmp.Or(cmp.Compare(b.Offered, a.Offered), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
-	})
-	return keys[:min(len(keys), maxHotKeys)]
+	slices.SortFunc(keys, summary.HottestFirst)
+	return keys
 }
 
 // totals returns the figures that the node publishes for "allot top" and "allot inspect".
 func (l *Limiter) totals() summary.Totals {
 	stats := l.Stats()
-	t := summary.Totals{TrackedKeys: stats.TrackedKeys}
+	t := summary.Totals{TrackedKeys: stats.TrackedKeys, Keys: l.recentKeys()}
 	if v := l.recorder.version.Load(); v != nil {
 		t.RulesVersion, t.RulesSource = v.name, v.source
 	}
-	for _, r := range stats.Rules {
-		rule := summary.RuleTotals{Name: r.Name, Limit: r.Limit.summary(), Describe: r.Limit.String, Allowed: r.Allowed, Denied: r.Denied}
-		for _, d := range r.Decisions {
-			if d.Source == FromFallback {
-				rule.Fallback += d.Count
-			}
-		}
-		t.Rules = append(t.Rules, rule)
+	for i, r := range l.allRules()[:len(stats.Rules)] {
+		t.Rules = append(t.Rules, stats.Rules[i].totals(r.facts()))
 	}
-	for _, k := range l.HotKeys() {
-		t.Keys = append(t.Keys, summary.Key{Rule: hotkey.Shorten(k.Rule), Key: k.Key, Offered: k.Offered, Denied: k.Denied, Shards: k.Shards})
+	t.Allowed, t.Denied = l.recorder.requests(t.Rules)
+	return t
+}
+
+func (s RuleStats) totals(facts summary.Facts) summary.RuleTotals {
+	t := summary.RuleTotals{Name: s.Name, Role: facts.Role, Limit: s.Limit.summary(), Describe: s.Limit.String, Allowed: s.Allowed, Denied: s.Denied}
+	t.Limit.Keys = facts.Keys
+	if s.Name == summary.DenyList {
+		t.Describe = func() string { return "the deny list" }
+	}
+	for _, d := range s.Decisions {
+		if d.Source == FromFallback {
+			t.Fallback += d.Count
+		}
 	}
 	return t
 }

@@ -49,12 +49,14 @@ func (s slot) free() {
 // Redis beside the others, and a ban goes ahead even if ctx ends.
 func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error) {
 	var fewHits [4]Hit
-	hits, listing, err := s.current.Load().route(fewHits[:0], req)
+	p := s.current.Load()
+	hits, listing, err := p.route(fewHits[:0], req)
 	switch result.Listing = listing; {
 	case err != nil:
 		return result, err
 	case listing == DenyListed:
 		result.Decision = allot.Decision{Reason: allot.Blocked, Source: allot.FromMemory, RetryAfter: allot.Never}
+		p.countDenyListed(req)
 		return result, nil
 	}
 
@@ -71,10 +73,15 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 	default:
 		shadows.cancel()
 	}
-	if err != nil || result.Allowed {
+	if err != nil {
 		return result, err
 	}
+	if result.Allowed {
+		p.requests.Allowed.Add(1)
+		return result, nil
+	}
 
+	p.requests.Denied.Add(1)
 	for i := range hits {
 		if h := &hits[i]; h.Rule == result.Rule {
 			s.deny(ctx, &result, h, banDeadline)

@@ -81,12 +81,12 @@ func (s *Set) countStrike(ctx context.Context, r *rule, c allot.Check) time.Dura
 	if err := c.Rule.Block(ctx, c.Key, length); err != nil {
 		if errors.Is(err, allot.ErrTooManyBlocks) { // the limiter logs an outage itself
 			s.fullLog.Do(func() {
-				s.log.Warn("allot: a key has earned a ban, but cannot be banned", "rule", r.name, "cause", err.Error())
+				s.log.Warn("allot: a key has earned a ban, but cannot be banned", "rule", r.name, "key", r.show(c.Key), "cause", err.Error())
 			})
 		}
 		return 0
 	}
 	_ = r.ban.strikes.Reset(ctx, c.Key) // failing that, they lapse
-	s.log.Info("allot: a key is banned", "rule", r.name, "for", length, "bans", count)
+	s.log.Info("allot: a key is banned", "rule", r.name, "key", r.show(c.Key), "for", length, "bans", count)
 	return length
 }

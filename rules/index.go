@@ -80,7 +80,7 @@ func (x *index) addHost(id int32, text string) error {
 
 func (x *index) addText(id int32, text string) error {
 	if err := checkText(x.name, text); err != nil {
-		return err
+		return withoutSecret(err, x.name, text)
 	}
 	if x.fold {
 		text = foldText(text)

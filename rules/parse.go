@@ -143,7 +143,7 @@ func (r *reader) values(e entry, a attribute) (values []string) {
 		values = append(values, scalar(r, item, e.name, func(text string) (string, error) {
 			if item.Kind == yaml.ScalarNode && item.Style == 0 { // it has no quotes
 				if err := checkUnquoted(a, text); err != nil {
-					return "", err
+					return "", withoutSecret(err, a.name, text)
 				}
 			}
 			return text, (&index{attribute: a}).addValue(0, text)
@@ -157,7 +157,7 @@ func (r *reader) values(e entry, a attribute) (values []string) {
 
 var (
 	ruleFields = []string{
-		"name", "match", "by", "missing", "fold", "kind", "limit", "burst", "zone", "until", "of", "approximate",
+		"name", "match", "by", "missing", "fold", "hash", "kind", "limit", "burst", "zone", "until", "of", "approximate",
 		"from", "tenant", "priority", "weight", "overrides", "cost", "outage", "lease", "overdraft", "shadow", "ban", "adapt",
 	}
 	asMissing = oneOf(map[string]Missing{"share": Share, "skip": Skip, "reject": Reject})
@@ -185,6 +185,7 @@ func (r *reader) readRule(n *yaml.Node) Rule {
 	}
 	rule.Missing, rule.Of = scalar(r, f["missing"], "missing", asMissing), scalar(r, f["of"], "of", asAttribute)
 	rule.Fold = scalar(r, f["fold"], "fold", asBool)
+	rule.Hash = scalar(r, f["hash"], "hash", asBool)
 	rule.Shadow = scalar(r, f["shadow"], "shadow", asBool)
 	rule.Cost, rule.CostFrom = numberOrAttribute(r, f["cost"], "cost", asPositive, asAttribute)
 

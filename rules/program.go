@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/summary"
 )
 
 // program is a checked Config, ready for requests. It never changes.
@@ -14,6 +15,9 @@ type program struct {
 	rules              []*rule
 	match, allow, deny *matcher
 	ipv6Prefix         int
+
+	recorder summary.Recorder
+	requests *summary.Requests
 }
 
 type rule struct {
@@ -21,6 +25,7 @@ type rule struct {
 	by           []attribute
 	missing      Missing
 	fold         bool
+	secrecy      summary.Secrecy
 	cost         int64
 	costFrom, of attribute // without a name if there is none
 
@@ -37,7 +42,8 @@ type rule struct {
 }
 
 func (s *Set) compile(c *Config) (*program, error) {
-	p := &program{ipv6Prefix: cmp.Or(c.IPv6Prefix, 64)}
+	p := &program{ipv6Prefix: cmp.Or(c.IPv6Prefix, 64), recorder: summary.RecorderOf(s.lim)}
+	p.requests = p.recorder.Requests()
 	matches := make([]selector, len(c.Rules))
 	for i := range c.Rules {
 		r, err := s.compileRule(&c.Rules[i])
@@ -57,6 +63,7 @@ func (s *Set) compile(c *Config) (*program, error) {
 func (s *Set) compileRule(c *Rule) (r *rule, err error) {
 	r = &rule{name: c.Name, missing: c.Missing, fold: c.Fold, cost: max(c.Cost, 1), holds: c.Limit.Kind() == allot.KindConcurrency}
 	r.costFrom, r.of, r.terms = checked(c.CostFrom), checked(c.Of), compileTerms(c)
+	r.secrecy = summary.SecrecyOf(c.By, c.Hash)
 	for _, name := range c.By {
 		r.by = append(r.by, checked(name))
 	}

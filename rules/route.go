@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/summary"
 )
 
 // Listing is the list that a request is on.
@@ -21,7 +22,7 @@ const (
 
 // Hit is a rule that a request meets.
 type Hit struct {
-	allot.Check     // its Rule has the limit that applies
+	allot.Check     // its Rule has the limit that applies; under [Rule.Hash] its Key is the hash
 	Override    int // which one gave that limit, from 1; zero for none
 	Shadow      bool
 
@@ -160,6 +161,9 @@ func (r *rule) fill(c *allot.Check, v *view) (bool, error) {
 		default:
 			c.Key += "|" + escapeKey.Replace(part)
 		}
+	}
+	if r.secrecy == summary.Hashed {
+		c.Key = hashKey(c.Key)
 	}
 	c.N = r.cost
 	if r.of.name != "" {

@@ -112,7 +112,7 @@ func (t *trial) record(result *Result, a shadowAnswer) {
 	case a.err != nil: // a shadow rule fails no request
 	case !a.decision.Allowed:
 		result.Shadowed = append(result.Shadowed, a.decision)
-		t.set.report(a.hit.rule, a.decision)
+		t.set.report(a.hit.rule, a.hit.Key, a.decision)
 	case a.hit.rule.holds:
 		result.slots = append(result.slots, slot{a.reservation, a.hit.Rule})
 	}
@@ -145,11 +145,12 @@ type shadow struct {
 	logged  atomic.Int64 // in Unix seconds
 }
 
-func (s *Set) report(r *rule, d allot.Decision) {
+// report counts a denial of a shadow rule. A line in the log names the key of the latest.
+func (s *Set) report(r *rule, key string, d allot.Decision) {
 	r.shadow.denials.Add(1)
 	now, last := time.Now().Unix(), r.shadow.logged.Load()
 	if now-last >= int64(shadowLogEvery/time.Second) && r.shadow.logged.CompareAndSwap(last, now) {
 		s.log.Info("allot: a shadow rule would have denied requests",
-			"rule", r.name, "requests", r.shadow.denials.Swap(0), "reason", d.Reason.String())
+			"rule", r.name, "key", r.show(key), "requests", r.shadow.denials.Swap(0), "reason", d.Reason.String())
 	}
 }

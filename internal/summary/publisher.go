@@ -32,12 +32,15 @@ type Totals struct {
 	Keys        []Key        // the hottest first
 	TrackedKeys int
 
+	Allowed, Denied int64 // requests; calls in progress may put them a few off
+
 	RulesVersion, RulesSource string
 }
 
 // RuleTotals is a rule's limit, and its decisions so far.
 type RuleTotals struct {
 	Name                      string
+	Role                      Role
 	Limit                     Limit
 	Describe                  func() string // the limit
 	Allowed, Denied, Fallback int64
@@ -85,11 +88,16 @@ func Publish(link *remote.Link, store *remote.Store, read func() Totals, closing
 func (p *publisher) summarize(t Totals, now time.Duration) Node {
 	rate := func(n int64) float64 { return float64(n) / (now - p.lastAt).Seconds() }
 	traffic := p.link.Traffic()
+	t.Allowed, t.Denied = max(t.Allowed, p.last.Allowed), max(t.Denied, p.last.Denied)
 	node := Node{
-		Host: p.host, PID: os.Getpid(), ServersAway: p.link.ServersDown(), TrackedKeys: t.TrackedKeys, Keys: t.Keys[:min(len(t.Keys), MaxKeys)],
+		Host: p.host, PID: os.Getpid(), ServersAway: p.link.ServersDown(), TrackedKeys: t.TrackedKeys, Keys: Notable(t.Keys, MaxKeys, Key.Refusals),
+		Allowed: rate(t.Allowed - p.last.Allowed), Denied: rate(t.Denied - p.last.Denied),
 		RulesVersion: t.RulesVersion, RulesSource: t.RulesSource,
 		RedisCalls:  rate(traffic.Requests - p.lastTraffic.Requests),
 		RedisMicros: float64((traffic.Time - p.lastTraffic.Time).Microseconds()) / float64(max(traffic.RoundTrips-p.lastTraffic.RoundTrips, 1)),
+	}
+	for i := range node.Keys {
+		node.Keys[i].Rule = hotkey.Shorten(node.Keys[i].Rule)
 	}
 	describe := map[string]func() string{}
 	for i, r := range t.Rules {
@@ -97,19 +105,17 @@ func (p *publisher) summarize(t Totals, now time.Duration) Node {
 		if i < len(p.last.Rules) {
 			before = p.last.Rules[i]
 		}
-		if r.Allowed+r.Denied > 0 {
+		if r.Allowed+r.Denied > 0 && r.Role.IsShown() {
 			rule := Rule{
 				Name: hotkey.Shorten(r.Name), Allowed: rate(r.Allowed - before.Allowed), Denied: rate(r.Denied - before.Denied),
-				Fallback: rate(r.Fallback - before.Fallback),
+				Fallback: rate(r.Fallback - before.Fallback), Shadow: r.Role == Shadow,
 			}
-			node.Allowed += rule.Allowed
-			node.Denied += rule.Denied
 			node.Rules = append(node.Rules, rule)
 			describe[rule.Name] = r.Describe
 		}
 	}
 	slices.SortStableFunc(node.Rules, func(a, b Rule) int { return cmp.Compare(b.Allowed+b.Denied, a.Allowed+a.Denied) })
-	node.Rules = node.Rules[:min(len(node.Rules), MaxRules)]
+	node.Rules = Notable(node.Rules, MaxRules, Rule.Refusals)
 	for i, r := range node.Rules {
 		node.Rules[i].Limit = describe[r.Name]()
 	}
@@ -125,7 +131,7 @@ func (p *publisher) publishLimits(ctx context.Context, t Totals, now time.Durati
 	}
 	changed, texts := map[string]Limit{}, map[string][]byte{}
 	for _, r := range t.Rules {
-		if up && p.limits[r.Name] != r.Limit && len(changed) < limitsBatch {
+		if up && r.Name != DenyList && p.limits[r.Name] != r.Limit && len(changed) < limitsBatch {
 			changed[r.Name] = r.Limit
 			texts[r.Name], _ = json.Marshal(r.Limit)
 		}

@@ -2,10 +2,12 @@
 // command to show. Fields may be added; none may change its meaning.
 package summary
 
+import "cmp"
+
 // The most rules and keys in a Node.
 const (
 	MaxRules = 50
-	MaxKeys  = 10
+	MaxKeys  = 30
 )
 
 // Node is one node over the last second or so. Rates are per second.
@@ -16,10 +18,10 @@ type Node struct {
 	RedisCalls  float64 `json:"redis_calls"`
 	RedisMicros float64 `json:"redis_us"` // the mean round trip; zero if there was none
 	TrackedKeys int     `json:"tracked_keys"`
-	Allowed     float64 `json:"allowed"`
+	Allowed     float64 `json:"allowed"` // requests, however many rules each has met
 	Denied      float64 `json:"denied"`
-	Rules       []Rule  `json:"rules"` // the busiest
-	Keys        []Key   `json:"keys"`  // the hottest
+	Rules       []Rule  `json:"rules"` // the busiest, and those that refuse most
+	Keys        []Key   `json:"keys"`  // the hottest, and those refused most
 
 	RulesVersion string `json:"rules_version,omitempty"` // of its rule set, if it has one
 	RulesSource  string `json:"rules_source,omitempty"`
@@ -31,10 +33,11 @@ type Rule struct {
 	Limit    string  `json:"limit"`
 	Allowed  float64 `json:"allowed"`
 	Denied   float64 `json:"denied"`
-	Fallback float64 `json:"fallback"` // of both
+	Fallback float64 `json:"fallback"`         // of both
+	Shadow   bool    `json:"shadow,omitempty"` // its denials are let through
 }
 
-// Key is a hot key's requests.
+// Key is the requests for a key that is hot, or has been denied.
 type Key struct {
 	Rule    string  `json:"rule"`
 	Key     string  `json:"key"`
@@ -42,6 +45,12 @@ type Key struct {
 	Denied  float64 `json:"denied"`
 	Shards  int     `json:"shards,omitempty"`
 	Secrecy Secrecy `json:"secrecy,omitempty"` // unless it is Open, Key is a mask
+	Shadow  bool    `json:"shadow,omitempty"`  // as its rule is
+}
+
+// HottestFirst is an order of keys.
+func HottestFirst(a, b Key) int {
+	return cmp.Or(cmp.Compare(b.Offered, a.Offered), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
 }
 
 // Limit is enough of a rule's limit to find and read its records.

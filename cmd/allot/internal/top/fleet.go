@@ -12,7 +12,7 @@ import (
 	"github.com/allot/allot/internal/summary"
 )
 
-// mostKeys bounds the hot keys of a Fleet.
+// mostKeys bounds the keys that are shown.
 const mostKeys = 100
 
 // Fleet is the whole fleet at one time. Its JSON form is the output of "allot top --json".
@@ -20,18 +20,21 @@ const mostKeys = 100
 type Fleet struct {
 	Prefix  string        `json:"prefix"`
 	Time    time.Time     `json:"time"`
-	Allowed float64       `json:"allowed"`
+	Allowed float64       `json:"allowed"` // requests
 	Denied  float64       `json:"denied"`
 	Rules   []Rule        `json:"rules"` // the busiest first
 	Keys    []summary.Key `json:"keys"`  // the hottest first
 	Nodes   []Node        `json:"nodes"` // those in trouble first
 	Servers []Server      `json:"servers"`
+
+	Versions []Version `json:"rules_versions"` // more than one means that nodes differ
 }
 
 // Rule is a rule's decisions on all nodes.
 type Rule struct {
 	summary.Rule
 	LimitsDiffer bool `json:"limits_differ,omitempty"` // between nodes; Limit is one of them
+	PartlyShadow bool `json:"partly_shadow,omitempty"` // some nodes enforce it, and so Shadow is false
 }
 
 // Node is a live node.
@@ -53,7 +56,9 @@ func addUp(summaries map[string][]byte) Fleet {
 		f.Nodes = append(f.Nodes, Node{id, &s})
 		f.Allowed, f.Denied = f.Allowed+s.Allowed, f.Denied+s.Denied
 		for _, r := range s.Rules {
-			sum := rules[r.Name]
+			sum, seen := rules[r.Name]
+			sum.PartlyShadow = sum.PartlyShadow || seen && sum.Shadow != r.Shadow
+			sum.Shadow = r.Shadow && !sum.PartlyShadow
 			sum.Name, sum.Limit = r.Name, cmp.Or(sum.Limit, r.Limit)
 			sum.Allowed, sum.Denied, sum.Fallback = sum.Allowed+r.Allowed, sum.Denied+r.Denied, sum.Fallback+r.Fallback
 			sum.LimitsDiffer = sum.LimitsDiffer || sum.Limit != r.Limit
@@ -61,7 +66,8 @@ func addUp(summaries map[string][]byte) Fleet {
 		}
 		for _, k := range s.Keys {
 			name := [2]string{k.Rule, k.Key}
-			sum := keys[name]
+			sum, seen := keys[name]
+			k.Shadow = k.Shadow && (sum.Shadow || !seen)
 			k.Offered, k.Denied, k.Shards = k.Offered+sum.Offered, k.Denied+sum.Denied, max(k.Shards, sum.Shards)
 			keys[name] = k
 		}
@@ -71,10 +77,8 @@ func addUp(summaries map[string][]byte) Fleet {
 	slices.SortFunc(f.Rules, func(a, b Rule) int {
 		return cmp.Or(cmp.Compare(b.Allowed+b.Denied, a.Allowed+a.Denied), cmp.Compare(a.Name, b.Name))
 	})
-	slices.SortFunc(f.Keys, func(a, b summary.Key) int {
-		return cmp.Or(cmp.Compare(b.Offered, a.Offered), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key))
-	})
-	f.Keys = f.Keys[:min(len(f.Keys), mostKeys)]
+	slices.SortFunc(f.Keys, summary.HottestFirst)
+	f.Versions = versionsOf(f.Nodes)
 	slices.SortStableFunc(f.Nodes, func(a, b Node) int {
 		if a.Summary == nil || b.Summary == nil {
 			return cmp.Compare(b.state(), a.state())

@@ -1,9 +1,10 @@
 package top
 
 import (
-	"bytes"
+	"bufio"
 	"cmp"
 	"context"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -20,6 +21,7 @@ const (
 	leaveScreen = "\x1b[?7h\x1b[?25h\x1b[?1049l"
 
 	quitKeys = "qQ\x03\x04\x1c" // with Ctrl-C, Ctrl-D and Ctrl-\
+	sortKeys = "sS"
 )
 
 // CanWatch reports whether out is a terminal that can be drawn over.
@@ -29,12 +31,13 @@ func CanWatch(out *os.File) bool {
 
 // Watch shows a fleet on the terminal out until the user quits or ctx ends, and leaves
 // the terminal as it was. An error from read is shown, and read is tried again.
-func Watch(ctx context.Context, prefix string, read func(context.Context) (Fleet, error), in, out *os.File) error {
+func Watch(ctx context.Context, prefix string, order Order, read func(context.Context) (Fleet, error), in, out *os.File) error {
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
+	resort := make(chan struct{})
 	if before, err := term.MakeRaw(int(in.Fd())); err == nil { // otherwise Ctrl-C is a signal
 		defer func() { _ = term.Restore(int(in.Fd()), before) }()
-		go awaitQuit(in, quit)
+		go readKeys(ctx, in, resort, quit)
 	}
 	if _, err := out.WriteString(enterScreen); err != nil {
 		return err
@@ -43,7 +46,7 @@ func Watch(ctx context.Context, prefix string, read func(context.Context) (Fleet
 
 	readings := make(chan reading)
 	go poll(ctx, read, readings)
-	v, color := view{fleet: Fleet{Prefix: prefix}, live: true}, os.Getenv("NO_COLOR") == ""
+	v, color := view{fleet: Fleet{Prefix: prefix}, live: true, order: order}, os.Getenv("NO_COLOR") == ""
 	var shown frame
 	for {
 		width, height, _ := term.GetSize(int(out.Fd()))
@@ -57,6 +60,8 @@ func Watch(ctx context.Context, prefix string, read func(context.Context) (Fleet
 		select {
 		case r := <-readings:
 			v.record(r.fleet, r.err)
+		case <-resort:
+			v.order = v.order.other()
 		case <-time.After(drawEvery):
 		case <-ctx.Done():
 			return nil
@@ -97,11 +102,20 @@ func poll(ctx context.Context, read func(context.Context) (Fleet, error), readin
 	}
 }
 
-func awaitQuit(in *os.File, quit func()) {
+// readKeys passes on what the user types, until that is to quit.
+func readKeys(ctx context.Context, in io.Reader, resort chan<- struct{}, quit func()) {
 	defer quit()
-	for typed := make([]byte, 64); ; {
-		if n, err := in.Read(typed); err != nil || bytes.ContainsAny(typed[:n], quitKeys) {
+	for typed := bufio.NewReader(in); ; {
+		key, err := typed.ReadByte()
+		if err != nil || strings.IndexByte(quitKeys, key) >= 0 {
 			return
+		}
+		if strings.IndexByte(sortKeys, key) >= 0 {
+			select {
+			case resort <- struct{}{}:
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/rivo/uniseg"
+
+	"github.com/allot/allot/internal/summary"
 )
 
 const gap = "  "
@@ -19,10 +21,17 @@ type column struct {
 
 type table struct {
 	columns []column
-	rows    [][]cell
+	rows    []row
 }
 
-// lines lays out the titles and the first n rows.
+type row struct {
+	cells    []cell
+	refusals float64 // with any, it may be shown though there is no room for all the rows above it
+}
+
+func (t *table) add(refusals float64, cells ...cell) { t.rows = append(t.rows, row{cells, refusals}) }
+
+// lines lays out the titles and n of the rows.
 func (t table) lines(width, n int) []line {
 	titles := make([]cell, len(t.columns))
 	for i, c := range t.columns {
@@ -31,7 +40,10 @@ func (t table) lines(width, n int) []line {
 	if n < len(t.rows) {
 		titles[0].text += fmt.Sprintf(" (%d of %d)", n, len(t.rows))
 	}
-	rows := append([][]cell{titles}, t.rows[:n]...)
+	rows := [][]cell{titles}
+	for _, r := range summary.Notable(t.rows, n, func(r row) float64 { return r.refusals }) {
+		rows = append(rows, r.cells)
+	}
 	widths := t.fit(rows, width)
 
 	lines := make([]line, len(rows))

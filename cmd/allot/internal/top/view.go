@@ -25,6 +25,7 @@ type view struct {
 	failure error // of the latest reading
 	past    history
 	live    bool
+	order   Order
 }
 
 func (v *view) record(f Fleet, err error) {
@@ -35,6 +36,7 @@ func (v *view) record(f Fleet, err error) {
 }
 
 func (v view) draw(width, height int, color bool) []string {
+	v.fleet = v.fleet.Sorted(v.order)
 	lines := v.alarms()
 	if !v.fleet.Time.IsZero() {
 		figures := v.totals()
@@ -67,7 +69,7 @@ func (v view) title() line {
 		title = append(title, cell{text: " at " + v.fleet.Time.Format(time.TimeOnly)})
 	}
 	if v.live {
-		title = append(title, cell{"  q quits", faint})
+		title = append(title, cell{"  q quits, s sorts by " + string(v.order.other()), faint})
 	}
 	return title
 }
@@ -123,7 +125,7 @@ func (v view) totals() []line {
 	if all.evicts() {
 		redis = append(redis, cell{", may evict keys (" + all.Policy + ")", amber})
 	}
-	return []line{nodes, redis}
+	return append([]line{nodes, redis}, f.versionLines()...)
 }
 
 func (s Server) memory() string {
@@ -150,23 +152,39 @@ func (v view) rules(width int) table {
 		if r.LimitsDiffer {
 			limit = cell{"nodes differ: " + r.Limit, amber}
 		}
-		t.rows = append(t.rows, []cell{
-			{text: name(r.Name)}, {text: rate(r.Allowed)}, {allowed, green}, alarming(r.Denied, amber), {denied, amber},
-			alarming(r.Fallback, red), limit,
-		})
+		title := ruleCell(r.Name, r.Shadow)
+		if r.PartlyShadow {
+			title = cell{"(partly shadow) " + title.text, amber}
+		}
+		t.add(r.Refusals(), title, cell{text: rate(r.Allowed)}, cell{allowed, green},
+			alarming(r.Denied, denialStyle(r.Shadow)), cell{denied, denialStyle(r.Shadow)}, alarming(r.Fallback, red), limit)
 	}
 	return t
 }
 
+// ruleCell names a rule. The mark of a shadow rule comes first, where it is not cut off.
+func ruleCell(rule string, shadow bool) cell {
+	if shadow {
+		return cell{"(shadow) " + name(rule), faint}
+	}
+	return cell{text: name(rule)}
+}
+
+func denialStyle(shadow bool) style {
+	if shadow {
+		return faint
+	}
+	return amber
+}
+
 func (v view) keys() table {
 	t := table{columns: []column{
-		{title: "HOT KEY", least: 24}, {title: "RULE", least: 10, spare: 1}, {title: "OFFERED/s", right: true},
+		{title: "HOT KEY", least: 24}, {title: "RULE", least: 14, spare: 1}, {title: "OFFERED/s", right: true},
 		{title: "DENIED/s", right: true}, {title: "SHARDS", right: true, spare: 2},
 	}}
 	for _, k := range v.fleet.Keys {
-		t.rows = append(t.rows, []cell{
-			{text: name(k.Key)}, {text: name(k.Rule)}, {text: rate(k.Offered)}, alarming(k.Denied, amber), {text: strconv.Itoa(max(k.Shards, 1))},
-		})
+		t.add(k.Refusals(), cell{text: name(k.Key)}, ruleCell(k.Rule, k.Shadow), cell{text: rate(k.Offered)},
+			alarming(k.Denied, denialStyle(k.Shadow)), cell{text: strconv.Itoa(max(k.Shards, 1))})
 	}
 	return t
 }
@@ -177,6 +195,10 @@ func (v view) nodes() table {
 		{title: "ALLOWED/s", right: true, spare: 1}, {title: "DENIED/s", right: true, spare: 2},
 		{title: "REDIS/s", right: true, spare: 5}, {title: "LATENCY", right: true, spare: 3}, {title: "KEYS", right: true, spare: 6},
 	}}
+	hasVersions := len(v.fleet.Versions) > 0
+	if hasVersions {
+		t.columns = append(t.columns, column{title: "RULES", least: 12}, column{title: "FROM", least: 12, spare: 7})
+	}
 	for _, n := range v.fleet.Nodes {
 		row := make([]cell, len(t.columns))
 		row[0].text = name(n.ID)
@@ -185,9 +207,12 @@ func (v view) nodes() table {
 				{text: name(s.Host)}, {text: strconv.Itoa(s.PID)}, {}, {text: rate(s.Allowed)}, alarming(s.Denied, amber),
 				{text: rate(s.RedisCalls)}, {text: latency(s.RedisMicros)}, {text: humanize.Comma(int64(s.TrackedKeys))},
 			}
+			if hasVersions {
+				row = append(row, v.fleet.versionCell(s.RulesVersion), cell{text: s.RulesSource})
+			}
 		}
 		row[2] = cell{n.state().String(), [...]style{well: plain, silent: amber, fallingBack: red}[n.state()]}
-		t.rows = append(t.rows, row)
+		t.add(0, row...)
 	}
 	return t
 }
@@ -199,7 +224,7 @@ func (v view) servers() table {
 		if s.Away {
 			trip = cell{"away", red}
 		}
-		t.rows = append(t.rows, []cell{{text: name(s.Addr)}, trip, {text: s.memory()}})
+		t.add(0, cell{text: name(s.Addr)}, trip, cell{text: s.memory()})
 	}
 	return t
 }
