@@ -25,7 +25,8 @@ type Clock struct {
 	recheck atomic.Int64 // when the wall clock is next read for that; never, once Redis has given its time
 	mu      sync.Mutex   // held while they change
 
-	seed uint64 // zero outside a simulation
+	seed   uint64        // zero outside a simulation
+	manual *atomic.Int64 // the time, if only Set moves it; else nil
 }
 
 // New returns a clock that starts now.
@@ -43,8 +44,29 @@ func NewSeeded(seed uint64) *Clock {
 	return c
 }
 
+// MakeManual has a clock that nobody has read yet show a date, and stand still except for
+// [Clock.Set]. Its chances then depend only on the time.
+func (c *Clock) MakeManual(date time.Time) {
+	c.seed, c.origin, c.manual = 1, local.Micros(date.UnixMicro()), new(atomic.Int64)
+	c.Set(0)
+	c.SetDate(c.origin, 0)
+}
+
+// IsManual reports whether [Clock.MakeManual] has been called.
+func (c *Clock) IsManual() bool { return c.manual != nil }
+
+// Set moves a manual clock to a time after its first date.
+func (c *Clock) Set(elapsed time.Duration) {
+	c.manual.Store(int64(elapsed + time.Nanosecond)) // as in New, zero means "never yet"
+}
+
 // Now is the time since the node started.
-func (c *Clock) Now() time.Duration { return time.Since(c.start) }
+func (c *Clock) Now() time.Duration {
+	if c.manual != nil {
+		return time.Duration(c.manual.Load())
+	}
+	return time.Since(c.start)
+}
 
 // Steady converts a time on the node's clock for its tables.
 func (c *Clock) Steady(now time.Duration) local.Micros {
