@@ -18,8 +18,8 @@ func forecastCommand() *cobra.Command {
 		svg     string
 	)
 	cmd := &cobra.Command{
-		Use: "forecast FILE", Short: "Backtest a forecast limit on a timestamp,value CSV of requests per interval",
-		Example: "  allot forecast requests.csv --floor 100 --svg backtest.svg",
+		Use: "forecast FILE", Short: "Backtest a forecast limit on a timestamp,value CSV of traffic",
+		Example: "  allot forecast requests.csv --floor 100 --svg backtest.svg\n  allot forecast grafana.csv --column 200 --values rate",
 		Args:    cobra.ExactArgs(1),
 	}
 	set := cmd.Flags()
@@ -28,10 +28,12 @@ func forecastCommand() *cobra.Command {
 	set.Float64Var(&config.Ceiling, "ceiling", 0, "the highest limit, in `requests` per interval (default: none)")
 	set.BoolVar(&config.NoGuard, "no-guard", false, "learn from anomalies as from any traffic")
 	set.StringVar(&options.Column, "column", "", "`name` of the column of values, if there are several")
+	set.StringVar((*string)(&options.Values), "values", "", "the `kind` of values: counts (per interval), counter (cumulative) or rate (per second)")
 	set.StringVar(&options.Dates, "dates", "", "the `order` in a date such as 01/02/2024: dmy or mdy")
 	set.StringVar(&options.Decimal, "decimal", "", "the decimal `mark` in a number such as 1,234: point or comma")
 	set.StringVar(&svg, "svg", "", "draw traffic, limit and anomalies in this `file`")
 	asJSON := jsonFlag(cmd)
+	completeWords(cmd, "values", string(series.Counts), string(series.Counter), string(series.Rate))
 	completeWords(cmd, "dates", "dmy", "mdy")
 	completeWords(cmd, "decimal", "point", "comma")
 	_ = cmd.MarkFlagFilename("svg", "svg")
@@ -54,7 +56,7 @@ func forecastCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("%s: %w", args[0], err)
 		}
-		b := newBacktest(s, config, result)
+		b := newBacktest(s, options.Values, config, result)
 		if set.Changed("svg") {
 			if err := os.WriteFile(svg, b.chart(filepath.Base(args[0])).SVG(), 0o666); err != nil {
 				return fmt.Errorf("--svg: %w", err)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
@@ -17,24 +18,33 @@ import (
 
 // backtest is the report of "allot forecast".
 type backtest struct {
-	Start           time.Time `json:"start,omitzero"`
-	IntervalSeconds float64   `json:"interval_seconds"`
-	Intervals       int       `json:"intervals"`
-	Gaps            int       `json:"gaps"`
-	Guard           bool      `json:"guard"`
+	Start           time.Time   `json:"start,omitzero"`
+	IntervalSeconds float64     `json:"interval_seconds"`
+	Intervals       int         `json:"intervals"`
+	Gaps            int         `json:"gaps"`
+	Values          series.Kind `json:"values"`
+	Guard           bool        `json:"guard"`
 	forecast.Result
 
 	interval time.Duration
 }
 
-func newBacktest(s series.Series, c forecast.Config, r forecast.Result) backtest {
-	b := backtest{Start: s.Start, IntervalSeconds: s.Interval.Seconds(), Intervals: len(s.Values), Guard: !c.NoGuard, Result: r, interval: s.Interval}
+func newBacktest(s series.Series, kind series.Kind, c forecast.Config, r forecast.Result) backtest {
+	b := backtest{Start: s.Start, IntervalSeconds: s.Interval.Seconds(), Intervals: len(s.Values), Values: cmp.Or(kind, series.Counts), Guard: !c.NoGuard, Result: r, interval: s.Interval}
 	for _, v := range s.Values {
 		if math.IsNaN(v) {
 			b.Gaps++
 		}
 	}
 	return b
+}
+
+// readings say how each kind of values was read. Whole rates look like counts, so the
+// reader must be able to see a wrong reading.
+var readings = map[series.Kind]string{
+	series.Counts:  "read as requests per interval; if they are per second, give --values rate",
+	series.Counter: "read as a cumulative counter; an interval with a reset is missing",
+	series.Rate:    "read as requests per second",
 }
 
 func (b backtest) print() error {
@@ -50,6 +60,7 @@ func (b backtest) print() error {
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "Series\t%s of %v%s; %d missing, %d predicted\n", english.Plural(b.Intervals, "interval", ""), b.interval, from, b.Gaps, b.Scored)
+	fmt.Fprintf(table, "Values\t%s\n", readings[b.Values])
 	fmt.Fprintf(table, "Model\t%s\n", b.Model)
 	fmt.Fprintf(table, "Error\t%s an interval, against %s for \"same as the last\"%s\n", amount(b.Error), amount(b.NaiveError), ratio)
 	fmt.Fprintf(table, "Refused\t%s of %s requests (%.3f%%)\n", amount(b.Refused), amount(b.Offered), 100*b.RefusedShare)

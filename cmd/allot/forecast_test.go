@@ -51,6 +51,19 @@ func TestForecastOfAConstantSeries(t *testing.T) {
 	}
 }
 
+func TestForecastOfACounter(t *testing.T) {
+	path := minutes(t, 200, func(i int) int { return (1_000_000 + 120*i) % 1_012_000 })
+	_, stderr := start(t, "forecast", path).end(exitError)
+	mustContain(t, stderr, "cumulative counter", "--values counter")
+	stdout, _ := start(t, "forecast --values counter", path).end(0)
+	mustContain(t, stdout, "read as a cumulative counter", "1 missing", "and 156 next")
+}
+
+func TestForecastOfRates(t *testing.T) {
+	stdout, _ := start(t, "forecast --values rate", minutes(t, 100, func(int) int { return 2 })).end(0)
+	mustContain(t, stdout, "read as requests per second", "and 156 next")
+}
+
 func TestForecastNamesBadInput(t *testing.T) {
 	short := minutes(t, 10, func(int) int { return 50 })
 	for flags, want := range map[string]string{
@@ -58,6 +71,7 @@ func TestForecastNamesBadInput(t *testing.T) {
 		"--floor NaN":           "--floor is NaN",
 		"--ceiling -1":          "--ceiling is -1",
 		"--floor 9 --ceiling 5": "below the --floor",
+		"--values gauge":        "want counts, counter or rate",
 		"--dates ymd":           "want dmy or mdy",
 		"--decimal dot":         "want point or comma",
 		"--column hits":         `--column, from ["value"]`,

@@ -1,8 +1,10 @@
 package series
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -12,6 +14,9 @@ import (
 // timeNames are what a column of times may be called, most telling first.
 var timeNames = []string{"timestamp", "@timestamp", "datetime", "date", "time", "_time", "ts", "t"}
 
+// jsonStart matches how a JSON object or array begins.
+var jsonStart = regexp.MustCompile(`^\s*(\{\s*"|\[\s*[\[{])`)
+
 // columns says where in a table the series is.
 type columns struct {
 	sheet.Table
@@ -20,10 +25,12 @@ type columns struct {
 }
 
 func findColumns(text sheet.Text, column string) (columns, error) {
-	// A title such as "Date:,2024-01-31" is no header.
-	table, ok := text.Find(func(names []string) bool {
-		return len(names) >= 2 && timeColumn(names) >= 0 && !slices.ContainsFunc(names, isTime)
-	})
+	// A title such as "Date,2024-01-31" or "Time,60" is no header. But if there is no
+	// better one, numbers are names, as in "Time,200,429" for status codes.
+	table, ok := text.Find(headerWithout(isTime))
+	if !ok {
+		table, ok = text.Find(headerWithout(isDate))
+	}
 	if ok {
 		c := columns{Table: table, time: timeColumn(table.Names), clock: -1}
 		if c.Names[c.time] == "date" {
@@ -36,7 +43,25 @@ func findColumns(text sheet.Text, column string) (columns, error) {
 		table.Names = []string{"timestamp", "value"}
 		return columns{table, 0, 1, -1}, nil
 	}
-	return columns{}, fmt.Errorf("no header: want a CSV line that names the columns timestamp and value, but line 1 is %.60q", text.FirstLine())
+	return columns{}, explainNoHeader(text)
+}
+
+// headerWithout accepts a line that names a column of times and another, none by a bad name.
+func headerWithout(bad func(name string) bool) func(names []string) bool {
+	return func(names []string) bool {
+		return len(names) >= 2 && timeColumn(names) >= 0 && !slices.ContainsFunc(names, bad)
+	}
+}
+
+// explainNoHeader says what a file is, when it is not a table.
+func explainNoHeader(text sheet.Text) error {
+	switch {
+	case !jsonStart.Match(text):
+		return fmt.Errorf("no header: want a CSV line that names the columns timestamp and value, but line 1 is %.60q", text.FirstLine())
+	case bytes.Contains(text, []byte(`"resultType"`)):
+		return errors.New("this is Prometheus JSON, not CSV; convert a range query of one series with: jq -r '.data.result[].values[] | @csv'")
+	}
+	return errors.New("this is JSON, not CSV; want a CSV file with the columns timestamp and value")
 }
 
 func timeColumn(names []string) int {

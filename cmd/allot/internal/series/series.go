@@ -5,6 +5,7 @@ package series
 import (
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/allot/allot/cmd/allot/internal/sheet"
@@ -16,7 +17,7 @@ const (
 	MaxValue     = 1e15
 )
 
-// Series is values at even intervals.
+// Series is counts at even intervals.
 type Series struct {
 	Start    time.Time // zero if the file counts seconds from an origin of its own
 	Interval time.Duration
@@ -26,6 +27,7 @@ type Series struct {
 // Options settle what a file leaves open. Errors name them as the command's flags.
 type Options struct {
 	Column  string // that holds the values
+	Values  Kind   // if empty, they must look like counts
 	Dates   string // "dmy" or "mdy"
 	Decimal string // "point" or "comma"
 }
@@ -46,6 +48,9 @@ func (o Options) Read(r io.Reader) (Series, error) {
 	}
 	if o.Decimal != "" && o.Decimal != "point" && o.Decimal != "comma" {
 		return Series{}, fmt.Errorf("--decimal is %q; want point or comma", o.Decimal)
+	}
+	if !slices.Contains([]Kind{"", Counts, Counter, Rate}, o.Values) {
+		return Series{}, fmt.Errorf("--values is %q; want counts, counter or rate", o.Values)
 	}
 	text, err := sheet.Read(r)
 	if err != nil {
@@ -71,7 +76,11 @@ func (o Options) Read(r io.Reader) (Series, error) {
 	for i := range points {
 		points[i] = point{stamps[i], times[i], values[i]}
 	}
-	return onGrid(points)
+	s, err := onGrid(points)
+	if err != nil {
+		return Series{}, err
+	}
+	return s.toCounts(o.Values, c.Names[c.value])
 }
 
 // parseEither reads a column in the one of two ways that suits all of it. If both do,

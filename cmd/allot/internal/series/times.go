@@ -39,6 +39,12 @@ func isTime(text string) bool {
 	return errDay == nil || errMonth == nil
 }
 
+// isDate reports whether text is a time that is not a bare number.
+func isDate(text string) bool {
+	_, err := strconv.ParseFloat(text, 64)
+	return err != nil && isTime(text)
+}
+
 // timeParser reads a number of seconds, or a date in one of layouts with an optional time
 // of day. A time without a zone is taken as UTC.
 func timeParser(layouts []string) func(string) (time.Time, error) {
