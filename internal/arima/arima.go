@@ -42,10 +42,12 @@ type Model struct {
 	rawA, rawM [MaxOrder]float64 // AR and MA as the search saw them
 }
 
-// bic is the Bayesian information criterion. Lower is better.
-func (m Model) bic() float64 {
-	return float64(m.parameters())*math.Log(float64(m.n)) - 2*m.LogLikelihood
+// BIC is the Bayesian information criterion of a fit to n values. Lower is better.
+func BIC(logLikelihood float64, parameters, n int) float64 {
+	return float64(parameters)*math.Log(float64(n)) - 2*logLikelihood
 }
+
+func (m Model) bic() float64 { return BIC(m.LogLikelihood, m.parameters(), m.n) }
 
 // StepResponse is the share of a change of level that is predicted after n values.
 func (m Model) StepResponse(n int) float64 {
@@ -55,6 +57,15 @@ func (m Model) StepResponse(n int) float64 {
 		f.Observe(1)
 	}
 	return f.Predict()
+}
+
+// Residuals returns by how much each value of x exceeds its prediction.
+func (m Model) Residuals(x []float64) []float64 {
+	f, e := m.Filter(), make([]float64, len(x))
+	for i, v := range x {
+		e[i] = f.Observe(v)
+	}
+	return e
 }
 
 // Filter follows a series under a model.

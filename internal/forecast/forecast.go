@@ -93,7 +93,7 @@ func (f *Forecaster) Next() Prediction {
 		return Prediction{}
 	}
 	b := f.band()
-	p := Prediction{Ready: true, Mean: b.center * b.center, Anomaly: f.guard.flagged, Model: f.model.name}
+	p := Prediction{Ready: true, Mean: b.center * b.center, Anomaly: f.guard.flagged, Model: f.model.String()}
 	if f.silent {
 		p.Mean = 0
 	}

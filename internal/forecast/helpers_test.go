@@ -68,6 +68,7 @@ func trained(c Config, history []float64) *Forecaster {
 func (f *Forecaster) clone() *Forecaster {
 	c := *f
 	c.model, c.roots, c.guard.episode = new(*f.model), slices.Clone(f.roots), slices.Clone(f.guard.episode)
+	c.model.lags.past = slices.Clone(f.model.lags.past)
 	return &c
 }
 

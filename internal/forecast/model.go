@@ -3,6 +3,7 @@ package forecast
 import (
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/allot/allot/internal/arima"
@@ -18,13 +19,14 @@ const (
 // that was fitted to steady traffic, and would keep predicting the old level.
 var smoothing = arima.Model{Order: arima.Order{D: 1, Q: 1}, MA: [arima.MaxOrder]float64{-0.75}}
 
-// model is a daily season, and an ARIMA model of what that leaves.
+// model is a daily season, an ARIMA model of what that leaves, and seasonal lags of
+// what both leave.
 type model struct {
-	name    string
 	length  int // roots that it was fitted to
 	season  season
 	process arima.Model
 	filter  arima.Filter
+	lags    lags
 
 	usual, recent float64 // mean squared errors
 }
@@ -47,12 +49,15 @@ func fit(roots []float64, first int, interval time.Duration, keepUp int) (*model
 	if err != nil {
 		return nil, err
 	}
-	variance := process.Sigma * process.Sigma
-	m := &model{length: len(known.at), season: daily, usual: variance, recent: variance}
+	m := &model{length: len(known.at), season: daily}
 	m.use(process)
 	if keepUp > 0 {
 		m.follow(keepUp)
 	}
+	var unexplained float64
+	m.lags, unexplained = chooseLags(known.at, m.process.Residuals(daily.remove(known)), interval)
+	m.usual = process.Sigma * process.Sigma * unexplained
+	m.recent = m.usual
 	for i, at := range known.at {
 		m.learn(at, known.roots[i])
 	}
@@ -79,10 +84,22 @@ func choose(known samples, period float64) (season, arima.Model, error) {
 }
 
 func (m *model) use(process arima.Model) {
-	m.name, m.process, m.filter = process.String(), process, process.Filter()
+	m.process, m.filter = process, process.Filter()
+	m.lags.restart()
+}
+
+func (m *model) String() string {
+	var parts []string
 	if n := m.season.harmonics(); n > 0 {
-		m.name += fmt.Sprintf(" with a daily season of %d harmonics", n)
+		parts = append(parts, fmt.Sprintf("a daily season of %d harmonics", n))
 	}
+	if len(m.lags.terms) > 0 {
+		parts = append(parts, m.lags.String())
+	}
+	if len(parts) == 0 {
+		return m.process.String()
+	}
+	return m.process.String() + " with " + strings.Join(parts, ", and ")
 }
 
 // follow makes the model one that keeps up with a change of level within some intervals.
@@ -93,13 +110,19 @@ func (m *model) follow(intervals int) {
 }
 
 func (m *model) learn(at int, root float64) {
-	e := m.filter.Observe(root - m.season.value(at))
+	residual := m.filter.Observe(root - m.season.value(at))
+	lagged, _ := m.lags.predict(at)
+	e := residual - lagged
+	m.lags.record(at, residual)
 	m.recent += (e*e - m.recent) / errorMemory
 }
 
 // predict gives the recent error as much weight as the usual one, so that the band
 // widens in restless hours and does not close in quiet ones.
 func (m *model) predict(at int) band {
-	center := max(m.season.value(at)+m.filter.Predict(), 0)
-	return band{center: center, sigma: max(math.Sqrt((m.usual+m.recent)/2), countingSigma, steadySigma*center)}
+	lagged, addedVariance := m.lags.predict(at)
+	center := max(m.season.value(at)+m.filter.Predict()+lagged, 0)
+	sigma := max(math.Sqrt((m.usual+m.recent)/2+addedVariance), countingSigma, steadySigma*center)
+	// A dip of last week may not come again, so the lags lower the center but not the limit.
+	return band{center: center, sigma: sigma + max(-lagged, 0)/limitSigmas}
 }

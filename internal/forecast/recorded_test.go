@@ -15,7 +15,7 @@ func TestBacktestsOfRecordedTraffic(t *testing.T) {
 		name    string
 		noGuard bool
 		ratio   float64
-	}{{nasa, false, 0.87}, {nasa, true, 0.87}, {taxi, false, 0.75}, {tweets, false, 1}} {
+	}{{nasa, false, 0.87}, {nasa, true, 0.87}, {taxi, false, 0.45}, {tweets, false, 1}} {
 		t.Run(fmt.Sprintf("%s, guard %t", c.name, !c.noGuard), func(t *testing.T) {
 			if testing.Short() && c.name != taxi {
 				t.Skip("takes seconds")
@@ -36,6 +36,20 @@ func TestBacktestsOfRecordedTraffic(t *testing.T) {
 				t.Error("want at most 1% of intervals flagged")
 			}
 		})
+	}
+}
+
+func TestSecondHalfOfTheTaxiSeries(t *testing.T) {
+	values := recorded(t, taxi)
+	after := offer(New(Config{Interval: intervals[taxi]}), 1, values)
+	var missed, naive float64
+	for i := len(values) / 2; i < len(values); i++ {
+		missed += math.Abs(values[i] - after[i-1].Mean)
+		naive += math.Abs(values[i] - values[i-1])
+	}
+	t.Logf("error ratio %.3f", missed/naive)
+	if missed > 0.43*naive {
+		t.Error("want at most 0.43")
 	}
 }
 
