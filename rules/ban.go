@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/manualtime"
 )
 
 // ban counts a key's denials and bans in Redis, so that the fleet agrees on both.
@@ -47,6 +48,9 @@ func mayBan(hits []Hit) bool {
 func (s *Set) strike(ctx context.Context, r *rule, c allot.Check, deadline time.Time) time.Duration {
 	if strings.Trim(c.Key, "|") == "" { // all who lack its attributes share this key
 		return 0
+	}
+	if manualtime.IsDriven(s.lim) { // nothing may happen in the background, or on real time
+		return s.countStrike(ctx, r, c)
 	}
 	banned := make(chan time.Duration, 1)
 	go func() { banned <- s.countStrike(context.WithoutCancel(ctx), r, c) }()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/manualtime"
 )
 
 // headStart is how long a request's rules are charged in turn, before the shadow rules that
@@ -23,7 +24,7 @@ const headStart = time.Millisecond
 type trial struct {
 	set   *Set
 	ctx   context.Context
-	timer *time.Timer
+	timer *time.Timer // nil on manual time, which stands still during a request
 
 	mu      sync.Mutex
 	waiting []Hit                 // not yet begun
@@ -51,8 +52,16 @@ func (s *Set) startTrial(ctx context.Context, hits []Hit) *trial {
 		return nil
 	}
 	t := &trial{set: s, ctx: ctx, waiting: shadows}
-	t.timer = time.AfterFunc(headStart, t.startEarly)
+	if !manualtime.IsDriven(s.lim) {
+		t.timer = time.AfterFunc(headStart, t.startEarly)
+	}
 	return t
+}
+
+func (t *trial) stopTimer() {
+	if t.timer != nil {
+		t.timer.Stop()
+	}
 }
 
 func (t *trial) startEarly() {
@@ -95,7 +104,7 @@ func (t *trial) finish(result *Result) {
 		}
 		t.record(result, a)
 	}
-	t.timer.Stop()
+	t.stopTimer()
 	for i, answer := range t.early {
 		select {
 		case a := <-answer:
@@ -120,7 +129,7 @@ func (t *trial) record(result *Result, a shadowAnswer) {
 
 // cancel ends the trial of a request that was not allowed. It does not wait.
 func (t *trial) cancel() {
-	t.timer.Stop()
+	t.stopTimer()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.waiting = nil
