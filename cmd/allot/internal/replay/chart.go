@@ -1,0 +1,41 @@
+package replay
+
+import (
+	"slices"
+	"time"
+
+	"github.com/allot/allot/cmd/allot/internal/chart"
+)
+
+// Chart draws requests and refusals over time.
+func (r *Report) Chart(title string) chart.Chart {
+	t := &r.timeline
+	step := steps[t.step]
+	line := func(name string, color chart.Color, count func(point) int64) chart.Line {
+		l := chart.Line{Name: name, Color: color}
+		for i, p := range t.points {
+			l.Points = append(l.Points, chart.Point{At: time.Duration(i) * step, Value: float64(count(p))})
+		}
+		// The last interval has an end too, so that even a single one makes a line.
+		l.Points = append(l.Points, chart.Point{At: time.Duration(len(t.points)) * step, Value: l.Points[len(l.Points)-1].Value})
+		return l
+	}
+	c := chart.Chart{
+		Title: title, Subtitle: r.headline(), Unit: "requests per " + stepNames[t.step],
+		Origin: time.UnixMicro(t.start).In(r.From.Location()),
+		Lines:  []chart.Line{line("requests", chart.Blue, func(p point) int64 { return p.requests })},
+	}
+	if len(r.Warnings) > 0 {
+		c.Subtitle += "; see the report's warnings"
+	}
+	if slices.ContainsFunc(r.Rules, func(rule Rule) bool { return rule.Shadow }) {
+		c.Lines = append(c.Lines, line("shadow refusals", chart.Gray, func(p point) int64 { return p.shadowed }))
+	}
+	c.Lines = append(c.Lines, line("refused", chart.Red, func(p point) int64 { return p.refused }))
+	if r.Against != nil {
+		c.Lines = append(c.Lines, line("newly refused", chart.Orange, func(p point) int64 { return p.newlyRefused }))
+	}
+	return c
+}
+
+var stepNames = [len(steps)]string{"second", "10 seconds", "minute", "10 minutes", "hour", "day", "100 days"}

@@ -1,0 +1,223 @@
+// Package replay runs the requests of a log through a set of rules, on the log's own clock, and
+// reports whom they refuse. The same input always gives the same report.
+package replay
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/cmd/allot/internal/accesslog"
+	"github.com/allot/allot/rules"
+)
+
+// ErrNoRequests means that no line could be read as a request.
+var ErrNoRequests = errors.New("no line could be read as a request")
+
+// Config is what to replay a log with.
+type Config struct {
+	Rules *rules.Config
+	Old   *rules.Config // to compare with; may be nil
+	Top   int           // how many keys to list for each rule
+}
+
+// Attributes returns those that a replay reads from a log.
+func (c Config) Attributes() []string {
+	names := c.Rules.Attributes()
+	if c.Old != nil {
+		names = append(names, c.Old.Attributes()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// request is an entry of a log, as a [rules.Request].
+type request struct {
+	schema *accesslog.Schema
+	accesslog.Entry
+}
+
+func (r *request) Attribute(name string) string {
+	if i, found := r.schema.Index(name); found {
+		return r.Values[i]
+	}
+	return ""
+}
+
+// run is a replay that is under way.
+type run struct {
+	Config
+	current, old *engine // old is nil unless there are rules to compare with
+	probe        *probe
+
+	all, denyList, badRequests *tally
+	firstBadRequest            error
+	tallies                    map[string]*ruleTally // by rule
+	noLongerRefused            int64
+
+	start    int64
+	timeline timeline
+	present  []int64 // how many requests had each attribute, by its index in the schema
+	sweepDue int64   // a count of requests
+}
+
+// Run replays logs, whose schema must have the attributes of c. With [ErrNoRequests], the report
+// still describes the lines.
+func Run(ctx context.Context, c Config, schema *accesslog.Schema, logs []accesslog.Log) (*Report, error) {
+	reader, req := accesslog.NewReader(schema, logs), &request{schema: schema}
+	var err error
+	switch req.Entry, err = reader.Next(); {
+	case errors.Is(err, io.EOF):
+		return newReport(reader.Stats), ErrNoRequests
+	case err != nil:
+		return nil, err
+	}
+	r, err := startRun(c, req.Entry)
+	if err != nil {
+		return nil, err
+	}
+	defer r.close()
+	for {
+		if err := r.decide(ctx, req); err != nil {
+			return nil, err
+		}
+		last := req.At
+		switch req.Entry, err = reader.Next(); {
+		case errors.Is(err, io.EOF):
+			return r.report(reader.Stats, schema, last), nil
+		case err != nil:
+			return nil, err
+		}
+	}
+}
+
+func startRun(c Config, first accesslog.Entry) (r *run, err error) {
+	start := time.UnixMicro(first.At)
+	r = &run{
+		Config: c, start: first.At, timeline: newTimeline(first.At), present: make([]int64, len(first.Values)),
+		all: new(tally), denyList: new(tally), badRequests: new(tally), tallies: map[string]*ruleTally{},
+	}
+	for i := range c.Rules.Rules {
+		rule := &c.Rules.Rules[i]
+		r.tallies[rule.Name] = newRuleTally(rule)
+	}
+	var errs [3]error
+	r.current, errs[0] = newEngine(c.Rules, start)
+	r.probe, errs[1] = newProbe(start)
+	if c.Old != nil {
+		r.old, errs[2] = newEngine(c.Old, start)
+	}
+	return r, errors.Join(errs[:]...)
+}
+
+func (r *run) close() {
+	r.current.close()
+	r.probe.close()
+	if r.old != nil {
+		r.old.close()
+	}
+}
+
+// decide puts one request to the rules, and counts what becomes of it.
+func (r *run) decide(ctx context.Context, req *request) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	now := time.UnixMicro(req.At)
+	r.probe.time.Advance(now)
+	if r.all.requests >= r.sweepDue {
+		r.sweep(req.At)
+	}
+	r.all.requests++
+	r.timeline.at(req.At).requests++
+	for i, value := range req.Values {
+		if value != "" {
+			r.present[i]++
+		}
+	}
+
+	passedBefore := false
+	if r.old != nil {
+		before, err := r.old.decide(ctx, now, req)
+		if err != nil && !errors.Is(err, rules.ErrAttribute) {
+			return err
+		}
+		passedBefore = before.Allowed
+	}
+	result, err := r.current.decide(ctx, now, req)
+	event := refusal{at: req.At, reason: result.Reason, isNew: passedBefore}
+	switch {
+	case errors.Is(err, rules.ErrAttribute):
+		r.refuseUnruled(r.badRequests, req, event)
+		if r.firstBadRequest == nil {
+			r.firstBadRequest = err
+		}
+		return nil
+	case err != nil:
+		return err
+	case result.Listing == rules.DenyListed:
+		r.refuseUnruled(r.denyList, req, event)
+		return nil
+	case !result.Allowed:
+		r.countRefused(event)
+	case r.old != nil && !passedBefore:
+		r.noLongerRefused++
+	}
+	return r.countHits(ctx, req, &result, event)
+}
+
+// refuseUnruled counts a request that is refused before it meets any rule, under its address.
+func (r *run) refuseUnruled(t *tally, req *request, event refusal) {
+	address := req.Attribute("ip")
+	t.meet(address)
+	t.refuse(address, event)
+	r.countRefused(event)
+}
+
+func (r *run) countRefused(event refusal) {
+	r.all.count(event)
+	point := r.timeline.at(event.at)
+	point.refused++
+	if event.isNew {
+		point.newlyRefused++
+	}
+}
+
+// countHits counts a request for each rule that it met.
+func (r *run) countHits(ctx context.Context, req *request, result *rules.Result, event refusal) error {
+	hits, _, err := r.current.set.Explain(req)
+	for i := 0; i < len(hits) && err == nil; i++ {
+		hit := &hits[i]
+		t := r.tallies[hit.Rule.Name()]
+		if t.lastMet != r.all.requests { // a respelt path can meet a rule twice
+			t.lastMet = r.all.requests
+			t.meet(hit.Key)
+		}
+		if !result.Allowed && result.Rule == hit.Rule {
+			t.refuse(hit.Key, event)
+		}
+		if j := slices.IndexFunc(result.Shadowed, func(d allot.Decision) bool { return d.Rule == hit.Rule }); j >= 0 {
+			t.refuse(hit.Key, refusal{at: req.At, reason: result.Shadowed[j].Reason})
+			r.timeline.at(req.At).shadowed++
+		}
+		err = t.needs.add(ctx, r.probe, hit, req.At)
+	}
+	return err
+}
+
+// sweep frees what has expired. It waits for as many requests as it has left keys, so it costs each
+// request a constant time, and memory stays in proportion to the live keys.
+func (r *run) sweep(now int64) {
+	const fewestRequests = 10_000
+	live := r.current.time.Sweep() + r.probe.time.Sweep()
+	if r.old != nil {
+		live += r.old.time.Sweep()
+	}
+	for _, t := range r.tallies {
+		live += t.needs.sweep(now)
+	}
+	r.sweepDue = r.all.requests + int64(max(live, fewestRequests))
+}
