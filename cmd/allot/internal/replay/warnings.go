@@ -94,7 +94,7 @@ func effectOfLack(r *rules.Rule, seen coverage) string {
 	case lacks(rules.Rule{Match: r.Match}):
 		return "it may have missed its requests"
 	case !lacksKey && !lacksCost:
-		return "its overrides and terms went without"
+		return "its overrides, anchors and shares took that as missing"
 	case r.Missing == rules.Skip, r.Shadow && (lacksCost || r.Missing == rules.Reject):
 		return "it was skipped"
 	case lacksCost || r.Missing == rules.Reject:
