@@ -196,10 +196,12 @@ func (r *run) countHits(ctx context.Context, req *request, result *rules.Result,
 			t.lastMet = r.all.requests
 			t.meet(hit.Key)
 		}
-		if !result.Allowed && result.Rule == hit.Rule {
+		// Rules are compared by value, since an anchor makes a new one for each request.
+		isOfHit := func(d allot.Decision) bool { return d.Rule.Name() == hit.Rule.Name() && d.Rule.Limit() == hit.Rule.Limit() }
+		if !result.Allowed && isOfHit(result.Decision) {
 			t.refuse(hit.Key, event)
 		}
-		if j := slices.IndexFunc(result.Shadowed, func(d allot.Decision) bool { return d.Rule == hit.Rule }); j >= 0 {
+		if j := slices.IndexFunc(result.Shadowed, isOfHit); j >= 0 {
 			t.refuse(hit.Key, refusal{at: req.At, reason: result.Shadowed[j].Reason})
 			r.timeline.at(req.At).shadowed++
 		}

@@ -137,8 +137,8 @@ func TestNoLimitIsGivenIfNoneWouldDo(t *testing.T) {
 func TestEveryRunIsTheSame(t *testing.T) {
 	const rules = `
 rules:
-  - {name: fair, limit: 100/min, tenant: user}
-  - {name: ban, by: [user], limit: 10/min, ban: {after: 3/min, for: [10s, 1m]}}
+  - {name: fair, limit: 40/min, tenant: user}
+  - {name: ban, by: [user], limit: 3/min, ban: {after: 3/min, for: [10s, 1m]}}
   - {name: shadow, by: [path], limit: 1/min, shadow: true}`
 	log := traffic(1)
 	report := replayText(t, rules, log)
