@@ -2,13 +2,13 @@ package rules
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/pushed"
 )
 
 // pollEvery is how often a source of rules is read. Reading, unlike a file system's
@@ -41,11 +41,11 @@ func Watch(lim *allot.Limiter, path string, opts ...Option) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := Parse(path, text)
+	v, err := parseVersion(pushed.FromFile, path, string(text))
 	if err != nil {
 		return nil, err
 	}
-	s, err := New(lim, c, opts...)
+	s, err := newSet(lim, v, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -88,32 +88,29 @@ func (w *fileWatcher) look() {
 	if rest, isStart := bytes.CutPrefix(w.loaded, text); err == nil && isStart && cutMidLine(text, rest) {
 		err = fmt.Errorf("%s: it stops in the middle of a line, as if half written", w.path)
 	}
-	if w.set.reload(w.path, text, err) {
-		w.loaded = text
+	if err == nil {
+		err = w.load(text)
 	}
+	if err != nil && w.set.watching.Err() == nil {
+		w.set.logRefusal(w.path, err)
+	}
+}
+
+func (w *fileWatcher) load(text []byte) error {
+	v, err := parseVersion(pushed.FromFile, w.path, string(text))
+	if err != nil {
+		return err
+	}
+	if err := w.set.watching.Err(); err != nil {
+		return err
+	}
+	if err := w.set.setOwn(v); err != nil {
+		return err
+	}
+	w.loaded = text
+	return nil
 }
 
 func cutMidLine(start, rest []byte) bool {
 	return len(start) > 0 && start[len(start)-1] != '\n' && len(bytes.TrimSpace(rest)) > 0
-}
-
-// reload loads a new version of the rules, unless there was an error in getting it.
-func (s *Set) reload(source string, text []byte, err error) bool {
-	var c *Config
-	if err == nil {
-		c, err = Parse(source, text)
-	}
-	if s.watching.Err() != nil {
-		return false
-	}
-	if err == nil {
-		err = s.Load(c)
-	}
-	switch {
-	case err == nil:
-		s.log.Info("allot: loaded new rules", "source", source, "rules", len(c.Rules))
-	case !errors.Is(err, allot.ErrClosed):
-		s.log.Error("allot: the new rules cannot be used; the old ones stay in force", "source", source, "cause", err.Error())
-	}
-	return err == nil
 }
