@@ -102,11 +102,9 @@ func (f *follower) sync(ctx context.Context) error {
 	if err == nil {
 		f.history, f.revision = history, revision
 	}
-	if len(history) > 0 && ctx.Err() == nil {
-		if history.Latest().Sum != f.seen.Sum {
-			f.follow(history)
-		}
-		f.seen = history.Latest()
+	// What could not be stored is read again at every look, but followed only once.
+	if ctx.Err() == nil && len(history) > 0 && (err == nil || history.Latest().Sum != f.seen.Sum) {
+		f.follow(history)
 	}
 	return err
 }
@@ -117,14 +115,17 @@ func (f *follower) follow(history pushed.History) {
 	var refusal error
 	for _, change := range slices.Backward(history) {
 		err := f.set.apply(change)
-		if refusal == nil && err != nil {
+		if refusal == nil {
 			refusal = err
-			f.set.logRefusal(string(pushed.FromRedis), err)
 		}
 		if err == nil || !change.HasRules() {
 			break
 		}
 	}
+	if refusal != nil && history.Latest().Sum != f.seen.Sum {
+		f.set.logRefusal(string(pushed.FromRedis), refusal)
+	}
+	f.seen = history.Latest()
 	f.set.mu.Lock()
 	defer f.set.mu.Unlock()
 	f.set.refusal = refusal
@@ -132,25 +133,29 @@ func (f *follower) follow(history pushed.History) {
 
 // apply puts in force the rules of a change, or the set's own if it has none.
 func (s *Set) apply(change pushed.Change) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if !change.HasRules() {
 		return s.returnToOwn()
 	}
-	v, err := parseVersion(pushed.FromRedis, "version "+change.Version(), change.Text)
-	if err != nil {
-		return err
+	if s.inForce.source != pushed.FromRedis || s.inForce.text != change.Text {
+		v, err := parseVersion(pushed.FromRedis, "version "+change.Version(), change.Text)
+		if err != nil {
+			return err
+		}
+		if err := s.activate(v); err != nil {
+			return err
+		}
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.activate(v); err != nil {
-		return err
+	if !s.overridden && s.own.id != s.inForce.id {
+		s.log.Info("allot: the node's own rules are held back while pushed ones are in force", s.own.logArgs()...)
 	}
 	s.overridden = true
 	return nil
 }
 
+// returnToOwn puts the set's own rules in force. The caller holds s.mu.
 func (s *Set) returnToOwn() error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.overridden = false // so that, if this fails, the next edit is loaded
 	if s.inForce == s.own {
 		return nil

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math"
 	"os"
 	"strconv"
@@ -19,10 +19,13 @@ import (
 
 func rulesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "rules", Short: "Check, explain and distribute rules files", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return errors.New("rules needs one of check, explain and push") },
+		Use: "rules", Short: "Check, try, distribute and roll back rules", Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New("rules needs one of check, explain, replay, show, diff, history, push, rollback and unpush")
+		},
 	}
-	cmd.AddCommand(checkCommand(), explainCommand(), pushCommand())
+	cmd.AddCommand(checkCommand(), explainCommand(), replayCommand())
+	cmd.AddCommand(showCommand(), diffCommand(), historyCommand(), pushCommand(), rollbackCommand(), unpushCommand())
 	return cmd
 }
 
@@ -62,35 +65,6 @@ func noteAttributes(path string, c *rules.Config) {
 			"and a gateway will refuse this file; built in are ip, path, method, host, header:NAME and query:NAME",
 			path, strings.Join(unknown, ", ")))
 	}
-}
-
-func pushCommand() *cobra.Command {
-	var fleet fleetFlags
-	cmd := &cobra.Command{
-		Use: "push FILE", Short: "Check a rules file, and give it to every node that follows Redis", Args: cobra.ExactArgs(1),
-		ValidArgsFunction: completeRulesFiles(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := rules.ReadFile(args[0])
-			if err != nil {
-				return err
-			}
-			client, err := fleet.client()
-			if err != nil {
-				return err
-			}
-			defer client.Close()
-			ctx, cancel := context.WithTimeout(cmd.Context(), redisPatience)
-			defer cancel()
-			if err := rules.Push(ctx, client, fleet.prefix, args[0]); err != nil {
-				return hint(err)
-			}
-			fmt.Printf("%s: pushed to the fleet %q\n", inert(args[0]), fleet.prefix)
-			noteAttributes(args[0], c)
-			return nil
-		},
-	}
-	fleet.add(cmd)
-	return cmd
 }
 
 // explanation is what a request meets.
@@ -153,7 +127,7 @@ func explainUnder(c *rules.Config, request rules.Attributes) ([]rules.Hit, rules
 	for i := range c.Rules {
 		c.Rules[i].Adapt = nil // it shows the configured limit
 	}
-	set, err := rules.New(lim, c)
+	set, err := rules.New(lim, c, rules.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return nil, rules.Unlisted, err
 	}
