@@ -165,6 +165,8 @@ func (f *changeFlags) print(o changeOutcome) error {
 	}
 	if f.wait > 0 {
 		line += fmt.Sprintf("; in force on %d of %d following nodes", len(o.Nodes.In(rollout.Current)), len(o.Nodes.Followers()))
+	} else {
+		line += "; the nodes were not checked"
 	}
 	_, err := fmt.Println(line + ".")
 	return err
@@ -185,6 +187,10 @@ func noteStrays(nodes rollout.Nodes) {
 
 // shortfall says why a change is not in force on all the nodes that follow Redis, if it is not.
 func shortfall(prefix string, nodes rollout.Nodes) error {
+	if len(nodes.Followers()) == 0 && len(nodes.In(rollout.Unknown)) > 0 {
+		return fmt.Errorf("the change is stored, but no node with the prefix %q reports that it follows Redis; "+
+			"for nodes of an earlier release, pass --wait 0", prefix)
+	}
 	if len(nodes.Followers()) == 0 {
 		return fmt.Errorf("no node follows the prefix %q, so the change is only stored; check --prefix and --redis, "+
 			"or pass --wait 0 before the first node starts", prefix)

@@ -37,8 +37,8 @@ func TestRulesExplain(t *testing.T) {
 
 func TestRulesPush(t *testing.T) {
 	m := redistest.Mini(t)
-	start(t, "rules push --prefix shop --redis "+m.Addr(), writeFile(t, loginRules)).end(0)
-	start(t, "rules push --prefix shop --redis "+m.Addr(), writeFile(t, "rules:")).end(exitError)
+	start(t, "rules push --wait 0 --prefix shop --redis "+m.Addr(), writeFile(t, loginRules)).end(0)
+	start(t, "rules push --wait 0 --prefix shop --redis "+m.Addr(), writeFile(t, "rules:")).end(exitError)
 	if got := m.HGet("shop:1:_:rules", "text"); got != loginRules {
 		t.Errorf("Redis has %q", got)
 	}
@@ -48,7 +48,7 @@ func TestCheckAndPushNameUnknownAttributes(t *testing.T) {
 	path := writeFile(t, `rules:
   - {name: a, match: {paht: /login, method: POST}, by: [client_ip, header:X-Key], limit: 1/s}
   - {name: b, cost: header:Content-Length, limit: 9/s}`)
-	for _, command := range []string{"rules check", "rules push --redis " + redistest.Mini(t).Addr()} {
+	for _, command := range []string{"rules check", "rules push --wait 0 --redis " + redistest.Mini(t).Addr()} {
 		_, stderr := start(t, command, path).end(0)
 		mustContain(t, stderr, "unknown attributes: client_ip, paht;", "header:content-length")
 		if _, stderr := start(t, command, writeFile(t, loginRules)).end(0); stderr != "" {

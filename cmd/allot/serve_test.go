@@ -104,7 +104,7 @@ func TestServeRefusesAttributesThatItCanNeverHave(t *testing.T) {
 func TestServeKeepsItsRulesWhenNewOnesNeedOtherAttributes(t *testing.T) {
 	addr, path := redistest.Mini(t).Addr(), writeFile(t, "rules: [{name: a, limit: 9/s}]")
 	s := startServing(t, "--rules", path, "--redis", addr)
-	start(t, "rules push --redis", addr, writeFile(t, "rules: [{name: a, by: client_ip, limit: 0}]")).end(0)
+	start(t, "rules push --redis", addr, writeFile(t, "rules: [{name: a, by: client_ip, limit: 0}]")).end(exitError)
 	if err := os.Rename(writeFile(t, "rules: [{name: a, by: user, limit: 0}]"), path); err != nil {
 		t.Fatal(err)
 	}
