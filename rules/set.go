@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/internal/summary"
 )
 
 // Set is the rules that are in force on a limiter. It is safe for concurrent use.
@@ -139,6 +140,7 @@ func (s *Set) activate(v *version) error {
 		s.log.Info("allot: loaded new rules", v.logArgs()...)
 	}
 	s.inForce = v
+	summary.RecorderOf(s.lim).SetVersion(v.id, string(v.source))
 	return nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/cmd/allot/internal/gateway"
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/rules"
 )
 
@@ -147,7 +149,9 @@ func explain(path string, pairs []string) (explanation, error) {
 	hits, listing, err := explainUnder(c, request)
 	e.List = map[rules.Listing]string{rules.AllowListed: "allow", rules.DenyListed: "deny"}[listing]
 	for _, h := range hits {
-		e.Rules = append(e.Rules, metRule{h.Rule.Name(), h.Key, h.N, h.Value, h.Tenant, h.Priority, h.Weight, h.Rule.Limit().String(), h.Override, h.Shadow})
+		rule := c.Rules[slices.IndexFunc(c.Rules, func(r rules.Rule) bool { return r.Name == h.Rule.Name() })]
+		key := summary.SecrecyOf(rule.By, rule.Hash).Show(h.Key)
+		e.Rules = append(e.Rules, metRule{rule.Name, key, h.N, h.Value, h.Tenant, h.Priority, h.Weight, h.Rule.Limit().String(), h.Override, h.Shadow})
 	}
 	return e, err
 }

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/internal/testing/redistest"
 )
 
@@ -33,6 +34,12 @@ func TestRulesExplain(t *testing.T) {
 	mustContain(t, stdout, `{"list":"deny","rules":[]}`)
 	_, stderr := start(t, "rules explain", path, "ip").end(exitError)
 	mustContain(t, stderr, "NAME=VALUE")
+}
+
+func TestRulesExplainMasksCredentials(t *testing.T) {
+	path := writeFile(t, "rules: [{name: a, by: 'header:X-Api-Key', limit: 1/s}]")
+	stdout, _ := start(t, "rules explain", path, "header:X-Api-Key=hunter2").end(0)
+	mustContain(t, stdout, summary.Mask("hunter2"))
 }
 
 func TestRulesPush(t *testing.T) {

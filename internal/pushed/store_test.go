@@ -135,7 +135,7 @@ func TestOnAClusterWithTheDocumentedACL(t *testing.T) {
 		for word := range strings.FieldsSeq(line) {
 			command = append(command, word)
 		}
-		for _, server := range cluster.Servers {
+		for _, server := range cluster.Primaries {
 			if strings.HasPrefix(line, "ACL SETUSER ") {
 				server.Do(command...)
 			}
