@@ -127,6 +127,7 @@ func (s *Set) activate(v *version) error {
 	if err := s.adapt(c, p); err != nil {
 		return err
 	}
+	s.announce(p)
 	s.current.Store(p)
 	for i, r := range p.rules {
 		if c.Rules[i].Adapt == nil {

@@ -33,6 +33,7 @@ func TestWatch(t *testing.T) {
 		s, err := rules.Watch(b.Node().Limiter, path, rules.WithLogger(log.Logger()))
 		expect.NoError(t, err)
 		defer s.Close()
+		expect.Equal(t, "lines at the start", strings.Count(log.Drain(), "\n"), 1)
 
 		for _, bad := range []struct{ text, cause string }{
 			{named("second") + "    brust: 5\n", `rules.yaml:4: rule \"second\": unknown field \"brust\"`},
