@@ -149,9 +149,9 @@ func showNodes(ctx context.Context, fleet *rollout.Fleet, asJSON bool) error {
 
 func (r fleetRules) print() error {
 	if r.Latest == nil {
-		fmt.Println("In force: the nodes' own rules; nothing has been pushed.")
+		fmt.Println("The nodes have their own rules; nothing has been pushed.")
 	} else {
-		fmt.Printf("In force: %s.\n", r.Latest)
+		fmt.Printf("Latest change: to %s.\n", r.Latest)
 	}
 	if len(r.Nodes) == 0 {
 		_, err := fmt.Printf("No node runs with the prefix %q.\n", r.Prefix)

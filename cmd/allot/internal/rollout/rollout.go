@@ -104,7 +104,11 @@ func (f *Fleet) followers(ctx context.Context, change pushed.Change) (Nodes, err
 	reports, err := f.Reports(ctx)
 	nodes := Nodes{}
 	for _, r := range reports {
-		nodes = append(nodes, Node{r.Host, r.PID, judge(r, change), r.Version, r.Source, r.Own, r.Refusal})
+		n := Node{Host: r.Host, PID: r.PID, State: judge(r, change), Version: r.Version, Source: r.Source, Own: r.Own}
+		if n.State == Refused { // otherwise it is of an earlier change
+			n.Refusal = r.Refusal
+		}
+		nodes = append(nodes, n)
 	}
 	return nodes, err
 }
