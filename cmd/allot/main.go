@@ -100,4 +100,5 @@ func onlyFlags(cmd *cobra.Command, args []string) error {
 
 func redisFlag(cmd *cobra.Command, url *string) {
 	cmd.Flags().StringVar(url, "redis", "", "`URL` or host:port of a Redis (default: an embedded miniredis)")
+	addPasswordFile(cmd, url)
 }

@@ -23,9 +23,13 @@ func Options(rawURL string) (*redis.Options, error) {
 	if topology != "" {
 		return nil, errors.New("this command needs one Redis server, not a cluster or Sentinel")
 	}
+	passwordFile := takePasswordFile(u)
 	options, err := redis.ParseURL(u.String())
 	if err != nil {
 		return nil, errBadURL
+	}
+	if options.CredentialsProvider, err = credentialsFrom(passwordFile, options.Username, options.Password); err != nil {
+		return nil, err
 	}
 	return options, nil
 }
@@ -38,11 +42,15 @@ func Client(rawURL string) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, err
 	}
+	passwordFile := takePasswordFile(u)
 	switch topology {
 	case "cluster":
 		options, err := redis.ParseClusterURL(u.String())
 		if err != nil {
 			return nil, errBadURL
+		}
+		if options.CredentialsProvider, err = credentialsFrom(passwordFile, options.Username, options.Password); err != nil {
+			return nil, err
 		}
 		options.ContextTimeoutEnabled = true
 		return redis.NewClusterClient(options), nil
@@ -52,6 +60,9 @@ func Client(rawURL string) (redis.UniversalClient, error) {
 			return nil, errBadURL
 		}
 		if err := checkSentinel(options); err != nil {
+			return nil, err
+		}
+		if options.CredentialsProvider, err = credentialsFrom(passwordFile, options.Username, options.Password); err != nil {
 			return nil, err
 		}
 		options.ContextTimeoutEnabled = true
