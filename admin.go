@@ -20,7 +20,7 @@ func (r *Rule) Peek(ctx context.Context, key string) (Decision, error) {
 	c := call{lim: r.lim, ctx: ctx, mode: peeking}
 	c.start()
 	if r.lim.link != nil && r.blockedFor(key, c.now) > 0 { // another node may just have changed that
-		r.lim.lookUp(&c, req.subject())
+		r.lim.lookUp(&c, append(req.networkIDs(), req.subject())...)
 	}
 	d, err := c.peek(req)
 	if err == nil {

@@ -35,11 +35,12 @@ func (r *Rule) Block(ctx context.Context, key string, d time.Duration) error {
 	return req.block(ctx, min(local.Ceil(d), local.Century))
 }
 
-// BlockedKey is a key that a rule denies, because of [Rule.Block].
+// BlockedKey is a key that a rule denies, because of [Rule.Block] or [Rule.BlockNetwork].
 type BlockedKey struct {
 	// A name or key that takes over 64 bytes in Redis is given as "#" and a digest.
 	Rule, Key string
 	Until     time.Time
+	IsNetwork bool // whether Key is that of BlockNetwork, such as "198.51.100.0/24"
 }
 
 // Blocks lists the fleet's blocks by rule and key, also those of rules that this limiter does not
@@ -54,7 +55,11 @@ func (l *Limiter) Blocks(ctx context.Context) (blocks []BlockedKey, err error) {
 	live, now := l.blocks.Live(l.clock.Now()), time.Now()
 	for subject, left := range live {
 		rule, key := remote.ReadSubject(subject)
-		blocks = append(blocks, BlockedKey{rule, key, now.Add(left)})
+		network := remote.SubjectNetwork(subject)
+		if network.IsValid() {
+			key = network.String()
+		}
+		blocks = append(blocks, BlockedKey{rule, key, now.Add(left), network.IsValid()})
 	}
 	slices.SortFunc(blocks, func(a, b BlockedKey) int { return cmp.Or(cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Key, b.Key)) })
 	return blocks, err
@@ -63,8 +68,16 @@ func (l *Limiter) Blocks(ctx context.Context) (blocks []BlockedKey, err error) {
 // subject names the request's rule and key in the fleet list.
 func (req *request) subject() string { return req.rule.subjects + remote.Text(req.key) }
 
-// blockedFor is what is left of any block of a key.
-func (s *ruleState) blockedFor(key string, now time.Duration) (left time.Duration) {
+// blockedFor is what is left of any block of a key, or of a network that it is in.
+func (s *ruleState) blockedFor(key string, now time.Duration) time.Duration {
+	if !s.lim.blocks.Any() {
+		return 0
+	}
+	return max(s.keyBlockedFor(key, now), s.networkBlockedFor(key, now))
+}
+
+// keyBlockedFor is what is left of any block of the key itself.
+func (s *ruleState) keyBlockedFor(key string, now time.Duration) (left time.Duration) {
 	if blocks := &s.lim.blocks; blocks.Any() {
 		left, _ = blocks.Left(s.subjects+remote.Text(key), now)
 	}
@@ -81,7 +94,7 @@ func (req *request) block(ctx context.Context, span local.Micros) error {
 	}
 
 	budget := l.link.Budget(ctx, l.clock.Now())
-	isRecorded, isFirst := false, req.rule.blockedFor(req.key, l.clock.Now()) == 0
+	isRecorded, isFirst := false, req.rule.keyBlockedFor(req.key, l.clock.Now()) == 0
 	if limit := req.policy.spec; limit.Kind != local.Unlimited {
 		limit.Zone, limit.Queue = nil, 0 // to lift a block needs neither
 		ban.Limit = unique.Make(limit)
@@ -107,7 +120,7 @@ func (req *request) block(ctx context.Context, span local.Micros) error {
 // reset clears the record of the request's key, and lifts any block.
 func (req *request) reset(ctx context.Context) error {
 	l, now := req.rule.lim, req.rule.lim.clock.Now()
-	lift, wasBlocked := local.Ban{Subject: req.subject()}, req.rule.blockedFor(req.key, now) > 0
+	lift, wasBlocked := local.Ban{Subject: req.subject()}, req.rule.keyBlockedFor(req.key, now) > 0
 	budget := remote.NewBudget(ctx, l.clock, now, l.timeout)
 	if l.link == nil {
 		_ = l.banAlone(lift) // there is always room for a lift
@@ -159,6 +172,7 @@ func (l *Limiter) banAlone(ban local.Ban) error {
 		return ErrTooManyBlocks
 	}
 	l.listChanged(ban.Subject)
+	l.listSettled()
 	return nil
 }
 
@@ -192,13 +206,18 @@ func (req *request) unblock(b *remote.Budget, ban local.Ban) {
 // it that the next decision on the subject goes by it.
 func (l *Limiter) listChanged(subject string) {
 	l.sweeper.Schedule()
-	if subject == "" || l.link == nil {
-		return
+	if network := remote.SubjectNetwork(subject); network.IsValid() {
+		l.indexNetwork(subject, network)
+	} else if subject != "" && l.link != nil {
+		l.invalidateSubject(subject)
 	}
+}
+
+// invalidateSubject has the leases and waiters of a subject heed a change in its blocks.
+func (l *Limiter) invalidateSubject(subject string) {
 	now := l.clock.Now()
-	left, _ := l.blocks.Left(subject, now)
 	for holder := range l.background.Leases.OfSubject(subject) {
-		holder.Invalidate(now, left > 0)
+		holder.Invalidate(now, holder.Owner.BlockedFor() > 0)
 	}
 	if r := l.ruleOf(subject); r != nil && l.waiters.Any() { // those under other limits look again within a second
 		_, key := remote.ReadSubject(subject)
@@ -210,18 +229,29 @@ func (l *Limiter) listChanged(subject string) {
 // consultList has a node that lacks part of the fleet list look up what concerns some requests: one
 // that has just started, or a Transient one. It waits for a quarter of the timeout at most.
 func (l *Limiter) consultList(c *call, items []item) {
-	var ids []string
+	first := l.listIDs(items, c.now)
+	l.lookUp(c, first...)
+	if l.mirror.IsWhole(c.now) || !l.blocks.Any() {
+		return
+	}
+	if ids := l.listIDs(items, c.now); len(ids) > len(first) { // a rule has turned out to have networks
+		l.lookUp(c, ids...)
+	}
+}
+
+// listIDs returns the entries of the fleet list that concern some requests.
+func (l *Limiter) listIDs(items []item, now time.Duration) (ids []string) {
 	for i := range items {
 		req := &items[i].request
 		if req.policy.overdraft > 0 { // it does not wait for Redis
 			continue
 		}
-		ids = append(ids, req.subject())
+		ids = append(append(ids, req.subject()), req.networkIDs()...)
 		if req.policy.spec.Kind.IsLasting() {
-			ids = append(ids, l.link.Space.SalesID(req.target(), l.listTime(c.now)))
+			ids = append(ids, l.link.Space.SalesID(req.target(), l.listTime(now)))
 		}
 	}
-	l.lookUp(c, ids...)
+	return ids
 }
 
 func (l *Limiter) lookUp(c *call, ids ...string) {

@@ -100,7 +100,7 @@ func TestBlocksAreListed(t *testing.T) {
 		began := time.Now()
 		time.Sleep(time.Second)
 
-		want := fmt.Sprint([]allot.BlockedKey{{"a:rule", "2001:db8::1", began.Add(time.Hour).Round(0)}, {"b", "", began.Add(time.Minute).Round(0)}})
+		want := fmt.Sprint([]allot.BlockedKey{{Rule: "a:rule", Key: "2001:db8::1", Until: began.Add(time.Hour).Round(0)}, {Rule: "b", Until: began.Add(time.Minute).Round(0)}})
 		expect.Equal(t, "blocks", fmt.Sprint(must(node.Blocks(ctx))), want)
 		if b.Place == testbed.Local {
 			return

@@ -172,7 +172,9 @@ func (h *hotKey) Outdated() bool { return !h.rule.policy.Load().same(h.policy) }
 
 func (h *hotKey) BlockedFor() (left time.Duration) {
 	if l := h.rule.lim; l.blocks.Any() {
-		left, _ = l.blocks.Left(remote.SubjectOf(h.Name), l.clock.Now())
+		now := l.clock.Now()
+		left, _ = l.blocks.Left(remote.SubjectOf(h.Name), now)
+		left = max(left, h.rule.networkBlockedFor(h.key, now))
 	}
 	return left
 }
@@ -181,6 +183,9 @@ func (h *hotKey) Retired() {
 	l := h.rule.lim
 	l.hot.Remove(h.hash())
 	if last := h.Lease.Snapshot(); last.Sent > 0 {
+		if h.rule.networkBlockedFor(h.key, l.clock.Now()) > 0 { // a lift of the network would not find it in the cache
+			last = last.Unblocked()
+		}
 		l.cache.SaveUsage(h.Key, last, l.clock.Read())
 		l.sweeper.Schedule()
 	}

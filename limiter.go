@@ -53,15 +53,16 @@ const sweepEvery = 10 * time.Second
 // thing that it limits. It is safe for concurrent use.
 type Limiter struct {
 	config
-	clock   *clock.Clock
-	hot     *hotkey.Set[hotKey]
-	gates   leasesync.Gates
-	waiters *waitq.Queues
-	slots   *leasesync.Slots
-	holds   *hold.Keeper
-	blocks  local.Blocks
-	seeds   leasesync.Seeds
-	sweeper *leasesync.Job // must be scheduled by whatever adds to a table or the cache
+	clock    *clock.Clock
+	hot      *hotkey.Set[hotKey]
+	gates    leasesync.Gates
+	waiters  *waitq.Queues
+	slots    *leasesync.Slots
+	holds    *hold.Keeper
+	blocks   local.Blocks
+	networks local.Networks // an index over blocks
+	seeds    leasesync.Seeds
+	sweeper  *leasesync.Job // must be scheduled by whatever adds to a table or the cache
 
 	table     *local.Table // all usage, in a limiter without Redis; else nil
 	holdTable *local.Holds // the same for holds
@@ -194,7 +195,7 @@ func (l *Limiter) join(backend remote.Backend) (err error) {
 	})
 	l.mirror = leasesync.NewMirror(leasesync.MirrorConfig{
 		Link: l.link, Space: l.link.Space, Clock: l.clock, Blocks: &l.blocks, Ledger: l.ledger, MaxKeys: l.maxKeys,
-		OnDemand: l.transient, Changed: l.listChanged,
+		OnDemand: l.transient, Changed: l.listChanged, Settled: l.listSettled,
 	})
 	l.background = leasesync.Start(leasesync.Config{
 		Link: l.link, Clock: l.clock, Timeout: l.timeout, MaxKeys: l.maxKeys, Shares: l.shares, Overdrafts: l.overdrafts,
@@ -274,6 +275,7 @@ func (l *Limiter) noteTraffic(step *remote.Step) {
 func (l *Limiter) sweep() (occupied bool) {
 	now := l.clock.Now()
 	instant := l.clock.Instant(now)
+	l.networks.Sweep(now) // its blocks are among those below
 	blocks := l.blocks.Sweep(l.listTime(now))
 	if l.link == nil {
 		table, holds := l.table.Sweep(instant), l.holdTable.Sweep(instant.Steady)

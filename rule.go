@@ -40,6 +40,7 @@ type ruleState struct {
 	secret, check hotkey.Secret                  // for two independent hashes of a key
 	recent        atomic.Pointer[recentPolicies] // nil until With is called
 	setFacts      atomic.Pointer[summary.Facts]  // nil unless it belongs to a rule set
+	plans         atomic.Pointer[summary.Plans]  // nil if it has only its main limit
 	savings       hotkey.Savings
 	ruleCounters
 }
@@ -128,6 +129,7 @@ func (s *ruleState) recentPolicy(limit *Limit, config *ruleConfig) *policy {
 	if p == nil || p.Limit != *limit || p.ruleConfig != *config {
 		p = s.newPolicy(*limit, *config, nil)
 		place.Store(p)
+		s.notePlan(p)
 	}
 	return p
 }
@@ -244,6 +246,7 @@ func (r *Rule) With(limit Limit, opts ...RuleOption) *Rule {
 	if p.err == nil && p.restore != r.restore {
 		p.err = fmt.Errorf("allot: rule %q: Restore can only be given to Limiter.Rule", r.name)
 	}
+	r.notePlan(p)
 	return r.under(p)
 }
 

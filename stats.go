@@ -200,6 +200,7 @@ func (l *Limiter) totals() summary.Totals {
 	}
 	for i, r := range l.allRules()[:len(stats.Rules)] {
 		t.Rules = append(t.Rules, stats.Rules[i].totals(r.facts()))
+		t.Rules[i].Plans = r.plans.Load()
 	}
 	t.Allowed, t.Denied = l.recorder.requests(t.Rules)
 	return t

@@ -45,6 +45,8 @@ type MirrorConfig struct {
 	OnDemand bool
 	// Changed follows news of the list. subject is that of a ban, or empty. It must not block.
 	Changed func(subject string)
+	// Settled, unless nil, follows the last call of Changed for a reply. It must not block.
+	Settled func()
 }
 
 // Mirror keeps a node's blocks and ledger in step with the fleet list. It reads what other nodes
@@ -212,6 +214,9 @@ func (m *Mirror) merge(reply *remote.ListReply) {
 			m.Ledger.Merge(sales, now)
 			m.Changed("")
 		}
+	}
+	if m.Settled != nil {
+		m.Settled()
 	}
 }
 

@@ -42,6 +42,7 @@ type RuleTotals struct {
 	Name                      string
 	Role                      Role
 	Limit                     Limit
+	Plans                     *Plans        // nil if it has none
 	Describe                  func() string // the limit
 	Allowed, Denied, Fallback int64
 }
@@ -58,6 +59,7 @@ type publisher struct {
 	lastAt      time.Duration
 
 	limits     map[string]Limit // as published
+	plans      map[string]*Plans
 	limitsAt   time.Duration
 	dataLosses int64
 }
@@ -65,7 +67,7 @@ type publisher struct {
 // Publish stores a node's summary and limits at intervals, until closing is closed.
 func Publish(link *remote.Link, store *remote.Store, read func() Totals, closing <-chan struct{}) {
 	host, _ := os.Hostname()
-	p := &publisher{link: link, store: store, host: host, limits: map[string]Limit{}}
+	p := &publisher{link: link, store: store, host: host, limits: map[string]Limit{}, plans: map[string]*Plans{}}
 	for pause := firstSummary; ; {
 		select {
 		case <-time.After(pause):
@@ -127,8 +129,10 @@ func (p *publisher) publishLimits(ctx context.Context, t Totals, now time.Durati
 	up, losses := p.link.Up(p.link.Space.LimitsKey()), p.link.DataLosses()
 	if !up || losses != p.dataLosses || now-p.limitsAt > limitsEvery { // a server that returns may have lost them
 		clear(p.limits)
+		clear(p.plans)
 		p.limitsAt, p.dataLosses = now, losses
 	}
+	p.publishPlans(ctx, t) // first, so that whoever finds a new limit finds its plans
 	changed, texts := map[string]Limit{}, map[string][]byte{}
 	for _, r := range t.Rules {
 		if up && r.Name != DenyList && p.limits[r.Name] != r.Limit && len(changed) < limitsBatch {
