@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
+
+	redaction "github.com/allot/allot/internal/redact"
 )
 
 // Errors, to be tested for with [errors.Is].
@@ -98,14 +100,5 @@ func (s *Store) explain(err error) error {
 	return redact(err)
 }
 
-// redact cuts off the arguments that a server quotes when it does not know a
-// command. Those of AUTH and HELLO hold the password.
-func redact(err error) error {
-	if err == nil {
-		return nil
-	}
-	if text, _, found := strings.Cut(err.Error(), ", with args beginning with"); found {
-		return replyError(text)
-	}
-	return err
-}
+// redact keeps a password out of an error from the server.
+func redact(err error) error { return redaction.Error(err) }

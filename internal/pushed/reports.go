@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/redact"
 )
 
 const (
@@ -76,21 +78,21 @@ func (s *Store) Report(ctx context.Context, node string, r Report, file string) 
 		err = fileScript.Run(ctx, s.client, []string{s.fileKey(r.Own)}, file, life).Err()
 	}
 	if err != nil {
-		return fmt.Errorf("reporting the rules in force to Redis: %w", err)
+		return fmt.Errorf("reporting the rules in force to Redis: %w", redact.Error(err))
 	}
 	return nil
 }
 
 // Leave removes the report of a node.
 func (s *Store) Leave(ctx context.Context, node string) error {
-	return s.client.HDel(ctx, s.reportsKey(), node).Err()
+	return redact.Error(s.client.HDel(ctx, s.reportsKey(), node).Err())
 }
 
 // Reports returns those of the live nodes that follow the store, by host and process.
 func (s *Store) Reports(ctx context.Context) ([]Report, error) {
 	texts, err := reportsScript.Run(ctx, s.client, []string{s.reportsKey()}).StringSlice()
 	if err != nil {
-		return nil, fmt.Errorf("reading the nodes' reports: %w", err)
+		return nil, fmt.Errorf("reading the nodes' reports: %w", redact.Error(err))
 	}
 	var reports []Report
 	for _, text := range texts {
@@ -108,10 +110,10 @@ func (s *Store) File(ctx context.Context, version string) (string, error) {
 	for {
 		text, err := s.client.HGet(ctx, s.fileKey(version), textField).Result()
 		if !errors.Is(err, redis.Nil) {
-			return text, err
+			return text, redact.Error(err)
 		}
 		if err := reportsScript.Run(ctx, s.client, []string{s.reportsKey()}, version).Err(); err != nil {
-			return "", err
+			return "", redact.Error(err)
 		}
 		select {
 		case <-time.After(ReportEvery / 10):

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/redact"
 )
 
 // The fields of the hash of pushed rules.
@@ -59,7 +61,7 @@ func (s *Store) Revision(ctx context.Context) (Revision, error) {
 		History string `redis:"revision"`
 	}
 	err := s.client.HMGet(ctx, s.key, sumField, revisionField).Scan(&fields)
-	return Revision{fields.Sum, fields.History}, err
+	return Revision{fields.Sum, fields.History}, redact.Error(err)
 }
 
 // snapshot is the hash as it was read.
@@ -73,7 +75,7 @@ type snapshot struct {
 func (s *Store) read(ctx context.Context) (snapshot, error) {
 	fields, err := s.client.HGetAll(ctx, s.key).Result()
 	if err != nil {
-		return snapshot{}, fmt.Errorf("reading the rules in Redis: %w", err)
+		return snapshot{}, fmt.Errorf("reading the rules in Redis: %w", redact.Error(err))
 	}
 	return decode(fields), nil
 }
@@ -127,7 +129,7 @@ func (s *Store) write(ctx context.Context, read Revision, h History) (Revision, 
 	}
 	written, err := writeScript.Run(ctx, s.client, []string{s.key}, args...).Bool()
 	if err != nil {
-		return Revision{}, fmt.Errorf("storing the rules in Redis: %w", err)
+		return Revision{}, fmt.Errorf("storing the rules in Redis: %w", redact.Error(err))
 	}
 	if !written {
 		return Revision{}, errContended

@@ -170,3 +170,21 @@ func TestOnAClusterWithTheDocumentedACL(t *testing.T) {
 	expect.Equal(t, "reports", fmt.Sprint(reports), fmt.Sprint([]Report{report}))
 	expect.NoError(t, s.Leave(ctx, "node"))
 }
+
+func TestErrorsHoldNoPassword(t *testing.T) {
+	server := redistest.Start(t, "--rename-command", "auth", "", "--rename-command", "hello", "")
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, Password: "hunter2"})
+	defer client.Close()
+	s, ctx := NewStore(client, "allot"), t.Context()
+	var errs [6]error
+	_, errs[0] = s.Revision(ctx)
+	_, errs[1] = s.History(ctx)
+	_, errs[2] = s.Reports(ctx)
+	_, errs[3] = s.File(ctx, "0")
+	errs[4], errs[5] = s.Report(ctx, "node", Report{}, ""), s.Leave(ctx, "node")
+	for i, err := range errs {
+		if err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("call %d: got %v", i, err)
+		}
+	}
+}
