@@ -1,9 +1,10 @@
 package local
 
 import (
-	"hash/maphash"
 	"math"
 	"math/bits"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 const (
@@ -11,8 +12,6 @@ const (
 	sketchExact = 256 // members counted exactly, before the registers are worth their memory
 	sketchRanks = 64 - sketchBits + 1
 )
-
-var sketchSeed = maphash.MakeSeed()
 
 // sketch is usage by members, estimated with a HyperLogLog that starts afresh
 // in each window. It cannot tell a member from a stranger, or remove one.
@@ -41,7 +40,7 @@ func (s *sketch) advance(l *Limit, _, now Micros) {
 
 func (s *sketch) charge(_ *Limit, _ Micros, t tokens) {
 	s.weight = t.weight
-	hash := maphash.String(sketchSeed, t.member)
+	hash := xxhash.Sum64String(t.member) // unseeded, like Redis's, so the same members give the same estimate
 	if s.many != nil {
 		if s.many.add(hash) {
 			s.count = max(s.count, s.many.estimate())
