@@ -9,6 +9,7 @@ import (
 // announce tells the limiter what each of the set's counters is under a program. It must come
 // before the program's first request, so that no secret key is shown.
 func (s *Set) announce(next *program) {
+	declarePlans(next, s.current.Load())
 	facts := map[string]summary.Facts{}
 	if last := s.current.Load(); last != nil {
 		for name, f := range last.facts() {

@@ -15,6 +15,7 @@ type program struct {
 	rules              []*rule
 	match, allow, deny *matcher
 	ipv6Prefix         int
+	hasAllowList       bool
 
 	recorder summary.Recorder
 	requests *summary.Requests
@@ -44,6 +45,7 @@ type rule struct {
 func (s *Set) compile(c *Config) (*program, error) {
 	p := &program{ipv6Prefix: cmp.Or(c.IPv6Prefix, 64), recorder: summary.RecorderOf(s.lim)}
 	p.requests = p.recorder.Requests()
+	p.hasAllowList = len(c.Allow) > 0
 	matches := make([]selector, len(c.Rules))
 	for i := range c.Rules {
 		r, err := s.compileRule(&c.Rules[i])
