@@ -40,7 +40,7 @@ func newScanner(log Log, schema *Schema, stats *Stats) *scanner {
 }
 
 func (s *scanner) open() error {
-	buffered := bufio.NewReader(s.log)
+	buffered := bufio.NewReaderSize(s.log, bufferBytes)
 	var text io.Reader = buffered
 	if start, _ := buffered.Peek(len(gzipMagic)); string(start) == gzipMagic { // any error comes again
 		var err error

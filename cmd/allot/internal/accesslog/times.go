@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 var (
@@ -26,17 +28,23 @@ const (
 	lastSecond  = 7_258_118_400
 )
 
-// timeParser reads times. It is quickest when each is like the last.
+// timeParser reads times. It is quickest when they repeat, or have one layout.
 type timeParser struct {
-	lastText string
-	last     time.Time
-	layout   int // that fitted last
+	recent [16]parsedTime // by a hash of the text
+	last   time.Time      // that was not among them
+	layout int            // that fitted last
+}
+
+type parsedTime struct {
+	text string
+	at   int64
 }
 
 // parse returns a time in Unix microseconds.
 func (p *timeParser) parse(text string) (int64, error) {
-	if text == p.lastText {
-		return p.last.UnixMicro(), nil
+	known := &p.recent[xxhash.Sum64String(text)%uint64(len(p.recent))]
+	if known.text == text {
+		return known.at, nil
 	}
 	t, ok := unixTime(text)
 	for tried := 0; !ok && tried < len(layouts); tried++ {
@@ -52,8 +60,8 @@ func (p *timeParser) parse(text string) (int64, error) {
 	case t.Unix() < firstSecond || t.Unix() >= lastSecond:
 		return 0, errYear
 	}
-	p.lastText, p.last = text, t
-	return t.UnixMicro(), nil
+	p.last, *known = t, parsedTime{text, t.UnixMicro()}
+	return known.at, nil
 }
 
 // unixTime reads a number of seconds, or of milli-, micro- or nanoseconds.

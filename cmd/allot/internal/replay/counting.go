@@ -2,7 +2,6 @@ package replay
 
 import (
 	"cmp"
-	"maps"
 	"math/bits"
 	"slices"
 	"strings"
@@ -15,31 +14,74 @@ import (
 // exactKeys is how many keys a keyCount counts exactly. Past that, its standard error is under 0.35%.
 const exactKeys = 200_000
 
+// hashBatch is how many hashes are inserted in one loop, in which their cache misses overlap.
+const hashBatch = 128
+
 // keyCount counts distinct keys. When it is full, it goes on with the half of them whose hashes
 // have one more leading zero.
 type keyCount struct {
-	hashes map[uint64]struct{}
-	zeros  int
+	pending []uint64
+	slots   []uint64 // a hash table with linear probing, at most half full; zero is a free slot
+	used    int
+	zeros   int
 }
 
-func (c *keyCount) add(key string) {
-	hash := xxhash.Sum64String(key)
-	if bits.LeadingZeros64(hash) < c.zeros {
-		return
+// hashKey never returns zero.
+func hashKey(key string) uint64 { return max(xxhash.Sum64String(key), 1) }
+
+func (c *keyCount) add(hash uint64) {
+	if bits.LeadingZeros64(hash) >= c.zeros {
+		c.pending = append(c.pending, hash)
 	}
-	if c.hashes == nil {
-		c.hashes = map[uint64]struct{}{}
+	if len(c.pending) == hashBatch {
+		c.flush()
 	}
-	c.hashes[hash] = struct{}{}
-	for len(c.hashes) > exactKeys {
+}
+
+func (c *keyCount) flush() {
+	if needed := 2 * (c.used + len(c.pending)); needed > len(c.slots) {
+		c.rebuild(1 << bits.Len(uint(needed)))
+	}
+	c.insert(c.pending)
+	c.pending = c.pending[:0]
+	for c.used > exactKeys {
 		c.zeros++
-		maps.DeleteFunc(c.hashes, func(hash uint64, _ struct{}) bool { return bits.LeadingZeros64(hash) < c.zeros })
+		c.rebuild(len(c.slots))
 	}
 }
 
-func (c *keyCount) count() int64 { return int64(len(c.hashes)) << c.zeros }
+func (c *keyCount) rebuild(size int) {
+	old := c.slots
+	c.slots, c.used = make([]uint64, size), 0
+	c.insert(old)
+}
 
-func (c *keyCount) isExact() bool { return c.zeros == 0 }
+func (c *keyCount) insert(hashes []uint64) {
+	mask := uint64(len(c.slots) - 1)
+	for _, hash := range hashes {
+		if hash == 0 || bits.LeadingZeros64(hash) < c.zeros {
+			continue
+		}
+		i := hash & mask
+		for c.slots[i] != hash && c.slots[i] != 0 {
+			i = (i + 1) & mask
+		}
+		if c.slots[i] == 0 {
+			c.slots[i] = hash
+			c.used++
+		}
+	}
+}
+
+func (c *keyCount) count() int64 {
+	c.flush()
+	return int64(c.used) << c.zeros
+}
+
+func (c *keyCount) isExact() bool {
+	c.flush()
+	return c.zeros == 0
+}
 
 // keptLeaders is how many keys a ranking keeps at least.
 const keptLeaders = 25_000

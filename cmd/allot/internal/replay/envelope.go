@@ -16,7 +16,14 @@ import (
 type envelope struct {
 	need    int64
 	spent   int64
-	corners []corner // oldest first
+	corners []corner  // oldest first
+	few     [2]corner // room for those of most keys
+}
+
+func newEnvelope() *envelope {
+	e := new(envelope)
+	e.corners = e.few[:0]
+	return e
 }
 
 // corner is a start: the time of a request, and the tokens spent before it.

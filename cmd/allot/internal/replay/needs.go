@@ -2,7 +2,6 @@ package replay
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/allot/allot"
@@ -31,7 +30,7 @@ type needs struct {
 	keys    keyCount
 	highest ranking[*need]
 
-	buckets map[string]*envelope // the live keys, if the rule has a bucket
+	buckets map[uint64]*envelope // the live keys by their hashes, if the rule has a bucket
 	counter *allot.Rule          // otherwise its counters in the probe, once it has been met
 	limit   allot.Limit          // that counter stands for; its anchor may differ between requests
 }
@@ -42,7 +41,7 @@ func newNeeds(r *rules.Rule) *needs {
 	case allot.KindCooldown, allot.KindConcurrency, allot.KindUnlimited:
 		return nil
 	case allot.KindTokenBucket, allot.KindLeakyBucket:
-		return &needs{rule: r, buckets: map[string]*envelope{}}
+		return &needs{rule: r, buckets: map[uint64]*envelope{}}
 	default:
 		return &needs{rule: r}
 	}
@@ -53,17 +52,18 @@ func (n *needs) add(ctx context.Context, p *probe, hit *rules.Hit, at int64) err
 	if n == nil || hit.Override > 0 && n.rule.Overrides[hit.Override-1].Limit != (allot.Limit{}) {
 		return nil
 	}
+	hash := hashKey(hit.Key)
 	if n.buckets == nil {
-		n.keys.add(hit.Key)
+		n.keys.add(hash)
 		count, err := n.measure(ctx, p, hit)
 		n.raise(hit.Key, count)
 		return err
 	}
-	e := n.buckets[hit.Key]
+	e := n.buckets[hash]
 	if e == nil {
-		e = new(envelope)
-		n.buckets[strings.Clone(hit.Key)] = e
-		n.keys.add(hit.Key)
+		e = newEnvelope()
+		n.buckets[hash] = e
+		n.keys.add(hash)
 	}
 	if rose := e.add(&n.rule.Limit, at, hit.N); rose {
 		n.raise(hit.Key, e.need)
@@ -87,9 +87,9 @@ func (n *needs) sweep(now int64) (live int) {
 	if n == nil {
 		return 0
 	}
-	for key, e := range n.buckets {
+	for hash, e := range n.buckets {
 		if e.hasDrained(&n.rule.Limit, now) {
-			delete(n.buckets, key)
+			delete(n.buckets, hash)
 		}
 	}
 	return len(n.buckets)

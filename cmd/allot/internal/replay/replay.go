@@ -58,10 +58,10 @@ type run struct {
 	tallies                    map[string]*ruleTally // by rule
 	noLongerRefused            int64
 
-	start    int64
-	timeline timeline
-	present  []int64 // how many requests had each attribute, by its index in the schema
-	sweepDue int64   // a count of requests
+	start, now int64
+	timeline   timeline
+	present    []int64 // how many requests had each attribute, by its index in the schema
+	sweepers   []sweeper
 }
 
 // Run replays logs, whose schema must have the attributes of c. With [ErrNoRequests], the report
@@ -84,10 +84,9 @@ func Run(ctx context.Context, c Config, schema *accesslog.Schema, logs []accessl
 		if err := r.decide(ctx, req); err != nil {
 			return nil, err
 		}
-		last := req.At
 		switch req.Entry, err = reader.Next(); {
 		case errors.Is(err, io.EOF):
-			return r.report(reader.Stats, schema, last), nil
+			return r.report(reader.Stats, schema), nil
 		case err != nil:
 			return nil, err
 		}
@@ -110,7 +109,14 @@ func startRun(c Config, first accesslog.Entry) (r *run, err error) {
 	if c.Old != nil {
 		r.old, errs[2] = newEngine(c.Old, start)
 	}
-	return r, errors.Join(errs[:]...)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
+	}
+	r.sweepers = []sweeper{{sweep: r.current.time.Sweep}, {sweep: r.probe.time.Sweep}, {sweep: r.sweepNeeds}}
+	if r.old != nil {
+		r.sweepers = append(r.sweepers, sweeper{sweep: r.old.time.Sweep})
+	}
+	return r, nil
 }
 
 func (r *run) close() {
@@ -128,8 +134,9 @@ func (r *run) decide(ctx context.Context, req *request) error {
 	}
 	now := time.UnixMicro(req.At)
 	r.probe.time.Advance(now)
-	if r.all.requests >= r.sweepDue {
-		r.sweep(req.At)
+	r.now = req.At
+	for i := range r.sweepers {
+		r.sweepers[i].runIfDue(r.all.requests)
 	}
 	r.all.requests++
 	r.timeline.at(req.At).requests++
@@ -197,7 +204,9 @@ func (r *run) countHits(ctx context.Context, req *request, result *rules.Result,
 			t.meet(hit.Key)
 		}
 		// Rules are compared by value, since an anchor makes a new one for each request.
-		isOfHit := func(d allot.Decision) bool { return d.Rule.Name() == hit.Rule.Name() && d.Rule.Limit() == hit.Rule.Limit() }
+		isOfHit := func(d allot.Decision) bool {
+			return d.Rule.Name() == hit.Rule.Name() && d.Rule.Limit() == hit.Rule.Limit()
+		}
 		if !result.Allowed && isOfHit(result.Decision) {
 			t.refuse(hit.Key, event)
 		}
@@ -210,16 +219,23 @@ func (r *run) countHits(ctx context.Context, req *request, result *rules.Result,
 	return err
 }
 
-// sweep frees what has expired. It waits for as many requests as it has left keys, so it costs each
-// request a constant time, and memory stays in proportion to the live keys.
-func (r *run) sweep(now int64) {
-	const fewestRequests = 10_000
-	live := r.current.time.Sweep() + r.probe.time.Sweep()
-	if r.old != nil {
-		live += r.old.time.Sweep()
+// sweeper frees what has expired. It waits for twice as many requests as it has left keys, so it
+// costs each request a constant time, and memory stays in proportion to the live keys.
+type sweeper struct {
+	sweep func() (live int)
+	due   int64 // a count of requests
+}
+
+func (s *sweeper) runIfDue(requests int64) {
+	const fewestRequests = 2000
+	if requests >= s.due {
+		s.due = requests + int64(max(2*s.sweep(), fewestRequests))
 	}
+}
+
+func (r *run) sweepNeeds() (live int) {
 	for _, t := range r.tallies {
-		live += t.needs.sweep(now)
+		live += 1 + t.needs.sweep(r.now)
 	}
-	r.sweepDue = r.all.requests + int64(max(live, fewestRequests))
+	return live
 }

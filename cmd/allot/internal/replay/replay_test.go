@@ -245,12 +245,12 @@ func TestCountsAndRankingsAreBounded(t *testing.T) {
 	var n needs
 	for i := range int64(keys) {
 		key := fmt.Sprint(i)
-		n.keys.add(key)
+		n.keys.add(hashKey(key))
 		n.raise(key, 1+i*7919%keys) // each need from 1 to keys, once
 	}
 	counted := n.keys.count()
-	if n.keys.isExact() || counted < keys*0.99 || counted > keys*1.01 || len(n.keys.hashes) > exactKeys || len(n.highest.byKey) > 2*keptLeaders {
-		t.Errorf("counted %d keys, and kept %d and %d", counted, len(n.keys.hashes), len(n.highest.byKey))
+	if n.keys.isExact() || counted < keys*0.99 || counted > keys*1.01 || n.keys.used > exactKeys || len(n.highest.byKey) > 2*keptLeaders {
+		t.Errorf("counted %d keys, and kept %d and %d", counted, n.keys.used, len(n.highest.byKey))
 	}
 	if count, refused, _ := n.lowest(); refused != (counted-1)/1000 || count != keys-refused {
 		t.Errorf("got a count of %d that refuses %d", count, refused)

@@ -107,10 +107,10 @@ type reporter struct {
 
 func (p reporter) time(at int64) time.Time { return time.UnixMicro(at).In(p.zone) }
 
-func (r *run) report(stats accesslog.Stats, schema *accesslog.Schema, last int64) *Report {
+func (r *run) report(stats accesslog.Stats, schema *accesslog.Schema) *Report {
 	report, p := newReport(stats), reporter{stats.Zone, r.Top}
 	report.Requests, report.Refused, report.timeline = r.all.requests, r.all.refused, r.timeline
-	report.From, report.To = p.time(r.start), p.time(last)
+	report.From, report.To = p.time(r.start), p.time(r.now)
 	if r.old != nil {
 		report.Against = &Comparison{r.all.refused - r.all.newlyRefused + r.noLongerRefused, r.all.newlyRefused, r.noLongerRefused}
 	}

@@ -25,7 +25,7 @@ type tally struct {
 // meet counts a request.
 func (t *tally) meet(key string) {
 	t.requests++
-	t.keys.add(key)
+	t.keys.add(hashKey(key))
 }
 
 // count counts a refusal, whatever its key.
@@ -43,7 +43,7 @@ func (t *tally) count(event refusal) {
 // refuse counts a key's refusal.
 func (t *tally) refuse(key string, event refusal) {
 	t.count(event)
-	t.refusedKeys.add(key)
+	t.refusedKeys.add(hashKey(key))
 	record(&t.mostRefused, key, event.at)
 	if event.isNew {
 		record(&t.mostNewlyRefused, key, event.at)
