@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
 	"github.com/allot/allot/cmd/allot/internal/top"
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/rules"
 )
 
@@ -72,7 +73,7 @@ func (f *subjectFlags) complete(cmd *cobra.Command, args []string, typed string)
 		}
 	case len(args) == 1:
 		for _, k := range f.fleet.glance(cmd.Context()).Keys {
-			if k.Rule == args[0] {
+			if k.Rule == args[0] && k.Secrecy != summary.Masked { // its mask names no record
 				words = append(words, k.Key)
 			}
 		}

@@ -1,13 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
@@ -17,35 +18,35 @@ import (
 
 const keyHelp = `
 
-The rule's limit is the one that running nodes have published, unless --rules or --limit
-gives it. KEY is as the rule forms it: "" for a rule with one global key, the /64 of an
-IPv6 address, and several attributes joined with |. "allot rules explain" shows keys, and
-with --rules, --request forms the key and picks the override for you. A key with a billing
-day of its own has its own count, which --from finds.`
+The rule's limits are those that running nodes have published, overrides and plans included,
+unless --rules or --limit gives them. KEY is "" for a rule with one global key, and several
+attributes are joined with |. Under a rule that is keyed by address, it is an address or a
+network such as 198.51.100.0/24. With --rules, --request forms the key and picks its override.`
 
-// change is what a command does to a key, before it reports on it.
-type change func(ctx context.Context, rule *allot.Rule, key string) error
+// keyAction is what a command does. With an error it returns a state only if that is worth showing.
+type keyAction func(*operator, context.Context) (*keyState, error)
 
 func inspectCommand() *cobra.Command {
-	cmd := keyCommand("inspect", "Show what is left of a key's limit, and take nothing", nil)
+	cmd := keyCommand("inspect", "Show what is left of a key's limit, and take nothing", (*operator).inspect)
 	cmd.Example = `  allot inspect api tenant-7
   allot inspect login --rules rules.yaml --request ip=2001:db8::1`
 	return cmd
 }
 
 func resetCommand() *cobra.Command {
-	cmd := keyCommand("reset", "Clear a key's usage and lift its block, across the fleet",
-		func(ctx context.Context, rule *allot.Rule, key string) error { return rule.Reset(ctx, key) })
-	cmd.Example = "  allot reset login 192.0.2.7"
+	cmd := keyCommand("reset", "Clear a key's usage and lift its block, or a network's, across the fleet", (*operator).reset)
+	cmd.Example = `  allot reset login 192.0.2.7
+  allot reset login 198.51.100.0/24`
 	return cmd
 }
 
 func blockCommand() *cobra.Command {
 	var length time.Duration
-	cmd := keyCommand("block", "Deny a key for a time, across the fleet",
-		func(ctx context.Context, rule *allot.Rule, key string) error { return rule.Block(ctx, key, length) })
+	cmd := keyCommand("block", "Deny a key or a network for a time, across the fleet",
+		func(o *operator, ctx context.Context) (*keyState, error) { return o.block(ctx, length) })
 	cmd.Use += " --for DURATION"
-	cmd.Example = "  allot block api tenant-7 --for 15m"
+	cmd.Example = `  allot block api tenant-7 --for 15m
+  allot block login 198.51.100.0/24 --for 1d`
 	text := cmd.Flags().String("for", "", "how long, a `duration` such as 90s, 15m or 7d; replaces any earlier block")
 	completeWords(cmd, "for", "1m", "15m", "1h", "1d", "7d")
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
@@ -62,7 +63,7 @@ func blockLength(text string) (time.Duration, error) {
 	return 0, errors.New(`block needs --for with a time above zero, such as 90s, 15m or 7d; "allot reset" lifts a block`)
 }
 
-func keyCommand(name, short string, do change) *cobra.Command {
+func keyCommand(name, short string, act keyAction) *cobra.Command {
 	var flags subjectFlags
 	cmd := &cobra.Command{
 		Use: name + " RULE KEY", Short: short, Long: short + "." + keyHelp,
@@ -71,83 +72,49 @@ func keyCommand(name, short string, do change) *cobra.Command {
 	flags.add(cmd)
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		state, err := operate(cmd.Context(), &flags, args, do)
-		if err != nil {
-			return hint(err)
+		state, err := operate(cmd.Context(), &flags, args, act)
+		var printErr error
+		switch {
+		case state == nil:
+		case *asJSON:
+			printErr = printJSON(state)
+		default:
+			_, printErr = fmt.Print(state)
 		}
-		if do != nil {
-			state.Done = name
-		}
-		if *asJSON {
-			return printJSON(state)
-		}
-		_, err = fmt.Print(state)
-		return err
+		return cmp.Or(hint(err), printErr)
 	}
 	return cmd
 }
 
-// operate makes a change, if there is one, and reads the key's state from Redis.
-func operate(ctx context.Context, flags *subjectFlags, args []string, do change) (keyState, error) {
-	s, err := flags.subject(args)
-	if err != nil {
-		return keyState{}, err
-	}
+// operate finds the subject that the arguments name, and acts on it.
+func operate(ctx context.Context, flags *subjectFlags, args []string, act keyAction) (*keyState, error) {
 	client, err := flags.fleet.client()
 	if err != nil {
-		return keyState{}, err
+		return nil, err
 	}
 	defer client.Close()
-	if err := s.consult(ctx, remote.NewStore(client, remote.NewSpace(flags.fleet.prefix)), flags.fleet.prefix); err != nil {
-		return keyState{}, err
-	}
-	if err := flags.applyAnchor(&s); err != nil {
-		return keyState{}, err
-	}
-
-	lim, err := allot.New(client, allot.Transient(), allot.WithPrefix(flags.fleet.prefix),
-		allot.WithTimeout(redisPatience), allot.WithLogger(slog.New(slog.DiscardHandler)))
+	s, err := flags.subject(ctx, remote.NewStore(client, remote.NewSpace(flags.fleet.prefix)), args)
 	if err != nil {
-		return keyState{}, err
+		return nil, err
+	}
+	lim, err := visitFleet(client, flags.fleet.prefix)
+	if err != nil {
+		return nil, err
 	}
 	defer lim.Close()
-	rule, err := lim.Rule(s.rule, s.limit)
+	counters, err := lim.Rule(s.rule, allot.Unlimited()) // any kind may take its place
 	if err != nil {
-		return keyState{}, err
+		return nil, err
 	}
-	if !flags.given("from") {
-		noteUnusedCalendar(ctx, lim, rule, s.key)
+	o := &operator{subject: s, lim: lim, counters: counters, hasAnchor: flags.given("from")}
+	if err := o.resolveMask(ctx); err != nil {
+		return nil, err
 	}
-	if do != nil {
-		if err := do(ctx, rule, s.key); err != nil {
-			return keyState{}, fmt.Errorf("the change is not confirmed: %s", strings.TrimPrefix(err.Error(), "allot: "))
-		}
-	}
-	d, err := peek(ctx, lim, rule, s.key)
-	if err != nil && do != nil {
-		err = fmt.Errorf("the change was made, but the key cannot be read back: %s", strings.TrimPrefix(err.Error(), "allot: "))
-	}
-	return newKeyState(s, d), err
+	return act(o, ctx)
 }
 
-// noteUnusedCalendar warns that the key's usage may be under another anchor, which nodes do not publish.
-func noteUnusedCalendar(ctx context.Context, lim *allot.Limiter, rule *allot.Rule, key string) {
-	if rule.Limit().Kind() != allot.KindCalendar {
-		return
-	}
-	if usage, err := lim.Usage(ctx, allot.Check{Rule: rule, Key: key}); err == nil && usage[0].Used == 0 {
-		tell("note: the key has used nothing under this limit; if it has a billing day of its own, give that with --from")
-	}
-}
-
-// peek refuses the answer that an outage policy would give.
-func peek(ctx context.Context, lim *allot.Limiter, rule *allot.Rule, key string) (allot.Decision, error) {
-	d, err := rule.Peek(ctx, key)
-	if err != nil || d.Source != allot.FromFallback {
-		return d, err
-	}
-	if err := lim.Ping(ctx); err != nil && !errors.Is(err, allot.ErrEvicts) {
-		return d, err
-	}
-	return d, errors.New(`the server answers, but not about this key; if that lasts, its record is damaged, and "allot reset" clears it`)
+// visitFleet returns a limiter that does not count as one of the fleet's nodes.
+func visitFleet(client redis.UniversalClient, prefix string) (*allot.Limiter, error) {
+	return allot.New(client, allot.Transient(), allot.WithPrefix(prefix),
+		allot.WithTimeout(redisPatience), allot.WithLogger(slog.New(slog.DiscardHandler)))
 }

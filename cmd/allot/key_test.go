@@ -90,8 +90,11 @@ func TestAKeyWithItsOwnBillingDayIsFound(t *testing.T) {
 	if s := start(t, "inspect api k"+flags).state(); s.Remaining != 2 || *s.ResetAfter > 3600 {
 		t.Errorf("got %+v; want 2 left for up to an hour", s)
 	}
-	_, note := start(t, "reset api k --redis "+addr).end(0)
-	mustContain(t, note, "give that with --from")
+	redistest.Await(t, "a key that is over half used to be found without --from", func() bool {
+		return start(t, "inspect api k --json --redis "+addr).state().Remaining == 2
+	})
+	_, advice := start(t, "reset api other --redis "+addr).end(exitError)
+	mustContain(t, advice, "give that with --from")
 	if s := start(t, "reset api k"+flags).state(); s.Remaining != 5 {
 		t.Errorf("got %+v; want 5 left", s)
 	}
@@ -118,7 +121,7 @@ rules:
 		t.Errorf("got the key %q under %s", s.Key, s.Limit)
 	}
 	stdout, stderr := start(t, "inspect login 2001:db8::1 --limit 2/hour"+flags).end(0)
-	mustContain(t, stdout+stderr, `"key":"2001:db8::1"`, "as 2001:db8::/64", "no node of the fleet")
+	mustContain(t, stdout+stderr, `"key":"2001:db8::/56"`, `"reason":"blocked"`, "no node of the fleet")
 }
 
 func TestNoAnswerIsMadeUp(t *testing.T) {
@@ -134,7 +137,6 @@ func TestNoAnswerIsMadeUp(t *testing.T) {
 	}
 	for line, want := range map[string]string{
 		"inspect api k":                                 `published a rule named "api"`,
-		"reset free k":                                  "unlimited",
 		"inspect local k":                               "time zone",
 		"inspect api damaged --limit 5/s":               "damaged",
 		"inspect api":                                   "takes RULE and KEY",
@@ -149,6 +151,9 @@ func TestNoAnswerIsMadeUp(t *testing.T) {
 	} {
 		refuses(line, want)
 	}
+	_, why := start(t, "reset free k --redis "+m.Addr()).end(exitError)
+	mustContain(t, why, "nothing to reset", "unlimited")
+	start(t, "reset api damaged --limit 5/s --redis "+m.Addr()).end(0)
 	m.SetError("ERR out of order")
 	for _, line := range []string{"top", "inspect api k --limit 5/s", "reset api k --limit 5/s", "block api k --limit 5/s --for 1m"} {
 		refuses(line, "cannot read Redis")

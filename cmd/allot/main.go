@@ -47,7 +47,7 @@ func run() int {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(demoCommand(), forecastCommand(), loadCommand(), nodeCommand(), rulesCommand(), serveCommand())
-	root.AddCommand(topCommand(), inspectCommand(), resetCommand(), blockCommand())
+	root.AddCommand(topCommand(), inspectCommand(), resetCommand(), blockCommand(), blocksCommand())
 	completeOnlyWhatFits(root)
 
 	err := root.ExecuteContext(ctx)

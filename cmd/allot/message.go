@@ -6,10 +6,16 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/allot/allot/cmd/allot/internal/target"
 )
 
-// credentials matches what comes before the host in a URL, with or without its scheme.
-var credentials = regexp.MustCompile(`(://).*@|(:)\S*@`)
+var (
+	// credentials matches what comes before the host in a URL, with or without its scheme.
+	credentials = regexp.MustCompile(`(://).*@|(:)\S*@`)
+	// passwordParameter matches a password in a URL's query, where Sentinel's has one.
+	passwordParameter = regexp.MustCompile(`([?&]password=)[^&\s]*`)
+)
 
 // tell prints a message that may repeat what the user typed.
 func tell(message string) {
@@ -28,5 +34,9 @@ func inert(message string) string {
 			text.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		}
 	}
-	return credentials.ReplaceAllString(text.String(), "$1$2***@")
+	parts := strings.Split(text.String(), target.URLForm)
+	for i, part := range parts {
+		parts[i] = passwordParameter.ReplaceAllString(credentials.ReplaceAllString(part, "$1$2***@"), "$1***")
+	}
+	return strings.Join(parts, target.URLForm)
 }

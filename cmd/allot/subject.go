@@ -6,23 +6,29 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
-	"github.com/allot/allot/internal/address"
+	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
-	"github.com/allot/allot/rules"
 )
 
-// subject is the key that a command is about, and the limit that finds its record.
+// subject is what a command is about: a key, a network or both, and the limits that find its records.
 type subject struct {
-	rule, key string
-	limit     allot.Limit
-	from      string // "fleet", "file" or "flags"; empty until the limit is known
+	ruleFacts
+
+	// keys is the key as the limiter has it. For an address under a rule that is set in code, which
+	// may key it in several ways, it is each of those. A network may have none.
+	keys []string
+	// network is the one that KEY names, if it is an address or a network.
+	network netip.Prefix
+	// isNetwork means that a block is of the network, and not of the first key.
+	isNetwork bool
+	// unblockable is why a block would refuse nobody, or nil.
+	unblockable error
 }
 
 // subjectFlags name a subject, together with the arguments RULE and KEY.
@@ -70,23 +76,35 @@ func (f *subjectFlags) checkArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// subject works out what it can without Redis.
-func (f *subjectFlags) subject(args []string) (s subject, err error) {
-	if s.rule = args[0]; len(args) > 1 {
-		s.key = args[1]
+// subject works out what the arguments name, from the flags and from what the fleet has published.
+func (f *subjectFlags) subject(ctx context.Context, store *remote.Store, args []string) (s subject, err error) {
+	s.rule = args[0]
+	switch {
+	case f.given("rules"):
+		err = s.readFile(f.rules)
+	case f.given("limit"):
+		var limit allot.Limit
+		limit, err = f.typedLimit()
+		s.limits, s.from = []allot.Limit{limit}, "flags"
 	}
-	if f.given("rules") {
-		return s, s.readFile(f.rules, f.request)
+	if err != nil {
+		return s, err
 	}
-	if ip, err := netip.ParseAddr(strings.Trim(s.key, "[]")); err == nil && ip.Is6() {
-		formed := address.Key(ip.WithZone("").Unmap(), 64)
-		tell(fmt.Sprintf("note: the key is taken as typed; a rule from a rules file keys this address as %s by default", formed))
+	if err := s.consult(ctx, store, f.fleet.prefix); err != nil {
+		return s, err
 	}
-	if f.given("limit") {
-		s.from = "flags"
-		s.limit, err = f.typedLimit()
+	if f.given("request") {
+		err = s.readRequest(f.request)
+	} else {
+		err = s.readKey(args[1])
 	}
-	return s, err
+	switch {
+	case err != nil:
+		return s, err
+	case f.given("from"):
+		return s, s.applyAnchor(f.anchor)
+	}
+	return s, s.findAnchors(ctx, store)
 }
 
 func (f *subjectFlags) typedLimit() (allot.Limit, error) {
@@ -108,104 +126,48 @@ func (f *subjectFlags) typedLimit() (allot.Limit, error) {
 	return spec.Limit(), nil
 }
 
-// applyAnchor starts the subject's calendar at the time of --from, if that is given.
-func (f *subjectFlags) applyAnchor(s *subject) error {
-	anchor, err := time.Parse(time.RFC3339, f.anchor)
+// applyAnchor starts the subject's calendars at a time.
+func (s *subject) applyAnchor(text string) error {
+	anchor, err := time.Parse(time.RFC3339, text)
 	switch {
-	case !f.given("from"):
-		return nil
 	case err != nil:
 		return errors.New("--from needs a time with its offset, such as 2030-01-15T09:30:00Z or 2030-01-15T00:00:00+01:00")
-	case s.limit.Kind() != allot.KindCalendar:
-		return fmt.Errorf("--from applies only to a calendar, and rule %q is %s", s.rule, describe(s.limit))
+	case !s.hasCalendar():
+		return fmt.Errorf("--from applies only to a calendar, and rule %q is %s", s.rule, describe(s.limits[0]))
 	}
-	s.limit = s.limit.From(anchor)
+	s.limits = anchored(s.limits, anchor)
 	return nil
 }
 
-// readFile takes the limit from a rules file, and forms the key as the rule does.
-func (s *subject) readFile(path string, request []string) error {
-	c, err := rules.ReadFile(path)
-	if err != nil {
-		return err
+// findAnchors adds the subject's calendars under the key's own billing day, if the fleet list has that.
+func (s *subject) findAnchors(ctx context.Context, store *remote.Store) error {
+	if !s.hasCalendar() || len(s.keys) == 0 {
+		return nil
 	}
-	i := slices.IndexFunc(c.Rules, func(r rules.Rule) bool { return r.Name == s.rule })
-	if i < 0 {
-		return fmt.Errorf("%s has no rule named %q", path, s.rule)
-	}
-	r := c.Rules[i]
-	s.limit, s.from = r.Limit, "file"
-	if request != nil {
-		hit, err := meet(r, c.IPv6Prefix, request)
-		if err == nil {
-			s.key, s.limit = hit.Key, hit.Rule.Limit()
-		}
-		return err
-	}
-
-	if len(r.Overrides) > 0 {
-		tell("note: the rule has overrides, and this uses its main limit; --request picks the one that applies")
-	}
-	switch {
-	case len(r.By) == 0 && s.key != "":
-		return fmt.Errorf(`rule %q has one global key; write "" for KEY`, r.Name)
-	case strings.Count(s.key, "|") < len(r.By)-1:
-		return fmt.Errorf("rule %q has keys of the form %s; or use --request", r.Name, strings.Join(r.By, "|"))
-	case len(r.By) == 1 && (r.Fold || rules.Canonical(r.By[0]) == "ip"):
-		hit, err := meet(r, c.IPv6Prefix, []string{r.By[0] + "=" + s.key})
-		s.key = hit.Key
-		return err
-	}
-	return nil
-}
-
-// meet applies a rule to a request, whether or not the rule would select it.
-func meet(r rules.Rule, ipv6Prefix int, pairs []string) (rules.Hit, error) {
-	request, err := attributes(pairs)
-	if err != nil {
-		return rules.Hit{}, err
-	}
-	for _, name := range r.By {
-		if _, ok := request[rules.Canonical(name)]; !ok {
-			return rules.Hit{}, fmt.Errorf("rule %q is keyed by %s; add --request %[2]s=VALUE", r.Name, name)
-		}
-	}
-	r.Match, r.Missing, r.CostFrom = nil, rules.Share, ""
-	hits, _, err := explainUnder(&rules.Config{Rules: []rules.Rule{r}, IPv6Prefix: ipv6Prefix}, request)
-	if err != nil {
-		return rules.Hit{}, err
-	}
-	if len(hits) == 0 {
-		return rules.Hit{}, fmt.Errorf("rule %q does not limit this request", r.Name)
-	}
-	return hits[0], nil
-}
-
-// consult takes the limit that the fleet has published. If the user has given one, it
-// warns of a difference: a record is found by its kind and window.
-func (s *subject) consult(ctx context.Context, store *remote.Store, prefix string) error {
-	const remedy = "give the limit with --rules or --limit"
 	ctx, cancel := context.WithTimeout(ctx, redisPatience)
 	defer cancel()
-	text, err := store.Limit(ctx, s.rule)
+	anchors, err := store.Anchors(ctx, s.rule, s.keys[0])
 	if err != nil {
 		return fmt.Errorf("cannot read Redis: %w", err)
 	}
-	unknown := fmt.Sprintf("no node of the fleet %q has published a rule named %q in the last hour", prefix, s.rule)
-	switch published, err := limitspec.Published(text); {
-	case s.from == "" && text == nil:
-		return fmt.Errorf("%s; check the name and --prefix, or %s", unknown, remedy)
-	case s.from == "" && err != nil:
-		return fmt.Errorf("cannot use the published limit of rule %q: %w; %s", s.rule, err, remedy)
-	case s.from == "":
-		s.limit, s.from = published, "fleet"
-	case text == nil:
-		tell("note: " + unknown)
-	case err == nil && describe(published) != describe(s.limit):
-		tell("note: the fleet's main limit for this rule is " + describe(published) + "; another kind or window has other records")
-	}
-	if s.limit.Kind() == allot.KindUnlimited {
-		return fmt.Errorf("rule %q is unlimited here, and keeps no record; if this key has another limit, %s", s.rule, remedy)
+	plans := slices.Clone(s.limits)
+	for _, anchor := range anchors {
+		for _, zone := range s.zones {
+			s.addLimits(anchored(plans, (&local.Limit{Anchor: anchor, Zone: zone}).AnchorTime())...)
+		}
 	}
 	return nil
 }
+
+// anchored returns the calendars among some limits, started at an anchor.
+func anchored(limits []allot.Limit, anchor time.Time) (calendars []allot.Limit) {
+	for _, limit := range limits {
+		if isCalendar(limit) {
+			calendars = append(calendars, limit.From(anchor))
+		}
+	}
+	return calendars
+}
+
+// show returns what may be printed of a key.
+func (s *subject) show(key string) string { return s.secrecy.Show(key) }

@@ -1,7 +1,6 @@
 package limitspec
 
 import (
-	"encoding/json"
 	"fmt"
 	"time"
 
@@ -10,12 +9,8 @@ import (
 	"github.com/allot/allot/internal/summary"
 )
 
-// Published reads a limit as a node has published it. A leaky bucket gets the default queue.
-func Published(text []byte) (allot.Limit, error) {
-	var s summary.Limit
-	if err := json.Unmarshal(text, &s); err != nil {
-		return allot.Limit{}, err
-	}
+// Published returns a limit that a node has published. A leaky bucket gets the default queue.
+func Published(s summary.Limit) (allot.Limit, error) {
 	per := time.Duration(s.PerMicros) * time.Microsecond
 	switch s.Kind {
 	case allot.KindTokenBucket.String():

@@ -10,8 +10,11 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// URLForm is how errors describe a URL. It holds no real password.
+const URLForm = "redis://[user:password@]host:port[/db]"
+
 // errBadURL stands in for the parsers' own errors, which quote their input.
-var errBadURL = errors.New("the Redis URL is not valid: want redis://[user:password@]host:port[/db], " +
+var errBadURL = errors.New("the Redis URL is not valid: want " + URLForm + ", " +
 	"rediss://... or host:port, with any of / ? # % in the password percent-encoded")
 
 // Options returns client options for the URL or bare host:port of one server.
