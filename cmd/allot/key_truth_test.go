@@ -120,7 +120,7 @@ func TestABlockRefusesItsClientUntilItIsReset(t *testing.T) {
 			t.Errorf("printed %q", shown)
 		}
 		var list blockList
-		text, _ := o.run("blocks --json --rule", c.rule).end(0)
+		text, _ := o.run("blocks --json --rule " + c.rule).end(0)
 		expect.NoError(t, json.Unmarshal([]byte(text), &list))
 		if len(list.Blocks) != 1 || list.Blocks[0].Key != c.listed || time.Until(list.Blocks[0].Until).Round(time.Minute) != time.Hour {
 			t.Fatalf("listed %s, want %q for an hour", text, c.listed)
