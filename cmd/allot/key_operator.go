@@ -21,13 +21,15 @@ type operator struct {
 	lim       *allot.Limiter
 	counters  *allot.Rule
 	hasAnchor bool // whether the user gave one
+
+	listed []allot.BlockedKey // as of the last call of records; empty unless the subject has a network
 }
 
 // record is one of the subject's keys under one of its limits.
 type record struct {
 	allot.Check
 	isUsed    bool // or cannot be read
-	isBlocked bool // by itself or in a network
+	isBlocked bool // by a block of its own, and not only of a network
 }
 
 func (o *operator) inspect(ctx context.Context) (*keyState, error) {
@@ -86,11 +88,7 @@ func (o *operator) reset(ctx context.Context) (*keyState, error) {
 	if err != nil {
 		return nil, err
 	}
-	networks, err := o.blockedNetworks(ctx)
-	if err != nil {
-		return nil, err
-	}
-	changed, err := o.clear(ctx, records, networks)
+	changed, err := o.clear(ctx, records)
 	if err != nil {
 		return nil, unconfirmed(err)
 	}
@@ -116,26 +114,24 @@ func (o *operator) reset(ctx context.Context) (*keyState, error) {
 
 // clear resets the records that are used, and lifts the subject's own blocks. It reports whether
 // there was any of these.
-func (o *operator) clear(ctx context.Context, records []record, networks []blockedNetwork) (changed bool, err error) {
-	if slices.ContainsFunc(networks, func(n blockedNetwork) bool { return n.Prefix == o.network }) {
-		changed = true
-		if err := o.counters.BlockNetwork(ctx, o.network, 0); err != nil {
+func (o *operator) clear(ctx context.Context, records []record) (changed bool, err error) {
+	for _, n := range o.blockedNetworks(o.network) {
+		if n.Prefix != o.network && n.Prefix != o.typedNetwork {
+			continue
+		}
+		if err := o.counters.BlockNetwork(ctx, n.Prefix, 0); err != nil {
 			return changed, err
 		}
+		changed = true
 	}
 	for _, r := range records {
-		hasOwnBlock := r.isBlocked
-		if r.isBlocked && len(networks) > 0 {
-			if hasOwnBlock, err = o.isListed(ctx, r.Key); err != nil {
-				return changed, err
-			}
+		if !r.isUsed && !r.isBlocked {
+			continue
 		}
-		if r.isUsed || hasOwnBlock {
-			changed = true
-			if err := r.Rule.Reset(ctx, r.Key); err != nil {
-				return changed, err
-			}
+		if err := r.Rule.Reset(ctx, r.Key); err != nil {
+			return changed, err
 		}
+		changed = true
 	}
 	return changed, nil
 }
@@ -163,8 +159,12 @@ func (o *operator) anchorAdvice(records []record) string {
 }
 
 // records reads each key under each limit, in their order.
-func (o *operator) records(ctx context.Context) ([]record, error) {
-	var records []record
+func (o *operator) records(ctx context.Context) (records []record, err error) {
+	if o.network.IsValid() {
+		if o.listed, err = blocksOf(ctx, o.lim, o.rule); err != nil {
+			return nil, err
+		}
+	}
 	for _, key := range o.keys {
 		checks := make([]allot.Check, len(o.limits))
 		for i, limit := range o.limits {
@@ -180,7 +180,7 @@ func (o *operator) records(ctx context.Context) ([]record, error) {
 		for i, check := range checks {
 			r := record{Check: check, isUsed: true}
 			if usages != nil {
-				r.isUsed, r.isBlocked = usages[i].Used > 0, !usages[i].BlockedUntil.IsZero()
+				r.isUsed, r.isBlocked = usages[i].Used > 0, !usages[i].BlockedUntil.IsZero() && !o.isOnlyInNetwork(key)
 			}
 			records = append(records, r)
 		}
@@ -203,13 +203,9 @@ func (o *operator) readBack(ctx context.Context) (state *keyState, err error) {
 // state returns what the subject's requests meet. Redis does not know which limit a key is under, but
 // the key is under one of those whose records it has used. The worst of those comes first.
 func (o *operator) state(ctx context.Context, records []record) (*keyState, error) {
-	networks, err := o.blockedNetworks(ctx)
-	if err != nil {
-		return nil, err
-	}
 	used := slices.DeleteFunc(slices.Clone(records), func(r record) bool { return !r.isUsed })
-	if len(records) == 0 || o.isNetwork && !o.network.IsSingleIP() && len(used) == 0 && (len(networks) > 0 || !records[0].isBlocked) {
-		return o.networkState(networks), nil
+	if len(records) == 0 || o.isNetwork && !o.network.IsSingleIP() && len(used) == 0 && !records[0].isBlocked {
+		return o.networkState(), nil
 	}
 
 	if len(used) == 0 {
@@ -232,7 +228,7 @@ func (o *operator) state(ctx context.Context, records []record) (*keyState, erro
 	}
 	state := &keyState{Rule: o.rule, Key: o.show(answers[0].key), LimitFrom: o.from, limitState: newLimitState(answers[0].Decision)}
 	if answers[0].Reason == allot.Blocked {
-		if len(networks) > 0 {
+		if networks := o.blockedNetworks(o.network, address.Network(answers[0].key)); len(networks) > 0 {
 			state.BlockedNetwork = networks[0].String()
 		}
 		return state, nil
@@ -244,7 +240,8 @@ func (o *operator) state(ctx context.Context, records []record) (*keyState, erro
 }
 
 // networkState returns the state of the subject's network as a whole.
-func (o *operator) networkState(networks []blockedNetwork) *keyState {
+func (o *operator) networkState() *keyState {
+	networks := o.blockedNetworks(o.network)
 	state := &keyState{Rule: o.rule, Key: o.network.String(), IsNetwork: true, LimitFrom: o.from}
 	d := allot.Decision{Allowed: true}
 	if i := slices.IndexFunc(networks, func(n blockedNetwork) bool { return n.Bits() <= o.network.Bits() && n.Overlaps(o.network) }); i >= 0 {
@@ -289,30 +286,21 @@ type blockedNetwork struct {
 	until time.Time
 }
 
-// blockedNetworks returns those that overlap the subject's, the longest block first.
-func (o *operator) blockedNetworks(ctx context.Context) (networks []blockedNetwork, err error) {
-	if !o.network.IsValid() {
-		return nil, nil
-	}
-	blocks, err := o.blocks(ctx)
-	for _, b := range blocks {
-		if network := address.Network(b.Key); b.IsNetwork && network.Overlaps(o.network) {
+// blockedNetworks returns those that overlap any of the given ones, the longest block first.
+func (o *operator) blockedNetworks(overlapping ...netip.Prefix) (networks []blockedNetwork) {
+	for _, b := range o.listed {
+		if network := address.Network(b.Key); b.IsNetwork && slices.ContainsFunc(overlapping, network.Overlaps) {
 			networks = append(networks, blockedNetwork{network, b.Until})
 		}
 	}
 	slices.SortFunc(networks, func(a, b blockedNetwork) int { return b.until.Compare(a.until) })
-	return networks, err
+	return networks
 }
 
-// isListed reports whether the fleet list has a block of the key itself.
-func (o *operator) isListed(ctx context.Context, key string) (bool, error) {
-	blocks, err := o.blocks(ctx)
-	return slices.ContainsFunc(blocks, func(b allot.BlockedKey) bool { return !b.IsNetwork && b.Key == key }), err
-}
-
-// blocks returns those of the subject's rule.
-func (o *operator) blocks(ctx context.Context) ([]allot.BlockedKey, error) {
-	return blocksOf(ctx, o.lim, o.rule)
+// isOnlyInNetwork reports whether a key is in a blocked network, and has no block of its own.
+func (o *operator) isOnlyInNetwork(key string) bool {
+	isOwn := func(b allot.BlockedKey) bool { return !b.IsNetwork && b.Key == key }
+	return len(o.blockedNetworks(o.network, address.Network(key))) > 0 && !slices.ContainsFunc(o.listed, isOwn)
 }
 
 // resolveMask puts a blocked key in the place of its mask, which names no record unless the rule
@@ -321,7 +309,7 @@ func (o *operator) resolveMask(ctx context.Context) error {
 	if o.secrecy != summary.Masked || len(o.keys) == 0 || !summary.IsMask(o.keys[0]) {
 		return nil
 	}
-	blocks, err := o.blocks(ctx)
+	blocks, err := blocksOf(ctx, o.lim, o.rule)
 	if i := slices.IndexFunc(blocks, func(b allot.BlockedKey) bool { return summary.Mask(b.Key) == o.keys[0] }); i >= 0 {
 		o.keys[0] = blocks[i].Key
 		return nil

@@ -94,6 +94,7 @@ func TestInspectAndResetFindAPlanOfAnotherKind(t *testing.T) {
 		blocked, _ := plan.Peek(t.Context(), "2001:db8::/56")
 		return reset.Allowed && blocked.Reason == allot.Blocked
 	})
+	expect.Equal(t, "a neighbour allowed", start(t, "inspect api 2001:db8:0:1::1 --json --redis "+addr).state().Allowed, true)
 	start(t, "reset api 2001:db8::1 --redis "+addr).end(0)
 }
 

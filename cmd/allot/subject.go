@@ -23,8 +23,9 @@ type subject struct {
 	// keys is the key as the limiter has it. For an address under a rule that is set in code, which
 	// may key it in several ways, it is each of those. A network may have none.
 	keys []string
-	// network is the one that KEY names, if it is an address or a network.
-	network netip.Prefix
+	// If KEY is an address or a network, network is all the addresses that it stands for. That is
+	// more than typedNetwork if the rule keys them together.
+	network, typedNetwork netip.Prefix
 	// isNetwork means that a block is of the network, and not of the first key.
 	isNetwork bool
 	// unblockable is why a block would refuse nobody, or nil.

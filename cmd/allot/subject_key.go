@@ -134,7 +134,7 @@ func (s *subject) readAddress(request rules.Attributes) error {
 	case network.Bits() >= key.Bits():
 		request["ip"] = network.Addr().String()
 		if isPlain {
-			s.network = key
+			s.network, s.typedNetwork = key, network
 		}
 	case isPlain:
 		s.network, s.isNetwork = network, true
