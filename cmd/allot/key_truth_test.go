@@ -45,7 +45,7 @@ func startOperated(t *testing.T) *operated {
 	t.Cleanup(func() { _ = lim.Close() })
 	c, err := rules.Parse("rules.yaml", []byte(operatedRules))
 	expect.NoError(t, err)
-	set, err := rules.New(lim, c)
+	set, err := rules.New(lim, c, rules.WithLogger(slog.New(slog.DiscardHandler)))
 	expect.NoError(t, err)
 	redistest.Await(t, "the limits to be published", func() bool { return client.HExists(t.Context(), "allot:1:_:limits", "hashed").Val() })
 	return &operated{t, addr, set}

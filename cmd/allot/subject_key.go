@@ -37,7 +37,7 @@ func (s *subject) readKey(typed string) error {
 		return nil
 	case shortened.MatchString(typed):
 		return errors.New("that is how a long key is shown; give the key in full")
-	case s.form == nil:
+	case s.form == nil || s.form.Removed:
 		s.readCodeKey(typed)
 		return nil
 	case len(s.form.By) == 0 && typed != "":
