@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/cmd/allot/internal/target"
@@ -24,26 +25,56 @@ const (
 	redisPatience = 5 * time.Second
 )
 
-// fleetFlags name a running fleet.
-type fleetFlags struct{ url, prefix string }
+// fleetFlags name a running fleet. Each has a variable that stands in for it.
+type fleetFlags struct {
+	url, passwordFile, prefix string
 
-func (f *fleetFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.url, "redis", "", "`URL` of the fleet's Redis: redis[s][+cluster|+sentinel]://... (default $"+redisVariable+")")
-	cmd.Flags().StringVar(&f.prefix, "prefix", "allot", "the fleet's key prefix")
+	flags *pflag.FlagSet
 }
 
-func (f *fleetFlags) given() bool { return cmp.Or(f.url, os.Getenv(redisVariable)) != "" }
+func (f *fleetFlags) add(cmd *cobra.Command) {
+	f.flags = cmd.Flags()
+	f.flags.StringVar(&f.url, "redis", "", "`URL` of the fleet's Redis: redis[s][+cluster|+sentinel]://... (default $"+redisVariable+")")
+	f.flags.StringVar(&f.passwordFile, passwordFileFlag, "", passwordFileUsage+" (default $"+variableFor(passwordFileFlag)+")")
+	f.flags.StringVar(&f.prefix, "prefix", cmp.Or(os.Getenv(variableFor("prefix")), "allot"), "the fleet's key prefix, or $"+variableFor("prefix"))
+}
+
+func (f *fleetFlags) given() bool { return f.redisURL() != "" }
+
+// redisURL is empty if no Redis is named. It may hold a password.
+func (f *fleetFlags) redisURL() string { return cmp.Or(f.url, os.Getenv(redisVariable)) }
 
 func (f *fleetFlags) client() (redis.UniversalClient, error) {
 	if !f.given() {
 		return nil, errors.New("name the fleet's Redis with --redis or $" + redisVariable)
 	}
-	trial, err := allot.NewLocal(allot.WithPrefix(f.prefix))
-	if err != nil {
+	if err := checkOption(f.flags, "prefix", allot.WithPrefix(f.prefix)); err != nil {
 		return nil, err
 	}
-	defer trial.Close()
-	return target.Client(cmp.Or(f.url, os.Getenv(redisVariable)))
+	url, passwordFile := f.redisURL(), f.passwordFile
+	if fromEnvironment(f.flags, passwordFileFlag) {
+		passwordFile = os.Getenv(variableFor(passwordFileFlag))
+	}
+	if passwordFile != "" {
+		url = target.WithPasswordFile(url, passwordFile)
+	}
+	client, err := target.Client(url)
+	switch {
+	case errors.Is(err, target.ErrPasswordFile):
+		return nil, blame(f.flags, passwordFileFlag, err)
+	case err != nil:
+		return nil, blame(f.flags, "redis", err)
+	}
+	return client, nil
+}
+
+// checkOption tries the option that is made from a flag.
+func checkOption(flags *pflag.FlagSet, flag string, option allot.Option) error {
+	trial, err := allot.NewLocal(option)
+	if err != nil {
+		return blame(flags, flag, err)
+	}
+	return trial.Close()
 }
 
 // hint adds advice to an error that Redis words obscurely.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"os"
@@ -11,17 +12,21 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/adapt"
 	"github.com/allot/allot/cmd/allot/internal/gateway"
+	"github.com/allot/allot/cmd/allot/internal/target"
 	"github.com/allot/allot/rules"
 )
 
-// firstPing is how long a gateway's start may wait for Redis.
-const firstPing = 2 * time.Second
+// pingPatience is how long a starting gateway waits for Redis to answer.
+const pingPatience = 2 * time.Second
 
 type serveFlags struct {
+	flags *pflag.FlagSet
+
 	fleet          fleetFlags
 	rules, listen  string
 	proxies        []string
@@ -35,38 +40,58 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "serve", Short: "Answer a reverse proxy that asks whether a request may pass", Args: onlyFlags,
 		Long: "Answer a reverse proxy at /check, Envoy's ext_authz below /check/, and ingress-nginx\n" +
-			"at /ingress-nginx. Serve /metrics and /healthz too.\n" +
-			"Without a Redis, the limits hold in this process only.",
+			"at /ingress-nginx. Serve /metrics, /healthz and /readyz too.\n" +
+			"Without a Redis, the limits hold in this process only.\n\n" +
+			"Each flag has a variable, such as ALLOT_TRUSTED_PROXIES for --trusted-proxies. The flag wins.",
 		Example: "  allot serve --redis localhost:6379 --rules rules.yaml --trusted-proxies 127.0.0.1",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.serve(cmd.Context()) },
 	}
 	f.fleet.add(cmd)
 	flags := cmd.Flags()
+	f.flags = flags
 	flags.StringVar(&f.rules, "rules", "", "the rules `FILE`, which is watched for changes (required)")
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:8471", "the `ADDR` to listen on")
 	flags.StringSliceVar(&f.proxies, "trusted-proxies", nil, "the `CIDR,...` of the proxies that may ask about their clients' requests")
 	flags.IntVar(&f.fleetSize, "fleet-size", 10, "the nodes to assume after starting while Redis is away")
 	flags.DurationVar(&f.timeout, "timeout", 100*time.Millisecond, "the longest that a check waits on Redis")
-	flags.DurationVar(&f.drain, "drain", 2*time.Second, "how long to answer on after SIGTERM, with /healthz failing")
+	flags.DurationVar(&f.drain, "drain", 2*time.Second, "how long to answer on after SIGTERM, with /healthz and /readyz failing")
 	flags.BoolVar(&f.json, "json", false, "log as JSON")
 	return cmd
 }
 
-func (f *serveFlags) serve(ctx context.Context) error {
-	proxies, err := gateway.ParseProxies(f.proxies)
+// check refuses the values that are wrong whatever the files and the network hold.
+func (f *serveFlags) check() error {
 	switch {
-	case err != nil:
-		return fmt.Errorf("--trusted-proxies: %w", err)
 	case f.rules == "":
-		return errors.New("name a rules file with --rules")
+		return errors.New("name a rules file with --rules or $" + variableFor("rules"))
 	case f.listen == "": // which would mean every interface
 		return errors.New("--listen is empty; want host:port")
 	case f.drain < 0:
-		return fmt.Errorf("--drain is %v; it cannot be negative", f.drain)
+		return fmt.Errorf("%s is %v; it cannot be negative", origin(f.flags, "drain"), f.drain)
+	case f.fleet.passwordFile != "" && !f.fleet.given():
+		return fmt.Errorf("%s needs --redis or $%s", origin(f.flags, passwordFileFlag), redisVariable)
+	}
+	return errors.Join(
+		checkOption(f.flags, "prefix", allot.WithPrefix(f.fleet.prefix)),
+		checkOption(f.flags, "timeout", allot.WithTimeout(f.timeout)),
+		checkOption(f.flags, "fleet-size", allot.WithFleetSize(f.fleetSize)),
+	)
+}
+
+func (f *serveFlags) serve(ctx context.Context) error {
+	if err := readEnvironment(f.flags); err != nil {
+		return err
+	}
+	if err := f.check(); err != nil {
+		return err
+	}
+	proxies, err := gateway.ParseProxies(f.proxies)
+	if err != nil {
+		return blame(f.flags, "trusted-proxies", err)
 	}
 	listener, err := net.Listen("tcp", f.listen)
 	if err != nil {
-		return err
+		return blame(f.flags, "listen", err)
 	}
 	defer listener.Close()
 
@@ -93,15 +118,19 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	}
 	defer tuner.Close()
 	set, err := rules.Watch(lim, f.rules, rules.WithLogger(log), rules.WithAdapter(tuner), rules.WithAttributeCheck(gateway.CheckAttribute))
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return blame(f.flags, "rules", err)
+	}
 	if err != nil {
 		return err
 	}
 	defer set.Close()
 
+	server := gateway.New(set, proxies, metrics, log)
 	if client == nil {
 		log.Info("allot: without --redis, the limits hold in this process only")
 	} else {
-		warnOfRedis(ctx, lim, log)
+		server.AwaitRedis(ctx, probeRedis(lim, f.fleet.redisURL()))
 		set.Follow(client)
 	}
 	if len(proxies) == 0 {
@@ -109,7 +138,7 @@ func (f *serveFlags) serve(ctx context.Context) error {
 	}
 	go gateway.WarnOfConcurrency(ctx, lim, log)
 	log.Info("allot: serving", "address", listener.Addr().String())
-	return gateway.New(set, proxies, metrics, log).Serve(ctx, listener, f.drain)
+	return server.Serve(ctx, listener, f.drain)
 }
 
 func (f *serveFlags) logger() *slog.Logger {
@@ -127,11 +156,15 @@ func (f *serveFlags) limiter(client redis.UniversalClient, opts ...allot.Option)
 	return allot.New(client, opts...)
 }
 
-// warnOfRedis only logs: a gateway must be able to start during an outage.
-func warnOfRedis(ctx context.Context, lim *allot.Limiter, log *slog.Logger) {
-	ctx, cancel := context.WithTimeout(ctx, firstPing)
-	defer cancel()
-	if err := lim.Ping(ctx); err != nil && !errors.Is(err, allot.ErrEvicts) { // the limiter warns of that
-		log.Warn("allot: starting though Redis is not fit for use", "cause", hint(err).Error())
+// probeRedis returns a probe of lim's Redis, which is at url.
+func probeRedis(lim *allot.Limiter, url string) gateway.Probe {
+	return func(ctx context.Context) error {
+		bounded, cancel := context.WithTimeoutCause(ctx, pingPatience, fmt.Errorf("no reply in %v", pingPatience))
+		defer cancel()
+		err := lim.Ping(bounded)
+		if err == nil || errors.Is(err, allot.ErrEvicts) { // the limiter warns of that
+			return nil
+		}
+		return target.Diagnose(ctx, url, hint(err))
 	}
 }

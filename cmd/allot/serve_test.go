@@ -22,7 +22,13 @@ type served struct {
 
 func startServing(t *testing.T, args ...string) *served {
 	t.Helper()
-	args = append(strings.Fields("serve --listen 127.0.0.1:0 --drain 0 --timeout 1s"), args...)
+	return startServingWith(t, nil, append(strings.Fields("--listen 127.0.0.1:0 --drain 0 --timeout 1s"), args...)...)
+}
+
+// startServingWith starts a gateway with some variables, and only the given flags.
+func startServingWith(t *testing.T, variables []string, flags ...string) *served {
+	t.Helper()
+	args := append([]string{"serve"}, flags...)
 	s := &served{t: t, Cmd: exec.CommandContext(t.Context(), os.Args[0], args...), logPath: filepath.Join(t.TempDir(), "log")}
 	log, err := os.Create(s.logPath)
 	if err != nil {
@@ -30,6 +36,7 @@ func startServing(t *testing.T, args ...string) *served {
 	}
 	defer log.Close()
 	s.Env, s.Stderr = append(os.Environ(), asCommand+"=1", redisVariable+"=", "GORACE=atexit_sleep_ms=0"), log
+	s.Env = append(s.Env, variables...)
 	if err := s.Start(); err != nil {
 		t.Fatal(err)
 	}
@@ -131,7 +138,7 @@ func TestServeStartsWithAWrongPasswordAndHidesIt(t *testing.T) {
 	s.expect("/check", 200)
 	s.expect("/healthz", 200)
 	s.terminate()
-	mustContain(t, s.log(), `"msg":"allot: starting though Redis`, "WRONGPASS")
+	mustContain(t, s.log(), `"msg":"allot: not ready"`, "WRONGPASS")
 	if strings.Contains(s.log(), "hunter2") {
 		t.Errorf("the password is in the log:\n%s", s.log())
 	}

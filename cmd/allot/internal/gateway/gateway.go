@@ -13,23 +13,25 @@ import (
 	"github.com/allot/allot/rules"
 )
 
-// Gateway serves checks, /metrics and /healthz.
+// Gateway serves checks, /metrics, /healthz and /readyz.
 type Gateway struct {
-	mux      http.ServeMux
-	envoy    *checker
-	log      *slog.Logger
-	draining atomic.Bool
+	mux       http.ServeMux
+	envoy     *checker
+	log       *slog.Logger
+	draining  atomic.Bool
+	readiness readiness
 }
 
 // New returns a gateway that applies set to the requests that proxies describe. Without
 // any proxies, it applies set to its callers themselves.
 func New(set *rules.Set, proxies []netip.Prefix, metrics http.Handler, log *slog.Logger) *Gateway {
-	g := &Gateway{log: log, envoy: newChecker(envoyForm, set, proxies, log)}
+	g := &Gateway{log: log, readiness: readiness{log: log}, envoy: newChecker(envoyForm, set, proxies, log)}
 	ingress := newChecker(ingressForm, set, proxies, log)
 	g.mux.Handle(checkPath, &eitherForm{forwarded: newChecker(forwardedForm, set, proxies, log), ingress: ingress})
 	g.mux.Handle(ingressPath, forAuthRequest(ingress))
 	g.mux.Handle("GET /metrics", metrics)
 	g.mux.HandleFunc("GET /healthz", g.health)
+	g.mux.HandleFunc("GET /readyz", g.ready)
 	return g
 }
 
@@ -47,6 +49,15 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	g.mux.ServeHTTP(w, r)
+}
+
+// ready is health, unless [Gateway.AwaitRedis] has found a wrong setting.
+func (g *Gateway) ready(w http.ResponseWriter, r *http.Request) {
+	if fault := g.readiness.fault.Load(); fault != nil && !g.draining.Load() {
+		http.Error(w, (*fault).Error(), http.StatusServiceUnavailable)
+		return
+	}
+	g.health(w, r)
 }
 
 // health takes no account of Redis: an outage would take all gateways out of service

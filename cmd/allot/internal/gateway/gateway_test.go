@@ -151,6 +151,7 @@ func TestDrainingGivesNoticeAndFinishesRequests(t *testing.T) {
 	go func() { stopped <- stop() }()
 
 	redistest.Await(t, "/healthz to fail", func() bool { return status(url+"/healthz") == 503 })
+	expect.Equal(t, "/readyz while draining", status(url+"/readyz"), 503)
 	if got := status(url + "/check"); got != 200 {
 		t.Errorf("a check during the notice got %d", got)
 	}

@@ -17,8 +17,8 @@ const (
 )
 
 // Serve answers on l until ctx ends, and then drains. For the length of notice it
-// answers on with a failing /healthz, so that proxies turn elsewhere. Then it stops
-// listening, and finishes the checks in progress.
+// answers on while /healthz and /readyz fail, so that proxies turn elsewhere. Then it
+// stops listening, and finishes the checks in progress.
 func (g *Gateway) Serve(ctx context.Context, l net.Listener, notice time.Duration) error {
 	server := &http.Server{
 		Handler: g, ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
