@@ -14,6 +14,11 @@ metadata:
   name: allot
 spec:
   replicas: 2
+  # A new pod with a wrong Redis setting is not ready, so the old ones stay. The wait
+  # covers one that reaches Redis late, and learns only then that it is refused.
+  minReadySeconds: 40
+  strategy:
+    rollingUpdate: {maxUnavailable: 0}
   selector:
     matchLabels: {app: allot}
   template:
@@ -35,10 +40,13 @@ spec:
             - --drain=5s
           env:
             - {name: ALLOT_REDIS, value: "redis:6379"}
+            # For a password, also mount its Secret below. Use no subPath: a file
+            # that is mounted so does not follow a rotation.
+            # - {name: ALLOT_REDIS_PASSWORD_FILE, value: /etc/allot-redis/password}
           ports:
             - {name: http, containerPort: 8471}
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
             periodSeconds: 2
           livenessProbe:
             tcpSocket: {port: http}
@@ -53,9 +61,12 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: rules, mountPath: /etc/allot, readOnly: true}
+            # - {name: redis, mountPath: /etc/allot-redis, readOnly: true}
       volumes:
         - name: rules
           configMap: {name: allot-rules}
+        # - name: redis
+        #   secret: {secretName: allot-redis}
 ---
 apiVersion: v1
 kind: Service

@@ -50,7 +50,7 @@ http:
     allot:
       loadBalancer:
         serversTransport: allot
-        healthCheck: {path: /healthz, interval: 1s, timeout: 900ms}
+        healthCheck: {path: /readyz, interval: 1s, timeout: 900ms}
         servers:
           - url: http://127.0.0.1:8471
           - url: http://127.0.0.1:8472
