@@ -24,6 +24,14 @@ groups:
         annotations:
           summary: "{{ $value }} Redis server(s) of {{ $labels.allot_fleet }} may evict quotas and calendars"
 
+      # The wait outlasts a rollout, and a ConfigMap's way to every pod.
+      - alert: AllotRulesDiffer
+        expr: count by (allot_fleet) (count by (allot_fleet, allot_rules_version) (allot_rules_info)) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodes of {{ $labels.allot_fleet }} run {{ $value }} versions of the rules"
+
       # Over 5% denied, at least one a second, and not within three times the share of
       # the hour before. A rule that denied nothing then has no such share, and fires.
       - alert: AllotDenialsJumped

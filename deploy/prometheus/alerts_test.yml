@@ -36,6 +36,27 @@ tests:
             exp_annotations: {summary: 3 Redis server(s) of evicts may evict quotas and calendars}
       - {eval_time: 12m, alertname: AllotRedisMayEvict}
 
+  - name: a node left on old rules fires until it follows; a rollout, or the same rules from two sources, does not
+    interval: 1m
+    input_series:
+      - {series: 'allot_rules_info{allot_fleet="split", allot_rules_version="new", allot_rules_source="redis", instance="a"}', values: 1x20}
+      - {series: 'allot_rules_info{allot_fleet="split", allot_rules_version="new", allot_rules_source="redis", instance="b"}', values: 1x20}
+      - {series: 'allot_rules_info{allot_fleet="split", allot_rules_version="old", allot_rules_source="file", instance="c"}', values: 1x14 stale}
+      - {series: 'allot_rules_info{allot_fleet="split", allot_rules_version="new", allot_rules_source="redis", instance="c"}', values: _x15 1x5}
+      - {series: 'allot_rules_info{allot_fleet="rollout", allot_rules_version="new", allot_rules_source="file", instance="a"}', values: 1x20}
+      - {series: 'allot_rules_info{allot_fleet="rollout", allot_rules_version="old", allot_rules_source="file", instance="b"}', values: 1x7 stale}
+      - {series: 'allot_rules_info{allot_fleet="rollout", allot_rules_version="new", allot_rules_source="file", instance="b"}', values: _x8 1x12}
+      - {series: 'allot_rules_info{allot_fleet="same", allot_rules_version="other", allot_rules_source="file", instance="a"}', values: 1x20}
+      - {series: 'allot_rules_info{allot_fleet="same", allot_rules_version="other", allot_rules_source="redis", instance="b"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: AllotRulesDiffer}
+      - eval_time: 11m
+        alertname: AllotRulesDiffer
+        exp_alerts:
+          - exp_labels: {severity: warning, allot_fleet: split}
+            exp_annotations: {summary: The nodes of split run 2 versions of the rules}
+      - {eval_time: 16m, alertname: AllotRulesDiffer}
+
   - name: a jump fires, even from nothing; steady, few and helper denials do not
     interval: 1m
     input_series:
