@@ -12,9 +12,11 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
-// lookTimeout bounds a look at whether a server speaks TLS.
+// lookTimeout bounds each further look at a server that has failed.
 const lookTimeout = time.Second
 
 // ErrMisconfigured means that waiting will not help: a setting is wrong, here or in Redis.
@@ -34,22 +36,22 @@ var misconfigurations = []struct {
 	{"master_name", []string{"redis: nil"}}, // a Sentinel's answer for a name that it does not know
 }
 
-// Diagnose takes the failure of a Ping of the Redis at rawURL. It wraps it in
-// [ErrMisconfigured] if a setting is at fault, and returns it as it is in an outage.
+// Diagnose takes the failure of a Ping of the Redis at rawURL. If a setting is at fault it
+// returns [ErrMisconfigured], with the cause. In an outage it returns the failure.
 func Diagnose(ctx context.Context, rawURL string, failure error) error {
-	says := func(sign string) bool { return strings.Contains(failure.Error(), sign) }
-	for _, m := range misconfigurations {
-		if slices.ContainsFunc(m.signs, says) {
-			return fmt.Errorf("%w; check %s: %w", ErrMisconfigured, m.setting, failure)
-		}
+	if err := recognize(failure); err != nil {
+		return err
 	}
-
-	// If only one side uses TLS, the server hangs up or says nothing, as in an outage.
-	// Only trying the other way tells them apart.
+	if err := recognize(connectOnce(ctx, rawURL)); err != nil {
+		return err
+	}
 	u, _, err := parse(rawURL)
 	if err != nil {
 		return failure
 	}
+
+	// If only one side uses TLS, the server hangs up or says nothing, as in an outage.
+	// Only trying the other way tells them apart.
 	addr := net.JoinHostPort(cmp.Or(u.Hostname(), "localhost"), cmp.Or(u.Port(), "6379"))
 	switch {
 	case u.Scheme == "redis" && look(ctx, addr, speaksTLS):
@@ -58,6 +60,42 @@ func Diagnose(ctx context.Context, rawURL string, failure error) error {
 		return fmt.Errorf("%w: %s does not use TLS, so start its URL with redis, not rediss", ErrMisconfigured, addr)
 	}
 	return failure
+}
+
+// recognize returns an error if failure is a known misconfiguration, and otherwise nil.
+func recognize(failure error) error {
+	if failure == nil {
+		return nil
+	}
+	// A server that does not know AUTH quotes its arguments.
+	text, _, _ := strings.Cut(failure.Error(), ", with args beginning with")
+	says := func(sign string) bool { return strings.Contains(text, sign) }
+	for _, m := range misconfigurations {
+		if slices.ContainsFunc(m.signs, says) {
+			return fmt.Errorf("%w; check %s: %s", ErrMisconfigured, m.setting, strings.TrimPrefix(text, "allot: Redis is unavailable: "))
+		}
+	}
+	return nil
+}
+
+// connectOnce returns why no connection to Redis can be made. A client that retries a bad
+// certificate, or a Sentinel's refusal, runs out of time before it says so.
+func connectOnce(ctx context.Context, rawURL string) error {
+	client, err := Client(withParameter(withParameter(rawURL, "max_retries", "-1"), "dialer_retries", "1"))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	err = client.Ping(ctx).Err()
+	if err == nil || strings.Contains(err.Error(), "sentinels") {
+		return err
+	}
+	if _, answered := errors.AsType[redis.Error](err); answered {
+		return nil // it may well refuse: this client has no password file, and allot needs no PING
+	}
+	return err
 }
 
 // look applies a test to a new connection. No test sends a password.

@@ -23,11 +23,16 @@ var ErrPasswordFile = errors.New("the password file")
 
 // WithPasswordFile returns a URL whose clients take their password from the file at path.
 func WithPasswordFile(rawURL, path string) string {
+	return withParameter(rawURL, passwordFileParameter, path)
+}
+
+// withParameter adds to the query of a URL that has not been parsed yet.
+func withParameter(rawURL, name, value string) string {
 	separator := "?"
 	if strings.Contains(rawURL, "?") {
 		separator = "&"
 	}
-	return rawURL + separator + passwordFileParameter + "=" + url.QueryEscape(path)
+	return rawURL + separator + name + "=" + url.QueryEscape(value)
 }
 
 // takePasswordFile removes the password file from u, and returns its path, if any.
