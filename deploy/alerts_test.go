@@ -68,7 +68,7 @@ func TestNamesAreExported(t *testing.T) {
 				switch matcher[1] {
 				case "instance": // Prometheus adds it
 					continue
-				case "allot_fleet", "allot_rule": // their values are the user's
+				case "allot_fleet", "allot_rule", "allot_rules_version", "allot_rules_source": // their values follow from the user's setup
 					want = matcher[1] + "="
 				}
 				if !regexp.MustCompile(`(?m)^` + selector[1] + `\{(.*,)?` + regexp.QuoteMeta(want)).MatchString(metrics) {
