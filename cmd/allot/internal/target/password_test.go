@@ -21,7 +21,7 @@ func writePassword(t *testing.T, content string) string {
 func TestAPasswordIsTheFilesOneLine(t *testing.T) {
 	for content, want := range map[string]string{
 		"secret": "secret", "secret\n": "secret", "secret\r\n": "secret", "secret\n\n": "secret",
-		"\ufeffsecret\r\n": "secret", " s@:/#% \n": " s@:/#% ",
+		"\ufeffsecret\r\n": "secret", "s @:/#% \r\n": "s @:/#% ",
 	} {
 		got, err := readPassword(writePassword(t, content))
 		expect.NoError(t, err)
