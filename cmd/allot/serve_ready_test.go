@@ -77,6 +77,9 @@ func TestReadyzTellsAWrongSettingFromAnOutage(t *testing.T) {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {
 				s := startServing(t, "--rules", rules, "--redis", c.url)
+				if c.why != "" {
+					s.awaitLog("not ready") // on a busy machine the first probe may time out
+				}
 				status, body := s.readiness()
 				if ready := status == http.StatusOK; ready != (c.why == "") || !strings.Contains(body, c.why) {
 					t.Errorf("got %d %s; want %q\n%s", status, body, c.why, s.log())
