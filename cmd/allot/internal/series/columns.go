@@ -27,6 +27,7 @@ type columns struct {
 func findColumns(text sheet.Text, column string) (columns, error) {
 	// A title such as "Date,2024-01-31" or "Time,60" is no header. But if there is no
 	// better one, numbers are names, as in "Time,200,429" for status codes.
+	column = strings.ToLower(column)
 	table, ok := text.Find(headerWithout(isTime))
 	if !ok {
 		table, ok = text.Find(headerWithout(isDate))
@@ -36,7 +37,12 @@ func findColumns(text sheet.Text, column string) (columns, error) {
 		if c.Names[c.time] == "date" {
 			c.clock = slices.Index(c.Names, "time")
 		}
-		return c, c.findValue(strings.ToLower(column))
+		return c, c.findValue(column)
+	}
+	// If the times have another name, they come first in the header that has the column.
+	if table, ok = text.Find(func(names []string) bool { return slices.Index(names, column) > 0 && !isTime(names[0]) }); ok && column != "" {
+		c := columns{Table: table, time: 0, clock: -1}
+		return c, c.findValue(column)
 	}
 	// With a header of other names, or none, the first row of two fields starts the table.
 	if table, ok = text.Find(func(row []string) bool { return len(row) == 2 && isTime(row[0]) }); ok && column == "" {

@@ -20,6 +20,7 @@ func TestExports(t *testing.T) {
 		"American":      {text: "Requests\n\nDate,Time,Count\n3/13/24,1:00 PM,\"1,200\"\n3/13/24,1:01 PM,0\n3/13/24,1:03 PM,7.5\n,,\n"},
 		"shuffled":      {text: "value\ttimestamp\n7.5\t2024-03-13T15:03:00+02:00\n0\tMar 13, 2024 @ 13:01:00.000\n1.2e3\t1710334800\n0\t13-Mar-2024 13:01 UTC\n"},
 		"status codes":  {Options{Column: "200"}, `"Time","429","200"` + "\n1710334800,1,1200\n1710334860,1,0\n1710334980,1,7.5\n"},
+		"other names":   {Options{Column: "200"}, "Zeit;429;200\n1710334800;1;1200\n1710334860;1;0\n1710334980;1;7,5\n"},
 		"numeric title": {text: "Time,60\ntime,n\n1710334800,1200\n1710334860,0\n1710334980,7.5\n"},
 		"column":        {Options{Column: "B"}, "time,a,b\n1710334800,1,1200\n1710334860,1,0\n1710334980,1,7.5\n"},
 	} {
