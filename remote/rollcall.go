@@ -121,10 +121,16 @@ func (k *Link) liveNodes(ctx context.Context) ([]string, error) {
 		defer close(done)
 		nodes, failure = lister.LiveNodes(untraced.Context(ctx), k.server(k.Space.noticeLog()).place())
 	}()
-	if err := k.Await(&b, k.Space.noticeLog(), done); err != nil {
-		return nil, err
+	for { // it may need a new connection, and so outlast a timeout while other calls are answered
+		err := k.Await(&b, k.Space.noticeLog(), done)
+		if err == nil {
+			return nodes, failure
+		}
+		if ctx.Err() != nil || b.Left() > 0 || k.Outage(k.Space.noticeLog()) != nil {
+			return nil, err
+		}
+		b = k.Budget(ctx, k.Clock.Now())
 	}
-	return nodes, failure
 }
 
 // awaitAnswers looks at the answers of some nodes until the roll call is due to be repeated. It

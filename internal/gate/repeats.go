@@ -72,6 +72,6 @@ func enforced(set *rules.Set, req rules.Request) ([]rules.Hit, rules.Listing, er
 // sameCharge compares rules by name, since a reload may come between two readings.
 func sameCharge(a, b rules.Hit) bool {
 	sameRule := a.Rule.Name() == b.Rule.Name() && a.Override == b.Override && a.Rule.Limit().String() == b.Rule.Limit().String()
-	a.Check.Rule, b.Check.Rule = nil, nil
+	a.Rule, b.Rule = nil, nil
 	return sameRule && a.Check == b.Check
 }

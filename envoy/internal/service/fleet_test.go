@@ -41,7 +41,7 @@ func TestAFloodOfDeniedHitsIsCountedWithFewCalls(t *testing.T) {
 			flooded.send("a=1")
 			time.Sleep(ms)
 		}
-		expect.Between(t, "requests to Redis", flooded.node.Stats().RedisCalls, 5, 35)
+		expect.Between(t, "requests to Redis", flooded.node.Stats().RedisCalls, 5, 40) // a charge and a new denial each quarter of a second, and the first few
 		time.Sleep(2 * time.Second)
 		other.play("a=1*0@5000 -> ok 2000")
 	})
