@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -121,16 +122,26 @@ func (k *Link) liveNodes(ctx context.Context) ([]string, error) {
 		defer close(done)
 		nodes, failure = lister.LiveNodes(untraced.Context(ctx), k.server(k.Space.noticeLog()).place())
 	}()
-	for { // it may need a new connection, and so outlast a timeout while other calls are answered
-		err := k.Await(&b, k.Space.noticeLog(), done)
-		if err == nil {
+	// It may need a new connection, and so outlast the timeout. It is waited for while Redis answers other calls.
+	for pause := b.Left() / 5; ; {
+		select {
+		case <-done:
 			return nodes, failure
-		}
-		if ctx.Err() != nil || b.Left() > 0 || k.Outage(k.Space.noticeLog()) != nil {
-			return nil, err
+		case <-time.After(pause):
 		}
 		b = k.Budget(ctx, k.Clock.Now())
+		if err := cmp.Or(k.Wait(&b, k.peekAnswer("none", k.Node, k.Clock.Now())), ctx.Err()); err != nil {
+			return nil, err
+		}
 	}
+}
+
+// peekAnswer starts to look at a node's answer to a roll call.
+func (k *Link) peekAnswer(id, node string, now time.Duration) *Pending {
+	peek := NewPending()
+	peek.Add(k.Space.answer(id, node), &local.Request{Op: local.Peek, Limit: answerLimit, Cost: 1})
+	k.Send(peek, now)
+	return peek
 }
 
 // awaitAnswers looks at the answers of some nodes until the roll call is due to be repeated. It
@@ -154,9 +165,7 @@ func (k *Link) awaitAnswers(ctx context.Context, id string, nodes []string) (abs
 func (k *Link) unanswered(ctx context.Context, id string, nodes []string) (absent []string) {
 	now, peeks := k.Clock.Now(), make([]*Pending, len(nodes))
 	for i, node := range nodes {
-		peeks[i] = NewPending()
-		peeks[i].Add(k.Space.answer(id, node), &local.Request{Op: local.Peek, Limit: answerLimit, Cost: 1})
-		k.Send(peeks[i], now)
+		peeks[i] = k.peekAnswer(id, node, now)
 	}
 	b := k.Budget(ctx, now)
 	for i, p := range peeks {
