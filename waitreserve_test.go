@@ -179,6 +179,24 @@ func TestWaitReserveKeepsToALeakyBucketsQueue(t *testing.T) {
 	})
 }
 
+func TestPriorityDoesNotStretchALeakyBucketsQueue(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		n := newLLMNode(b, allot.LeakyBucket(1, time.Second).WithQueue(3), 9)
+		var passed atomic.Int64
+		var waiters sync.WaitGroup
+		for priority := range 7 {
+			waiters.Go(func() {
+				if n.use(ctx, "a", 1, priority) {
+					passed.Add(1)
+				}
+			})
+			synctest.Wait()
+		}
+		waiters.Wait()
+		expect.Equal(t, "passed: one at once, and the queue", passed.Load(), 4)
+	})
+}
+
 func TestWaitReserveLeaksNothingOnCancellation(t *testing.T) {
 	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
 		here, there := llmPair(b, allot.TokenBucket(1e6, long), 2)

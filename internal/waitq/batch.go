@@ -35,8 +35,8 @@ type batch struct {
 	policy        uint64
 	limit         *local.Limit
 	request       local.Waiters
-	last          *waiter // the last that the request's total includes
-	invalidations int     // the queue's, when it was sent
+	arrivals      int // the queue's, when it was sent: the request's total includes no later waiter
+	invalidations int // the queue's, when it was sent
 	sent          time.Duration
 	recheck       time.Duration // the longest that the queue will sleep after it
 	Answer
@@ -149,7 +149,7 @@ func (q *queue) nextBatch() *batch {
 
 // newBatch begins a request for the first waiter, and drops what the last one told. It needs q.mu.
 func (q *queue) newBatch(first *waiter) *batch {
-	b := &batch{invalidations: q.invalidations, sent: q.queues.Clock.Now(), last: q.waiters[len(q.waiters)-1], recheck: q.queues.recheck()}
+	b := &batch{invalidations: q.invalidations, sent: q.queues.Clock.Now(), arrivals: q.arrivals, recheck: q.queues.recheck()}
 	b.limit, b.policy = first.Source.Policy()
 	q.policy, q.forecast, q.reliesOnNotices = b.policy, nil, b.recheck > recheckAfter
 	return b
@@ -221,19 +221,30 @@ func (q *queue) pause(b *batch, wait time.Duration) time.Duration {
 
 // turnAway fails the waiters of a batch's time that a leaky bucket's queue has no room for.
 func (q *queue) turnAway(b *batch) {
-	var ahead int64
+	taken := q.roomTaken()
 	for _, w := range q.waiters {
 		switch {
-		case w.state == arrived && ahead >= b.Reply.QueueRoom:
+		case w.state != arrived || w.arrival > b.arrivals:
+		case taken >= b.Reply.QueueRoom:
 			q.finish(w, ErrQueueFull)
-		case w.needsTokens():
+		default:
 			w.state = queued
-			ahead += w.Cost
-		}
-		if w == b.last {
-			return
+			taken += w.Cost
 		}
 	}
+}
+
+// roomTaken is the cost of the waiters who have a place in a leaky bucket's queue. They keep it
+// even if a later one is ranked ahead of them.
+func (q *queue) roomTaken() (cost int64) {
+	for _, w := range q.waiters {
+		if w.lane != nil {
+			cost += w.laneRoom.Load()
+		} else if w.state == queued {
+			cost += w.Cost
+		}
+	}
+	return cost
 }
 
 // expect notes when the first waiter can pass and, if that is sure, fails those who cannot

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/allot/allot/local"
@@ -72,6 +73,10 @@ type lane struct {
 	callers list.List // of *caller
 	totals  []int64   // their costs, by need
 	tenant  *tenant   // or nil
+
+	// roomTaken is the same as totals for the callers who have room in a leaky bucket's queue.
+	// Queues read it without the lanes' mutex.
+	roomTaken []atomic.Int64
 
 	queue *queue // where its seat is
 	seat  *waiter
@@ -148,6 +153,7 @@ func (ls *lanes) open(c *caller) *lane {
 	}
 	const noRule = -1
 	l := &lane{name: c.Lane, own: local.Key{Group: noRule, Hash: c.rank.ticket}, totals: make([]int64, len(c.Needs))}
+	l.roomTaken = make([]atomic.Int64, len(c.Needs))
 	if c.Weight > 0 {
 		l.tenant = ls.pools.join(poolID{c.Needs[c.Shared].Key, c.Priority}, c.Tenant)
 	}
@@ -171,12 +177,23 @@ func (qs *Queues) leaveLane(l *lane, c *caller, err error) error {
 
 // The rest need the lanes' mutex.
 
+// giveRoom notes that a caller has a place in a leaky bucket's queue.
+func (l *lane) giveRoom(c *caller) {
+	c.hasRoom = true
+	for i, need := range c.Needs {
+		l.roomTaken[i].Add(need.Cost)
+	}
+}
+
 // finish answers a caller, and takes it out of the lane.
 func (l *lane) finish(c *caller, err error) {
 	l.callers.Remove(c.element)
 	c.element = nil
 	for i, need := range c.Needs {
 		l.totals[i] -= need.Cost
+		if c.hasRoom {
+			l.roomTaken[i].Add(-need.Cost)
+		}
 	}
 	switch scheduled := c.rank.pool != nil; {
 	case err == nil && l.tenant != nil:
@@ -211,6 +228,7 @@ func (qs *Queues) seat(l *lane, need int) {
 	}
 	l.need = need
 	l.seat = &waiter{Waiter: Waiter{Source: wanted.Source, Cost: wanted.Cost, Deadline: local.Never}, rank: c.rank, lane: l, state: queued}
+	l.seat.laneRoom = &l.roomTaken[max(need, 0)]
 	if from != nil && from.key == wanted.Key {
 		from.replaceSeat(old, l.seat)
 		return

@@ -12,11 +12,14 @@ import (
 // waiter is a caller of Wait, or the seat of a lane. Its queue's mutex guards it.
 type waiter struct {
 	Waiter
-	rank  rank
-	lane  *lane // if it stands for that lane's first caller
-	since time.Duration
-	state waiterState
-	done  chan error
+	rank    rank
+	arrival int // its number among those who have joined the queue
+	since   time.Duration
+	state   waiterState
+	done    chan error
+
+	lane     *lane         // if it stands for that lane's first caller
+	laneRoom *atomic.Int64 // that lane's roomTaken, for this key
 }
 
 type waiterState uint8
@@ -49,6 +52,7 @@ type queue struct {
 	waiters  []*waiter // in order; some may no longer need tokens
 	needed   int64     // the cost of those that do
 	seated   int64     // the part of it that is the seats' of lanes
+	arrivals int       // since it was created
 	departed int       // since the list was last tidied
 	bookings bookings
 
@@ -95,6 +99,8 @@ func (q *queue) add(w *waiter) bool {
 	if w.Refused {
 		q.short.Store(true)
 	}
+	q.arrivals++
+	w.arrival = q.arrivals
 	q.insert(w)
 	if q.first() == w {
 		q.invalidate()

@@ -409,7 +409,7 @@ func (q *queue) sleepAfter(r *round, now time.Duration) time.Duration {
 // room. It returns the lanes that have lost their first. It needs q.mu.
 func (q *queue) rejectCallers(r *round, now time.Duration) (changed []*lane) {
 	isBounded := r.limit.Kind == local.LeakyBucket && r.Reply.Status == local.Open
-	var queued int64
+	taken := q.roomTaken()
 	for _, w := range q.waiters {
 		l := w.lane
 		if l == nil {
@@ -419,15 +419,18 @@ func (q *queue) rejectCallers(r *round, now time.Duration) (changed []*lane) {
 		var ahead int64
 		for c := first; c != nil; {
 			next, err := callerAt(c.element.Next()), q.lateness(l, c, ahead, now)
-			if isBounded && !c.hasRoom && queued >= r.Reply.QueueRoom {
-				err = NeedError{l.need, ErrQueueFull}
-			}
-			if err != nil {
+			cost, needsRoom := c.Needs[l.need].Cost, isBounded && !c.hasRoom
+			switch {
+			case needsRoom && taken >= r.Reply.QueueRoom:
+				l.finish(c, NeedError{l.need, ErrQueueFull})
+			case err != nil:
 				l.finish(c, err)
-			} else {
-				c.hasRoom = c.hasRoom || isBounded
-				ahead += c.Needs[l.need].Cost
-				queued += c.Needs[l.need].Cost
+			case needsRoom:
+				l.giveRoom(c)
+				taken += cost
+				ahead += cost
+			default:
+				ahead += cost
 			}
 			c = next
 		}
