@@ -133,6 +133,11 @@ func ExampleLimiter_Blocks() {
 	// api mallory 1h0m0s
 }
 
+func ExampleMask() {
+	fmt.Println(allot.Mask("abc")) // the key to give to a rule, in place of the secret
+	// Output: sha256-ungWv48Bz-pBQUDeXa4iI7AD
+}
+
 func ExampleRestore() {
 	orders := map[string]int64{"console": 498} // the shop's own database
 	sold := func(_ context.Context, item string) (int64, error) { return orders[item], nil }

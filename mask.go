@@ -10,6 +10,12 @@ import (
 	"github.com/allot/allot/remote"
 )
 
+// Mask returns what can stand for a key that is a credential: "sha256-" and the first 18 bytes of
+// its SHA-256, in URL-safe base64. Pass it in place of an API key or a token, and the secret shows
+// nowhere: not in Redis, [Limiter.HotKeys], a log or allot top. Rules files mask such keys by
+// themselves, in the same way.
+func Mask(key string) string { return summary.Mask(key) }
+
 // show returns what may be shown of a key: its mask if it is secret, or else no more than its start.
 func (s *ruleState) show(key string) string { return hotkey.Shorten(s.facts().Keys.Show(key)) }
 

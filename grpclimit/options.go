@@ -23,7 +23,8 @@ func newConfig(opts []Option) (c config) {
 
 // WithKey sets the key that [ForRule] charges a call to. The function is given the
 // default: the client's IPv4 address or IPv6 network. The empty key is one like any
-// other, so all calls that lack a credential share a limit.
+// other, so all calls that lack a credential share a limit. Pass a credential through
+// [allot.Mask], or it shows in Redis and in allot top.
 func WithKey(key func(ctx context.Context, fullMethod, client string) string) Option {
 	return func(c *config) {
 		c.gate.Key = func(in call, client string) string { return key(in.ctx, in.fullMethod, client) }

@@ -29,7 +29,8 @@ func newConfig(opts []Option) *config {
 
 // WithKey sets the key that [ForRule] charges a request to. The function is given the
 // default: the client's IPv4 address or IPv6 network. The empty key is one like any
-// other, so all requests that lack a credential share a limit.
+// other, so all requests that lack a credential share a limit. Pass a credential through
+// [allot.Mask], or it shows in Redis and in allot top.
 func WithKey(key func(r *http.Request, client string) string) Option {
 	return func(c *config) {
 		c.gate.Key = func(r *request, client string) string { return key(r.http, client) }

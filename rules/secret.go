@@ -11,6 +11,10 @@ import (
 	"github.com/allot/allot/internal/summary"
 )
 
+// IsCredential reports whether an attribute holds a credential, going by its name, as
+// "header:Authorization" and "api_key" do. Keys that are made from one are shown as their [allot.Mask].
+func IsCredential(attribute string) bool { return summary.IsCredential(attribute) }
+
 // recentHashes spares a busy key from a SHA-256 and an allocation for each request. A key's place
 // follows from its text, and another may take it over.
 var (

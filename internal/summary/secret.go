@@ -18,12 +18,21 @@ const (
 	Hashed Secrecy = "hashed" // replaced by their masks before the limiter sees them
 )
 
-// credentialName matches the names that docs/rules.md lists.
-var credentialName = regexp.MustCompile(`(?i)authorization|bearer|cookie|credential|jwt|passw|secret|session|signature|token|api.?key|(auth|key|pass|pwd|sid|sig)$`)
+// The name of a credential contains one of credentialWords, or ends in one of credentialEndings.
+// docs/rules.md lists them.
+var (
+	credentialWords = []string{
+		"authorization", "bearer", "cookie", "credential", "jwt", "passw", "secret", "session", "signature", "token",
+		"apikey", "api-key", "api_key", "api.key",
+	}
+	credentialEndings = []string{"auth", "key", "pass", "pwd", "sid", "sig"}
+)
 
 // IsCredential reports whether an attribute holds a credential, going by its name.
 func IsCredential(attribute string) bool {
-	return credentialName.MatchString(strings.TrimSpace(attribute))
+	name := strings.ToLower(strings.TrimSpace(attribute))
+	return slices.ContainsFunc(credentialWords, func(word string) bool { return strings.Contains(name, word) }) ||
+		slices.ContainsFunc(credentialEndings, func(ending string) bool { return strings.HasSuffix(name, ending) })
 }
 
 // SecrecyOf returns the secrecy of a rule that forms its keys by some attributes, and may ask

@@ -32,6 +32,7 @@ func TestMatch(t *testing.T) {
 		{Key: "path", Value: "/az", RateLimit: hourly},
 		{Key: "path", Value: "/free"},
 		{Key: "x-*", RateLimit: hourly},
+		{Key: "generic_key", RateLimit: hourly},
 		{Key: "plan", ValueToMetric: true, Descriptors: []Descriptor{{Key: "user", RateLimit: hourly}, {Key: "ip", RateLimit: hourly, DetailedMetric: true}}},
 	}}}, false)
 	expect.NoError(t, err)
@@ -50,6 +51,8 @@ func TestMatch(t *testing.T) {
 		"path=/ab":            "d.path_/a* d|path=/a*",
 		"path=/ab user=ann":   "d.path_/a*.user d|path=/a*|user=ann",
 		`path=|a=\`:           `d.path d|path=\|a\=\\`,
+		"x-api-key=abc":       "d.x-* d|x-api-key=sha256-ungWv48Bz-pBQUDeXa4iI7AD",
+		"generic_key=abc":     "d.generic_key d|generic_key=abc",
 		"x-id=7":              "d.x-* d|x-id=7",
 		"plan=pro user=ann":   "d.plan.user d|plan=pro|user=ann d.plan_pro.user",
 		"plan=pro ip=1":       "d.plan.ip d|plan=pro|ip=1 d.plan_pro.ip_1",

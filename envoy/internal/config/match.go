@@ -7,6 +7,9 @@ import (
 	common "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
+
+	"github.com/allot/allot"
+	"github.com/allot/allot/rules"
 )
 
 // Match is the rule that a request's descriptor meets.
@@ -98,15 +101,25 @@ func (d Domain) override(own *common.RateLimitDescriptor_RateLimitOverride) (*Ru
 
 var separators = strings.NewReplacer(`\`, `\\`, `|`, `\|`, `=`, `\=`)
 
-// counter returns "domain|key=value|key=value".
+// counter returns "domain|key=value|key=value", with credentials masked.
 func (d Domain) counter(steps []step) string {
 	var few [128]byte
 	text := append(few[:0], separators.Replace(d.name)...)
 	for _, s := range steps {
 		text = append(append(text, '|'), separators.Replace(s.key)...)
-		text = append(append(text, '='), separators.Replace(s.value)...)
+		text = append(append(text, '='), separators.Replace(s.maskedValue())...)
 	}
 	return string(text)
+}
+
+// genericKey is the key that Envoy gives to a constant from its own configuration.
+const genericKey = "generic_key"
+
+func (e entry) maskedValue() string {
+	if e.key != genericKey && rules.IsCredential(e.key) {
+		return allot.Mask(e.value)
+	}
+	return e.value
 }
 
 // path is like a rule's, with the request's values: all, or those whose nodes ask for that. With

@@ -74,7 +74,7 @@ func (r *request) add(i int) error {
 		d, err := rec.window.under(hit.limit()).AllowN(ctx, hit.Key, hit.cost())
 		if err == nil {
 			r.note(i, &d)
-			r.chargeIfOver(i, &d)
+			r.settle(i, &d)
 		}
 		return err
 	}
@@ -111,9 +111,10 @@ func (r *request) note(i int, d *allot.Decision) {
 	r.counts[i] = Count{Over: !d.Allowed, Room: uint32(d.Remaining), Reset: reset, FromMemory: d.Source == allot.FromMemory}
 }
 
-// chargeIfOver counts a hit that allot has denied, and so has not counted. One request that is denied
-// for tokens which may yet come back is left out: counting it would make its denial true.
-func (r *request) chargeIfOver(i int, d *allot.Decision) {
+// settle brings the key's excess in line with a decision. A key that allows a hit is no longer over.
+// A hit that allot has denied, and so has not counted, is charged. One request that is denied for
+// tokens which may yet come back is left out: counting it would make its denial true.
+func (r *request) settle(i int, d *allot.Decision) {
 	mayComeBack := d.RetryAfter < d.ResetAfter && d.Source != allot.FromFallback && r.hits[i].N == 1
 	if d.Allowed {
 		r.excess.clear(r.record(i)) // its window has ended, or another replica has lowered its count

@@ -17,7 +17,11 @@ func start(work func() error) *step {
 	return s
 }
 
+// wait returns the step's error once it has ended. A nil step has none.
 func (s *step) wait() error {
+	if s == nil {
+		return nil
+	}
 	<-s.done
 	return s.err
 }

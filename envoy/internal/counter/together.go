@@ -21,7 +21,10 @@ func (c *Counters) AddUnlessDenied(hits []Hit, denies func([]Count) bool) ([]Cou
 			others, mayDeny = append(others, i), mayDeny || !hit.InShadow
 		}
 	}
-	alone := start(func() error { return r.each(others, r.add) })
+	var alone *step
+	if len(others) > 0 {
+		alone = start(func() error { return r.each(others, r.add) })
+	}
 	if len(takes) == 0 || mayDeny && alone.waitUntil(r.startBy) && denies(r.counts) {
 		return r.counts, cmp.Or(alone.wait(), r.each(takes, r.addIfOver))
 	}
@@ -48,7 +51,7 @@ func (r *request) takeAll(indexes []int) (passed []int, err error) {
 	}
 	for n, i := range indexes {
 		r.note(i, &decisions[n])
-		r.chargeIfOver(i, &decisions[n])
+		r.settle(i, &decisions[n])
 		if decisions[n].Allowed {
 			passed = append(passed, i)
 		}
