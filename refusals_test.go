@@ -63,6 +63,31 @@ func TestAWaitThatLeasesCauseIsShort(t *testing.T) {
 	})
 }
 
+// A limiter counts in whole microseconds, but starts and is called between them.
+func TestRetryAfterIsEnoughAtAnyNanosecond(t *testing.T) {
+	const per = 15 * time.Millisecond
+	for _, limit := range []allot.Limit{allot.TokenBucket(1, per), allot.FixedWindow(1, per), allot.SlidingWindow(1, per), allot.Cooldown(per)} {
+		for _, start := range []time.Duration{0, 1, 400, 999} {
+			synctest.Test(t, func(t *testing.T) {
+				time.Sleep(start)
+				lim, _ := allot.NewLocal()
+				defer lim.Close()
+				r, _ := lim.Rule("r", limit)
+				take(t, r, "k", 1)
+				for range 1000 {
+					time.Sleep(time.Nanosecond)
+					refusal, _ := r.Allow(ctx, "k")
+					time.Sleep(refusal.RetryAfter)
+					if d, _ := r.Allow(ctx, "k"); !d.Allowed && !refusal.Allowed {
+						t.Fatalf("%v, started at %v, still refuses after %v: %+v", limit, start, refusal.RetryAfter, d)
+					}
+					time.Sleep(333 * time.Nanosecond)
+				}
+			})
+		}
+	}
+}
+
 func TestALoweredLimitLocksNobodyOut(t *testing.T) {
 	loose, tight := allot.TokenBucket(10_000, time.Minute), allot.TokenBucket(10, time.Minute)
 	for name, opts := range map[string][]allot.RuleOption{"plain": nil, "shards": {allot.Shards(3)}, "overdraft": {allot.Overdraft(100)}} {

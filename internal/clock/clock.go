@@ -91,7 +91,12 @@ func (c *Clock) readWallClock() {
 	}
 	wall := time.Now()
 	now := wall.Sub(c.start)
-	c.offset.Store(wall.UnixMicro() - int64(c.Steady(now)))
+	// Both clocks are cut to whole microseconds, at different instants. Following the difference that
+	// this makes would move the date back and forth, and with it the end of a window.
+	offset := wall.UnixMicro() - int64(c.Steady(now))
+	if moved := offset - c.offset.Load(); moved < -1 || moved > 1 {
+		c.offset.Store(offset)
+	}
 	c.recheck.Store(int64(now + wallClockEvery))
 }
 
