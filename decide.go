@@ -10,13 +10,9 @@ import (
 // is left of its key. After a denial that may take a round trip more than AllowAll, within the same timeout.
 func (l *Limiter) Decide(ctx context.Context, checks ...Check) ([]Decision, error) {
 	var few [3]item
-	items, err := l.readChecks(ctx, taking, checks, few[:])
-	if err != nil {
-		return nil, err
-	}
 	c := call{lim: l, ctx: ctx, mode: taking}
-	c.start()
-	if err := c.decide(items); err != nil {
+	items, err := c.decideChecks(checks, few[:])
+	if err != nil {
 		return nil, err
 	}
 	decisions := make([]Decision, len(items))

@@ -56,24 +56,23 @@ func (l *Limiter) AllowAll(ctx context.Context, checks ...Check) (d Decision, er
 // allowSeveral stands apart so that a single check does not pay for clearing its items.
 func (l *Limiter) allowSeveral(ctx context.Context, checks []Check) (d Decision, err error) {
 	var few [3]item
-	_, err = l.decideChecks(ctx, taking, checks, few[:], &d)
+	c := call{lim: l, ctx: ctx, mode: taking}
+	items, err := c.decideChecks(checks, few[:])
+	if err == nil {
+		d.combine(items)
+	}
 	return d, err
 }
 
 // decideChecks answers checks, and returns their items: in the blank ones given, if they
 // are enough.
-func (l *Limiter) decideChecks(ctx context.Context, m mode, checks []Check, items []item, d *Decision) ([]item, error) {
-	items, err := l.readChecks(ctx, m, checks, items)
+func (c *call) decideChecks(checks []Check, items []item) ([]item, error) {
+	items, err := c.lim.readChecks(c.ctx, c.mode, checks, items)
 	if err != nil {
 		return nil, err
 	}
-	c := call{lim: l, ctx: ctx, mode: m}
 	c.start()
-	if err := c.decide(items); err != nil {
-		return nil, err
-	}
-	d.combine(items)
-	return items, nil
+	return items, c.decide(items)
 }
 
 // readChecks is the first half of decideChecks: the items have their requests, which are valid.
@@ -145,9 +144,14 @@ type Reservation struct {
 func (l *Limiter) Reserve(ctx context.Context, checks ...Check) (*Reservation, Decision, error) {
 	var few [3]item
 	var d Decision
-	items, err := l.decideChecks(ctx, reserving, checks, few[:], &d)
-	if !d.Allowed {
+	c := call{lim: l, ctx: ctx, mode: reserving}
+	items, err := c.decideChecks(checks, few[:])
+	if err != nil {
 		return nil, d, err
+	}
+	d.combine(items)
+	if !d.Allowed {
+		return nil, d, nil
 	}
 	return l.newReservation(items), d, nil
 }
