@@ -12,7 +12,6 @@ require (
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/schollz/progressbar/v3 v3.19.1
 	github.com/spf13/cobra v1.10.2
-	github.com/tidwall/gjson v1.22.1
 	go.uber.org/goleak v1.3.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/term v0.48.0
@@ -20,11 +19,9 @@ require (
 	golang.org/x/time v0.16.0
 )
 
-require github.com/aymanbagabas/go-udiff v0.4.2
-
 require (
-	github.com/tidwall/match v1.2.2 // indirect
-	github.com/tidwall/pretty v1.3.2 // indirect
+	github.com/aymanbagabas/go-udiff v0.4.2
+	github.com/valyala/fastjson v1.6.10
 )
 
 require (

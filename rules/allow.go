@@ -60,6 +60,12 @@ func (s *Set) Allow(ctx context.Context, req Request) (result Result, err error)
 		return result, nil
 	}
 
+	if observer, ok := req.(Observer); ok {
+		for i := range hits {
+			observer.Met(hits[i])
+		}
+	}
+
 	var banDeadline time.Time
 	if mayBan(hits) {
 		banDeadline = time.Now().Add(banWait)

@@ -35,3 +35,18 @@ func ExampleParse() {
 	fmt.Println(err)
 	// Output: rules.yaml:3: rule "api": limit: months differ in length; add "kind: calendar", or count per 30d
 }
+
+// loggedRequest prints the rules that it meets.
+type loggedRequest struct{ rules.Attributes }
+
+func (loggedRequest) Met(hit rules.Hit) { fmt.Println(hit.Rule.Name(), hit.Key) }
+
+func ExampleObserver() {
+	lim, _ := allot.NewLocal()
+	defer lim.Close()
+	set, _ := rules.New(lim, &rules.Config{Rules: []rules.Rule{{Name: "api", By: []string{"user"}, Limit: allot.TokenBucket(9, time.Second)}}})
+
+	result, _ := set.Allow(context.Background(), loggedRequest{rules.Attributes{"user": "kim"}})
+	result.Done()
+	// Output: api kim
+}

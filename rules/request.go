@@ -29,6 +29,13 @@ type Request interface {
 	Attribute(name string) string
 }
 
+// Observer is a [Request] that [Set.Allow] tells of each rule that it meets, as for an access log.
+type Observer interface {
+	Request
+	// Met is called before the request is decided, once for each hit that [Set.Explain] would return.
+	Met(Hit)
+}
+
 // Attributes is a [Request] in a map, with names as [Request.Attribute] gets them.
 type Attributes map[string]string
 

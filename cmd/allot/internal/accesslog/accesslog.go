@@ -56,6 +56,7 @@ type Reader struct {
 	Stats
 	ordered *sorter
 	latest  int64
+	values  []string
 }
 
 // NewReader returns a reader of logs. Of requests with the same time, those of an earlier log or
@@ -71,16 +72,16 @@ func NewReader(schema *Schema, logs []Log) *Reader {
 }
 
 // Next returns the next request, or [io.EOF]. Time never goes back: a request that is too late
-// gets the time of the one before.
+// gets the time of the one before. The next call overwrites the entry's slice of values.
 func (r *Reader) Next() (Entry, error) {
-	e, err := r.ordered.next()
+	next, err := r.ordered.next()
 	if err != nil {
-		return e, err
+		return Entry{}, err
 	}
-	if e.At < r.latest {
-		e.At = r.latest
+	if next.at < r.latest {
 		r.Late++
 	}
-	r.latest = e.At
-	return e, nil
+	r.latest = max(r.latest, next.at)
+	r.values = next.values.appendTo(r.values[:0])
+	return Entry{At: r.latest, Values: r.values}, nil
 }

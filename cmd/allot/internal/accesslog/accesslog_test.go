@@ -168,3 +168,18 @@ func TestTimeNeverGoesBack(t *testing.T) {
 		t.Errorf("%d requests are late", stats.Late)
 	}
 }
+
+func TestLaterLinesOverwriteNothing(t *testing.T) {
+	var log strings.Builder
+	var want []string
+	log.WriteString("the first fault\n")
+	for i := range 5000 { // many buffers' worth, in lines of one length
+		ip := fmt.Sprint(10_000 + i)
+		fmt.Fprintf(&log, `{"time":"%d","ip":%q}`+"\n", noon.Unix()+int64(i), ip)
+		want = append(want, fmt.Sprint(time.Duration(i)*time.Second, "|", ip))
+	}
+	got, stats := read(t, nil, log.String())
+	if !slices.Equal(got, want) || stats.FirstFault.Text != "the first fault" {
+		t.Errorf("got %d requests, from %q to %q, and %+v", len(got), got[0], got[len(got)-1], stats.FirstFault)
+	}
+}

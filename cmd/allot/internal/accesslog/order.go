@@ -6,39 +6,39 @@ import (
 	"io"
 )
 
-// source is a sequence of entries that ends with [io.EOF].
-type source interface{ next() (Entry, error) }
+// source is a sequence of records that ends with [io.EOF].
+type source interface{ next() (record, error) }
 
-// ranked is an entry with its place among those of the same time.
+// ranked is a record with its place among those of the same time.
 type ranked struct {
-	Entry
+	record
 	rank int64
 }
 
-func (a *ranked) isBefore(b *ranked) bool { return a.At < b.At || a.At == b.At && a.rank < b.rank }
+func (a *ranked) isBefore(b *ranked) bool { return a.at < b.at || a.at == b.at && a.rank < b.rank }
 
-// entryHeap is a [heap.Interface] with the earliest entry first. Use add and dropFirst, which
+// recordHeap is a [heap.Interface] with the earliest record first. Use add and dropFirst, which
 // allocate nothing, in place of heap.Push and heap.Pop.
-type entryHeap []ranked
+type recordHeap []ranked
 
-func (h entryHeap) Len() int           { return len(h) }
-func (h entryHeap) Less(i, j int) bool { return h[i].isBefore(&h[j]) }
-func (h entryHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *entryHeap) Push(any)          {}
+func (h recordHeap) Len() int           { return len(h) }
+func (h recordHeap) Less(i, j int) bool { return h[i].isBefore(&h[j]) }
+func (h recordHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *recordHeap) Push(any)          {}
 
-func (h *entryHeap) Pop() any {
+func (h *recordHeap) Pop() any {
 	*h = (*h)[:len(*h)-1]
 	return nil
 }
 
-func (h *entryHeap) add(e ranked) {
+func (h *recordHeap) add(e ranked) {
 	*h = append(*h, e)
 	heap.Push(h, nil)
 }
 
-func (h *entryHeap) dropFirst() { heap.Pop(h) }
+func (h *recordHeap) dropFirst() { heap.Pop(h) }
 
-// sorter reads ahead of its caller, and returns the earliest of the entries that it has read.
+// sorter reads ahead of its caller, and returns the earliest of the records that it has read.
 // Those that come in order, as most do, wait in a queue. Only the others need the heap.
 type sorter struct {
 	from  source
@@ -48,28 +48,28 @@ type sorter struct {
 	queue         []ranked // a ring
 	first, queued int
 	lastQueued    int64 // its time
-	stragglers    entryHeap
+	stragglers    recordHeap
 }
 
 func newSorter(from source, lookahead int) *sorter {
 	return &sorter{from: from, queue: make([]ranked, lookahead+1)}
 }
 
-func (s *sorter) next() (Entry, error) {
+func (s *sorter) next() (record, error) {
 	if err := s.fill(); err != nil {
-		return Entry{}, err
+		return record{}, err
 	}
 	switch head := &s.queue[s.first]; {
 	case len(s.stragglers) > 0 && (s.queued == 0 || s.stragglers[0].isBefore(head)):
-		e := s.stragglers[0].Entry
+		e := s.stragglers[0].record
 		s.stragglers.dropFirst()
 		return e, nil
 	case s.queued > 0:
 		s.first = (s.first + 1) % len(s.queue)
 		s.queued--
-		return head.Entry, nil
+		return head.record, nil
 	}
-	return Entry{}, io.EOF
+	return record{}, io.EOF
 }
 
 func (s *sorter) fill() error {
@@ -77,12 +77,12 @@ func (s *sorter) fill() error {
 		e, err := s.from.next()
 		s.read++
 		switch {
-		case err == nil && s.queued > 0 && e.At < s.lastQueued:
+		case err == nil && s.queued > 0 && e.at < s.lastQueued:
 			s.stragglers.add(ranked{e, s.read})
 		case err == nil:
 			s.queue[(s.first+s.queued)%len(s.queue)] = ranked{e, s.read}
 			s.queued++
-			s.lastQueued = e.At
+			s.lastQueued = e.at
 		case errors.Is(err, io.EOF):
 			s.ended = true
 		default:
@@ -92,11 +92,11 @@ func (s *sorter) fill() error {
 	return nil
 }
 
-// merger returns the earliest of the next entries of several sources.
+// merger returns the earliest of the next records of several sources.
 type merger struct {
 	sources []source
-	heads   entryHeap // ranked by their source
-	unread  []int64   // the sources that may have a next entry, which is not among the heads
+	heads   recordHeap // ranked by their source
+	unread  []int64    // the sources that may have a next record, which is not among the heads
 }
 
 func merge(sources []source) source {
@@ -110,21 +110,21 @@ func merge(sources []source) source {
 	return m
 }
 
-func (m *merger) next() (Entry, error) {
+func (m *merger) next() (record, error) {
 	for _, i := range m.unread {
 		switch e, err := m.sources[i].next(); {
 		case err == nil:
 			m.heads.add(ranked{e, i})
 		case !errors.Is(err, io.EOF):
-			return Entry{}, err
+			return record{}, err
 		}
 	}
 	m.unread = m.unread[:0]
 	if len(m.heads) == 0 {
-		return Entry{}, io.EOF
+		return record{}, io.EOF
 	}
 	first := m.heads[0]
 	m.heads.dropFirst()
 	m.unread = append(m.unread, first.rank)
-	return first.Entry, nil
+	return first.record, nil
 }

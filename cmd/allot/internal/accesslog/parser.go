@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/tidwall/gjson"
+	"github.com/valyala/fastjson"
 )
 
 var (
@@ -15,11 +15,13 @@ var (
 	errNoTime = errors.New("it has no time; name its field with --field time=FIELD")
 )
 
-// parser turns lines into entries.
+// parser turns lines into records.
 type parser struct {
 	schema   *Schema
 	combined combinedFields
+	json     fastjson.Parser
 	times    timeParser
+	packer   packer
 
 	// Of the line that is being parsed, by slot:
 	values []string
@@ -27,19 +29,17 @@ type parser struct {
 }
 
 func newParser(schema *Schema) *parser {
-	return &parser{schema: schema, combined: newCombinedFields(schema.root), ranks: make([]int, schema.size)}
+	slots := len(schema.names)
+	return &parser{schema: schema, combined: newCombinedFields(schema.root), values: make([]string, slots), ranks: make([]int, slots)}
 }
 
-// parse reads a line that is not empty.
-func (p *parser) parse(line string) (e Entry, err error) {
-	p.values = make([]string, p.schema.size)
-	switch {
-	case line[0] != '{':
+// parse reads a line that is not empty. It keeps no part of it.
+func (p *parser) parse(line string) (e record, err error) {
+	clear(p.values)
+	if line[0] == '{' {
+		err = p.readJSON(line)
+	} else {
 		err = p.readCombined(line)
-	case gjson.Valid(line):
-		p.readObject(p.schema.root, gjson.Parse(line))
-	default:
-		err = errJSON
 	}
 	if err != nil {
 		return e, err
@@ -48,8 +48,11 @@ func (p *parser) parse(line string) (e Entry, err error) {
 		return e, errNoTime
 	}
 	p.complete()
-	e.Values = p.values
-	e.At, err = p.times.parse(p.values[timeSlot])
+	e.at, err = p.times.parse(p.values[timeSlot])
+	for _, slot := range p.schema.unwanted {
+		p.values[slot] = ""
+	}
+	e.values = p.packer.pack(p.values)
 	return e, err
 }
 
@@ -63,28 +66,6 @@ func (p *parser) set(f *field, value string) {
 			p.values[u.slot], p.ranks[u.slot] = value, u.rank
 		}
 	}
-}
-
-func (p *parser) readObject(parent *field, object gjson.Result) {
-	object.ForEach(func(name, value gjson.Result) bool {
-		f := parent.child(name.Str)
-		if f == nil {
-			return true
-		}
-		if value.IsArray() { // as Caddy logs a header
-			value = value.Get("0")
-		}
-		switch value.Type {
-		case gjson.String:
-			p.set(f, value.Str)
-		case gjson.Number, gjson.True, gjson.False:
-			p.set(f, value.Raw)
-		case gjson.JSON:
-			p.readObject(f, value)
-		case gjson.Null:
-		}
-		return true
-	})
 }
 
 // complete fills in the attributes that are parts of other fields.

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unsafe"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -76,37 +77,42 @@ func (s *scanner) split(data []byte, atEOF bool) (advance int, line []byte, err 
 	return 0, nil, nil
 }
 
-func (s *scanner) next() (Entry, error) {
+func (s *scanner) next() (record, error) {
 	if s.lines == nil {
 		if err := s.open(); err != nil {
-			return Entry{}, s.failure(err)
+			return record{}, s.failure(err)
 		}
 	}
 	for s.lines.Scan() {
 		s.line++
-		line := trim(s.lines.Text())
+		raw := s.lines.Bytes()
+		line := trim(borrow(raw))
 		if line == "" {
 			continue
 		}
 		s.stats.Lines++
 		e, err := s.parser.parse(line)
-		if len(s.lines.Bytes()) > maxLineBytes {
+		if len(raw) > maxLineBytes {
 			err = errLongLine
 		}
 		if err == nil {
-			s.noteTime(e.At)
+			s.noteTime(e.at)
 			return e, nil
 		}
 		s.stats.Unreadable++
 		if s.stats.FirstFault == nil {
-			s.stats.FirstFault = &Fault{s.log.Name, s.line, err.Error(), excerpt(line)}
+			s.stats.FirstFault = &Fault{s.log.Name, s.line, err.Error(), excerpt(strings.Clone(line))}
 		}
 	}
 	if err := s.lines.Err(); err != nil {
-		return Entry{}, s.failure(err)
+		return record{}, s.failure(err)
 	}
-	return Entry{}, io.EOF
+	return record{}, io.EOF
 }
+
+// borrow returns bytes as a string, without copying them. The next line overwrites them, so
+// whatever outlasts this one must be a copy.
+func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
 // trim removes spaces, the byte order mark of a file that was appended to another, and the zeros
 // that a server leaves when its log is truncated under it.

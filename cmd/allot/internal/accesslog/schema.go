@@ -57,10 +57,10 @@ var usualFields = map[string][]string{
 
 // Schema says which attributes to read from each line, and in which fields they are.
 type Schema struct {
-	slots   map[string]int // by name
-	size    int
-	root    *field
-	queries []query
+	names    []string // by slot
+	unwanted []int    // the slots that are read only to find the time and the attributes
+	root     *field
+	queries  []query
 }
 
 // query is an attribute that is a parameter of the request's query.
@@ -81,14 +81,16 @@ type use struct{ slot, rank int }
 // NewSchema returns the schema for some attributes, named as package rules names them. fields
 // gives the field of any of them, and of "time", "request" and "query", in place of the usual ones.
 func NewSchema(attributes []string, fields map[string]string) (*Schema, error) {
-	s := &Schema{slots: map[string]int{}, root: new(field)}
+	s := &Schema{root: new(field)}
 	for _, name := range slices.Concat(slotNames[:], attributes) {
-		if _, known := s.slots[name]; known {
+		if slices.Contains(s.names, name) {
 			continue
 		}
-		slot := s.size
-		s.slots[name] = slot
-		s.size++
+		slot := len(s.names)
+		s.names = append(s.names, name)
+		if slot >= timeSlot && !slices.Contains(attributes, name) {
+			s.unwanted = append(s.unwanted, slot)
+		}
 		candidates := fieldsFor(name)
 		if given, ok := fields[name]; ok {
 			candidates = []string{given}
@@ -102,7 +104,7 @@ func NewSchema(attributes []string, fields map[string]string) (*Schema, error) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(fields)) {
-		if _, known := s.slots[name]; !known {
+		if !slices.Contains(s.names, name) {
 			return nil, fmt.Errorf("no rule uses the attribute %q; the attribute comes first, as in ip=client.address", name)
 		}
 	}
@@ -150,6 +152,6 @@ func (f *field) child(name string) *field { return f.children[strings.ToLower(na
 
 // Index returns the place of an attribute in [Entry.Values].
 func (s *Schema) Index(attribute string) (index int, found bool) {
-	index, found = s.slots[attribute]
-	return index, found
+	index = slices.Index(s.names, attribute)
+	return index, index >= 0
 }

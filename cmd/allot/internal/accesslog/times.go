@@ -60,7 +60,7 @@ func (p *timeParser) parse(text string) (int64, error) {
 	case t.Unix() < firstSecond || t.Unix() >= lastSecond:
 		return 0, errYear
 	}
-	p.last, *known = t, parsedTime{text, t.UnixMicro()}
+	p.last, *known = t, parsedTime{strings.Clone(text), t.UnixMicro()}
 	return known.at, nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math/bits"
 	"slices"
-	"strings"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -90,15 +89,15 @@ const keptLeaders = 25_000
 type scored interface{ score() int64 }
 
 // ranking keeps the keys with the highest scores. At twice keptLeaders, it forgets the lower half.
-type ranking[V scored] struct {
-	byKey     map[string]V
+type ranking[K cmp.Ordered, V scored] struct {
+	byKey     map[K]V
 	forgotten int64 // the highest score that it has forgotten
 }
 
 // add takes in a key that it does not have.
-func (r *ranking[V]) add(key string, value V) {
+func (r *ranking[K, V]) add(key K, value V) {
 	if r.byKey == nil {
-		r.byKey = map[string]V{}
+		r.byKey = map[K]V{}
 	}
 	if len(r.byKey) == 2*keptLeaders {
 		lower := r.sorted()[keptLeaders:]
@@ -107,25 +106,25 @@ func (r *ranking[V]) add(key string, value V) {
 			delete(r.byKey, l.key)
 		}
 	}
-	r.byKey[strings.Clone(key)] = value // a key is part of its line
+	r.byKey[key] = value
 }
 
-type leader struct {
-	key   string
+type leader[K cmp.Ordered] struct {
+	key   K
 	score int64
 }
 
 // sorted returns the keys, highest score first.
-func (r *ranking[V]) sorted() []leader {
-	all := make([]leader, 0, len(r.byKey))
+func (r *ranking[K, V]) sorted() []leader[K] {
+	all := make([]leader[K], 0, len(r.byKey))
 	for key, value := range r.byKey {
-		all = append(all, leader{key, value.score()})
+		all = append(all, leader[K]{key, value.score()})
 	}
-	slices.SortFunc(all, func(a, b leader) int {
+	slices.SortFunc(all, func(a, b leader[K]) int {
 		if a.score != b.score {
 			return cmp.Compare(b.score, a.score)
 		}
-		return strings.Compare(a.key, b.key)
+		return cmp.Compare(a.key, b.key)
 	})
 	return all
 }

@@ -49,7 +49,8 @@ func newEngine(c *rules.Config, start time.Time) (*engine, error) {
 	return &engine{lim, set}, err
 }
 
-func (e *engine) decide(ctx context.Context, now time.Time, req rules.Request) (rules.Result, error) {
+func (e *engine) decide(ctx context.Context, now time.Time, req *request) (rules.Result, error) {
+	req.hits = req.hits[:0]
 	e.time.Advance(now)
 	return e.set.Allow(ctx, req)
 }

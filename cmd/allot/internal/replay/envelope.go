@@ -2,6 +2,7 @@ package replay
 
 import (
 	"math/bits"
+	"slices"
 	"sort"
 
 	"github.com/allot/allot"
@@ -14,16 +15,10 @@ import (
 // rate, the worst start is a corner of the lower convex hull of that line. A higher rate only moves
 // it to a later corner, so the corners before it are dropped, and few are ever kept.
 type envelope struct {
-	need    int64
-	spent   int64
-	corners []corner  // oldest first
-	few     [2]corner // room for those of most keys
-}
-
-func newEnvelope() *envelope {
-	e := new(envelope)
-	e.corners = e.few[:0]
-	return e
+	need  int64
+	spent int64
+	first corner
+	later []corner // oldest first; most keys have none
 }
 
 // corner is a start: the time of a request, and the tokens spent before it.
@@ -51,47 +46,56 @@ func (e *envelope) add(limit *allot.Limit, at, cost int64) (rose bool) {
 }
 
 func (e *envelope) addCorner(c corner) {
-	n := len(e.corners)
-	if n > 0 && e.corners[n-1].at == c.at { // a run is worst from the first request of an instant
+	if e.spent == 0 {
+		e.first = c
+	}
+	n := len(e.later)
+	if e.corner(n).at == c.at { // a run is worst from the first request of an instant
 		return
 	}
-	for ; n >= 2; n-- {
-		a, b := e.corners[n-2], e.corners[n-1]
+	for ; n > 0; n-- {
+		a, b := e.corner(n-1), e.corner(n)
 		if !isAtMost(c.spent-b.spent, b.at-a.at, b.spent-a.spent, c.at-b.at) {
 			break
 		}
 	}
-	e.corners = append(e.corners[:n], c)
+	e.later = append(e.later[:n], c)
+}
+
+// corner returns the one with an index, where the first has 0.
+func (e *envelope) corner(i int) corner {
+	if i == 0 {
+		return e.first
+	}
+	return e.later[i-1]
 }
 
 // dropStarts drops each start after which the bucket was empty again, under the present need.
 func (e *envelope) dropStarts(limit *allot.Limit) {
 	dropped := 0
-	for ; dropped+1 < len(e.corners); dropped++ {
-		a, b := e.corners[dropped], e.corners[dropped+1]
-		if !drains(limit, e.need, b.spent-a.spent, b.at-a.at) {
+	for _, next := range e.later {
+		if !drains(limit, e.need, next.spent-e.first.spent, next.at-e.first.at) {
 			break
 		}
+		e.first = next
+		dropped++
 	}
-	if dropped > 0 {
-		e.corners = append(e.corners[:0], e.corners[dropped:]...)
-	}
+	e.later = slices.Delete(e.later, 0, dropped)
 }
 
 // allows reports whether a request passes under a count, in a run from the first corner.
 func (e *envelope) allows(limit *allot.Limit, count, at, cost int64) bool {
-	start := e.corners[0]
 	largest, room := count, int64(0) // a leaky bucket takes any cost up to its count, when it is empty
 	if limit.Kind() == allot.KindTokenBucket {
 		largest = limit.WithCount(count).Burst()
 		room = largest - cost
 	}
-	return count > 0 && cost <= largest && drains(limit, count, e.spent-start.spent-room, at-start.at)
+	return count > 0 && cost <= largest && drains(limit, count, e.spent-e.first.spent-room, at-e.first.at)
 }
 
 // hasDrained reports whether the bucket is empty, so that the key can start afresh.
 func (e *envelope) hasDrained(limit *allot.Limit, now int64) bool {
-	return e.need == impossible || drains(limit, e.need, e.spent-e.corners[0].spent, now-e.corners[0].at)
+	return e.need == impossible || drains(limit, e.need, e.spent-e.first.spent, now-e.first.at)
 }
 
 // drains reports whether some tokens drain within a span, at count tokens in the limit's period.

@@ -20,19 +20,19 @@ const impossible = local.MaxTokens + 1
 const keysPerRefused = 1000
 
 // need is the highest that has been seen for a key.
-type need struct{ count int64 }
+type need int64
 
-func (n *need) score() int64 { return n.count }
+func (n need) score() int64 { return int64(n) }
 
 // needs follows the needs of a rule's keys. It leaves out the requests that an override takes.
 type needs struct {
 	rule    *rules.Rule
 	keys    keyCount
-	highest ranking[*need]
+	highest ranking[uint64, need] // by the keys' hashes
 
-	buckets map[uint64]*envelope // the live keys by their hashes, if the rule has a bucket
-	counter *allot.Rule          // otherwise its counters in the probe, once it has been met
-	limit   allot.Limit          // that counter stands for; its anchor may differ between requests
+	buckets map[uint64]envelope // the live keys by their hashes, if the rule has a bucket
+	counter *allot.Rule         // otherwise its counters in the probe, once it has been met
+	limit   allot.Limit         // that counter stands for; its anchor may differ between requests
 }
 
 // newNeeds returns nil, which does nothing, for a rule whose limit has no count to be found.
@@ -41,7 +41,7 @@ func newNeeds(r *rules.Rule) *needs {
 	case allot.KindCooldown, allot.KindConcurrency, allot.KindUnlimited:
 		return nil
 	case allot.KindTokenBucket, allot.KindLeakyBucket:
-		return &needs{rule: r, buckets: map[uint64]*envelope{}}
+		return &needs{rule: r, buckets: map[uint64]envelope{}}
 	default:
 		return &needs{rule: r}
 	}
@@ -56,29 +56,29 @@ func (n *needs) add(ctx context.Context, p *probe, hit *rules.Hit, at int64) err
 	if n.buckets == nil {
 		n.keys.add(hash)
 		count, err := n.measure(ctx, p, hit)
-		n.raise(hit.Key, count)
+		n.raise(hash, count)
 		return err
 	}
-	e := n.buckets[hash]
-	if e == nil {
-		e = newEnvelope()
-		n.buckets[hash] = e
+	e, live := n.buckets[hash]
+	if !live {
 		n.keys.add(hash)
 	}
 	if rose := e.add(&n.rule.Limit, at, hit.N); rose {
-		n.raise(hit.Key, e.need)
+		n.raise(hash, e.need)
 	}
+	n.buckets[hash] = e
 	return nil
 }
 
-func (n *needs) raise(key string, count int64) {
+func (n *needs) raise(hash uint64, count int64) {
 	if count <= n.highest.forgotten {
 		return
 	}
-	if known := n.highest.byKey[key]; known != nil {
-		known.count = max(known.count, count)
-	} else {
-		n.highest.add(key, &need{count})
+	switch known, isRanked := n.highest.byKey[hash]; {
+	case !isRanked:
+		n.highest.add(hash, need(count))
+	case need(count) > known:
+		n.highest.byKey[hash] = need(count)
 	}
 }
 
@@ -116,7 +116,7 @@ func (n *needs) exceedLimit() bool {
 	}
 	count, _ := n.rule.Limit.Rate()
 	for _, need := range n.highest.byKey {
-		if need.count > count {
+		if need.score() > count {
 			return true
 		}
 	}

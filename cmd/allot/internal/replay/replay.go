@@ -34,11 +34,14 @@ func (c Config) Attributes() []string {
 	return slices.Compact(names)
 }
 
-// request is an entry of a log, as a [rules.Request].
+// request is an entry of a log, as a [rules.Observer].
 type request struct {
 	schema *accesslog.Schema
 	accesslog.Entry
+	hits []rules.Hit // under the rules that decided it last
 }
+
+func (r *request) Met(hit rules.Hit) { r.hits = append(r.hits, hit) }
 
 func (r *request) Attribute(name string) string {
 	if i, found := r.schema.Index(name); found {
@@ -195,9 +198,8 @@ func (r *run) countRefused(event refusal) {
 
 // countHits counts a request for each rule that it met.
 func (r *run) countHits(ctx context.Context, req *request, result *rules.Result, event refusal) error {
-	hits, _, err := r.current.set.Explain(req)
-	for i := 0; i < len(hits) && err == nil; i++ {
-		hit := &hits[i]
+	for i := range req.hits {
+		hit := &req.hits[i]
 		t := r.tallies[hit.Rule.Name()]
 		if t.lastMet != r.all.requests { // a respelt path can meet a rule twice
 			t.lastMet = r.all.requests
@@ -214,9 +216,11 @@ func (r *run) countHits(ctx context.Context, req *request, result *rules.Result,
 			t.refuse(hit.Key, refusal{at: req.At, reason: result.Shadowed[j].Reason})
 			r.timeline.at(req.At).shadowed++
 		}
-		err = t.needs.add(ctx, r.probe, hit, req.At)
+		if err := t.needs.add(ctx, r.probe, hit, req.At); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 // sweeper frees what has expired. It waits for twice as many requests as it has left keys, so it

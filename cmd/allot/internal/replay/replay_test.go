@@ -216,7 +216,7 @@ rules:
 func TestSweepKeepsOnlyLiveKeys(t *testing.T) {
 	c := Config{Rules: parseRules(t, "rules: [{name: a, by: [ip], limit: 1/s}, {name: b, by: [ip], kind: fixed-window, limit: 1/s}]")}
 	schema, _ := accesslog.NewSchema(c.Attributes(), nil)
-	req := &request{schema, accesslog.Entry{At: start.UnixMicro(), Values: make([]string, 3)}}
+	req := &request{schema: schema, Entry: accesslog.Entry{At: start.UnixMicro(), Values: make([]string, 3)}}
 	r, err := startRun(c, req.Entry)
 	if err != nil {
 		t.Fatal(err)
@@ -246,7 +246,7 @@ func TestCountsAndRankingsAreBounded(t *testing.T) {
 	for i := range int64(keys) {
 		key := fmt.Sprint(i)
 		n.keys.add(hashKey(key))
-		n.raise(key, 1+i*7919%keys) // each need from 1 to keys, once
+		n.raise(hashKey(key), 1+i*7919%keys) // each need from 1 to keys, once
 	}
 	counted := n.keys.count()
 	if n.keys.isExact() || counted < keys*0.99 || counted > keys*1.01 || n.keys.used > exactKeys || len(n.highest.byKey) > 2*keptLeaders {

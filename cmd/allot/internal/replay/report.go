@@ -153,7 +153,7 @@ func (p reporter) refusals(t *tally, secrecy summary.Secrecy) Refusals {
 	return r
 }
 
-func (p reporter) keys(r *ranking[*history], secrecy summary.Secrecy) []Key {
+func (p reporter) keys(r *ranking[string, *history], secrecy summary.Secrecy) []Key {
 	keys, leaders := []Key{}, r.sorted()
 	for _, l := range leaders[:min(p.top, len(leaders))] {
 		h := r.byKey[l.key]

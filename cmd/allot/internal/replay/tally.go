@@ -1,6 +1,8 @@
 package replay
 
 import (
+	"strings"
+
 	"github.com/allot/allot"
 	"github.com/allot/allot/rules"
 )
@@ -19,7 +21,7 @@ type tally struct {
 	requests, refused, newlyRefused int64
 	reasons                         map[allot.Reason]int64
 	keys, refusedKeys               keyCount
-	mostRefused, mostNewlyRefused   ranking[*history]
+	mostRefused, mostNewlyRefused   ranking[string, *history]
 }
 
 // meet counts a request.
@@ -70,11 +72,11 @@ type minute struct{ start, refused int64 }
 
 func (h *history) score() int64 { return h.refused }
 
-func record(r *ranking[*history], key string, at int64) {
+func record(r *ranking[string, *history], key string, at int64) {
 	h := r.byKey[key]
 	if h == nil {
 		h = &history{first: at}
-		r.add(key, h)
+		r.add(strings.Clone(key), h) // the key is part of a block of the log
 	}
 	h.refused++
 	h.last = at
