@@ -81,13 +81,3 @@ func checkBounds(c forecast.Config) error {
 	}
 	return nil
 }
-
-// checkPicture also keeps the picture from overwriting its data.
-func checkPicture(path, data string) error {
-	a, errA := os.Stat(path)
-	b, errB := os.Stat(data)
-	if errA == nil && errB == nil && os.SameFile(a, b) {
-		return fmt.Errorf("%s is the file to be read", path)
-	}
-	return checkWritable(path)
-}

@@ -63,10 +63,8 @@ func replayCommand() *cobra.Command {
 			return fmt.Errorf("--field: %w", err)
 		}
 		if set.Changed("svg") {
-			for _, input := range append([]string{flags.against}, args...) {
-				if err := checkPicture(flags.svg, input); err != nil {
-					return fmt.Errorf("--svg: %w", err)
-				}
+			if err := checkPicture(flags.svg, append([]string{flags.against}, args...)...); err != nil {
+				return fmt.Errorf("--svg: %w", err)
 			}
 		}
 		report, err := replayLogs(cmd.Context(), config, schema, args[1:])

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -40,6 +41,7 @@ func TestReplayNamesBadInput(t *testing.T) {
 		"is a directory":             {t.TempDir()},
 		"is given twice":             {log, log},
 		"is the file to be read":     {log, "--svg", log},
+		"name a file":                {log, "--svg", "-"},
 		"must be ATTRIBUTE=FIELD":    {log, "--field", "user"},
 		`uses the attribute "where"`: {log, "--field", "where=ip"},
 		"--top is -1":                {log, "--top", "-1"},
@@ -48,5 +50,20 @@ func TestReplayNamesBadInput(t *testing.T) {
 		if stdout != "" || !strings.Contains(stderr, want) {
 			t.Errorf("%q printed %q and %q; want %q", args, stdout, stderr, want)
 		}
+	}
+}
+
+func TestPictureSparesTheLogOnStandardInput(t *testing.T) {
+	log := writeFile(t, replayLine)
+	file, err := os.Open(log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "rules", "replay", writeFile(t, replayRules), "-", "--svg", log)
+	cmd.Env, cmd.Stdin = append(os.Environ(), asCommand+"=1"), file
+	output, err := cmd.CombinedOutput()
+	if left, _ := os.ReadFile(log); err == nil || string(left) != replayLine {
+		t.Errorf("got %s, %v, and the log has %.40q", output, err, left)
 	}
 }
