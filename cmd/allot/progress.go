@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"os"
 	"sync"
 	"time"
@@ -24,25 +25,37 @@ func newProgress(length time.Duration) *progress {
 func (p *progress) follow(start time.Time) {
 	// One step is left over, so that the bar stays while the run is judged.
 	steps := p.length.Milliseconds()
-	p.draw(steps+1, func() int64 { return min(max(time.Since(start).Milliseconds(), 0), steps) }, progressbar.OptionSetDescription("load"))
+	bar := newBar(os.Stderr, "load", steps+1)
+	p.draw(bar, func() int64 { return min(max(time.Since(start).Milliseconds(), 0), steps) })
 }
 
 // showReading draws a bar, until it is closed, of how many bytes have been read. A total of -1 is unknown.
 func showReading(description string, total int64, read func() int64) *progress {
 	p := newProgress(0)
-	if total >= 0 {
-		total++ // so that the bar stays until the work is done
-	}
-	p.draw(total, read, progressbar.OptionSetDescription(description), progressbar.OptionShowBytes(true), progressbar.OptionSetSpinnerChangeInterval(0))
+	p.draw(newReadingBar(os.Stderr, description, total), read)
 	return p
 }
 
-func (p *progress) draw(total int64, done func() int64, options ...progressbar.Option) {
+func newReadingBar(out io.Writer, description string, total int64) *progressbar.ProgressBar {
+	options := []progressbar.Option{progressbar.OptionShowBytes(true), progressbar.OptionSetSpinnerChangeInterval(0)}
+	if total < 0 { // there is no percentage, so show the amount
+		return newBar(out, description, total, append(options, progressbar.OptionShowCount())...)
+	}
+	return newBar(out, description, total+1, options...) // one more, so that it stays until the work is done
+}
+
+// newBar returns a bar that has drawn nothing yet.
+func newBar(out io.Writer, description string, total int64, options ...progressbar.Option) *progressbar.ProgressBar {
+	bar := progressbar.NewOptions64(total, append(options, progressbar.OptionSetDescription(description),
+		progressbar.OptionSetWriter(out), progressbar.OptionSetWidth(30), progressbar.OptionSetPredictTime(true))...)
+	bar.StartWithoutRender() // or its clock would start at the first step, and make that look instant
+	return bar
+}
+
+func (p *progress) draw(bar *progressbar.ProgressBar, done func() int64) {
 	if !term.IsTerminal(int(os.Stderr.Fd())) {
 		return
 	}
-	bar := progressbar.NewOptions64(total, append(options,
-		progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(30), progressbar.OptionSetPredictTime(true))...)
 	p.drawing.Go(func() {
 		for ticks := time.Tick(200 * time.Millisecond); ; {
 			select {
