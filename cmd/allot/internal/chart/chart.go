@@ -4,7 +4,7 @@ package chart
 
 import "time"
 
-// Chart is some lines over one time axis and one vertical axis, which starts at zero.
+// Chart is some lines over a time axis and a vertical axis, which starts at zero.
 type Chart struct {
 	Title, Subtitle string
 	Unit            string // of the vertical axis
@@ -16,6 +16,10 @@ type Chart struct {
 	Lines []Line // later ones are drawn on top
 	Spans []Span
 	Marks []Mark
+
+	// Below is drawn in a second plot with a vertical axis of its own, for values that
+	// would be lost under Lines. It must cover the same time.
+	Below []Line
 }
 
 // Point is a value at a time. A value that is NaN or infinite leaves a gap in a line.
@@ -56,4 +60,5 @@ const (
 	Orange Color = "#d9730d"
 	Green  Color = "#2da44e"
 	Red    Color = "#e5484d"
+	Purple Color = "#8957e5"
 )

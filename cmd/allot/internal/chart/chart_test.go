@@ -60,3 +60,12 @@ func TestLabels(t *testing.T) {
 		}
 	}
 }
+
+func TestLinesBelowHaveTheirOwnScale(t *testing.T) {
+	small := []Line{{Points: []Point{{0, 0}, {time.Second, 4}}}}
+	svg, labels := draw(t, Chart{Lines: []Line{{Points: []Point{{0, 0}, {time.Second, 4000}}}}, Below: small})
+	_, second, _ := strings.Cut(svg, "<g ")
+	if !slices.Contains(labels, "4,000") || !strings.Contains(second, ">4<") || !strings.Contains(svg, `viewBox="0 0 880 730"`) {
+		t.Errorf("got %s", svg)
+	}
+}

@@ -9,10 +9,12 @@ import (
 	"unicode/utf8"
 )
 
-// The picture's size, and the edges of the plot within it.
+// The size of a picture with one plot, and the edges of the plot within it.
 const (
 	width, height            = 880, 400
 	left, right, top, bottom = 72.0, 848.0, 100.0, 364.0
+
+	plotDistance = 330 // from the first plot down to the second
 
 	letterWidth = 7.5 // generous, since the reader's font is not known
 )
@@ -28,12 +30,28 @@ type canvas struct {
 
 // SVG draws the chart.
 func (c Chart) SVG() []byte {
-	v := &canvas{axes: c.axes()}
-	v.put(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui,'Segoe UI',Helvetica,Arial,'DejaVu Sans',sans-serif" font-size="13">`, width, height)
+	v, pageHeight := new(canvas), height
+	if len(c.Below) > 0 {
+		pageHeight += plotDistance
+	}
+	v.put(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" role="img" font-family="system-ui,'Segoe UI',Helvetica,Arial,'DejaVu Sans',sans-serif" font-size="13">`, width, pageHeight)
 	v.put(`<title>%s</title><desc>%s</desc><style>%s</style>`, escape(c.Title), escape(c.Subtitle), darkStyle)
-	v.put(`<rect class="page" x=".5" y=".5" width="%d" height="%d" rx="6" fill="#fff" stroke="#d1d9e0"/>`, width-1, height-1)
+	v.put(`<rect class="page" x=".5" y=".5" width="%d" height="%d" rx="6" fill="#fff" stroke="#d1d9e0"/>`, width-1, pageHeight-1)
 	v.put(`<text class="ink" x="20" y="30" fill="#1f2328" font-size="16" font-weight="bold">%s</text>`, escape(c.Title))
 	v.label(20, 51, "start", c.Subtitle)
+	v.plot(c)
+	if len(c.Below) > 0 {
+		v.put(`<g transform="translate(0 %d)">`, plotDistance)
+		v.plot(Chart{Unit: c.Unit, Origin: c.Origin, Lines: c.Below})
+		v.put(`</g>`)
+	}
+	v.put(`</svg>`)
+	return v.Bytes()
+}
+
+// plot draws a chart's axes, legend, spans, lines and marks.
+func (v *canvas) plot(c Chart) {
+	v.axes = c.axes()
 	v.label(20, top-16, "start", c.Unit)
 	v.legend(c.Lines)
 
@@ -60,8 +78,6 @@ func (c Chart) SVG() []byte {
 			v.centered(v.x(m.At), v.y(m.Value)-10, m.Name)
 		}
 	}
-	v.put(`</svg>`)
-	return v.Bytes()
 }
 
 func (v *canvas) put(format string, args ...any) { fmt.Fprintf(v, format+"\n", args...) }

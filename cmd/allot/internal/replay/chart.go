@@ -7,10 +7,10 @@ import (
 	"github.com/allot/allot/cmd/allot/internal/chart"
 )
 
-// Chart draws requests and refusals over time.
+// Chart draws requests over time, and refusals below them: those are often too few to show on one scale.
 func (r *Report) Chart(title string) chart.Chart {
 	t := &r.timeline
-	step := steps[t.step]
+	step := t.step().length
 	line := func(name string, color chart.Color, count func(point) int64) chart.Line {
 		l := chart.Line{Name: name, Color: color}
 		for i, p := range t.points {
@@ -21,21 +21,19 @@ func (r *Report) Chart(title string) chart.Chart {
 		return l
 	}
 	c := chart.Chart{
-		Title: title, Subtitle: r.headline(), Unit: "requests per " + stepNames[t.step],
+		Title: title, Subtitle: r.headline(), Unit: "requests per " + t.step().name,
 		Origin: time.UnixMicro(t.start).In(r.From.Location()),
 		Lines:  []chart.Line{line("requests", chart.Blue, func(p point) int64 { return p.requests })},
 	}
 	if len(r.Warnings) > 0 {
-		c.Subtitle += "; see the report's warnings"
+		c.Subtitle += "; see the warnings"
 	}
 	if slices.ContainsFunc(r.Rules, func(rule Rule) bool { return rule.Shadow }) {
-		c.Lines = append(c.Lines, line("shadow refusals", chart.Gray, func(p point) int64 { return p.shadowed }))
+		c.Below = append(c.Below, line("shadow refusals", chart.Gray, func(p point) int64 { return p.shadowed }))
 	}
-	c.Lines = append(c.Lines, line("refused", chart.Red, func(p point) int64 { return p.refused }))
+	c.Below = append(c.Below, line("refused", chart.Red, func(p point) int64 { return p.refused }))
 	if r.Against != nil {
-		c.Lines = append(c.Lines, line("newly refused", chart.Orange, func(p point) int64 { return p.newlyRefused }))
+		c.Below = append(c.Below, line("newly refused", chart.Purple, func(p point) int64 { return p.newlyRefused }))
 	}
 	return c
 }
-
-var stepNames = [len(steps)]string{"second", "10 seconds", "minute", "10 minutes", "hour", "day", "100 days"}

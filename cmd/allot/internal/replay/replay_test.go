@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -165,7 +166,7 @@ func TestBlindSpotsAreNamed(t *testing.T) {
 		"rules: [{name: r, by: [user], limit: 9/s}]":                                             "needs user, which no line has, so different clients shared one key",
 		"rules: [{name: r, by: [user], missing: skip, limit: 9/s}]":                              "0, log lacks user",
 		"rules: [{name: r, match: {plan: free}, limit: 9/s}]":                                    "it may have missed its requests",
-		"rules: [{name: r, cost: tokens, limit: 9/s}]":                                           "2 bad requests were refused",
+		"rules: [{name: r, cost: tokens, limit: 9/s}]":                                           "has 2 bad requests",
 		"rules: [{name: r, kind: concurrency, limit: 1}]":                                        "r 1 2 not replayed",
 		"rules: [{name: r, match: {path: /x}, limit: 9/s}]":                                      `rule "r" met no request`,
 		"rules: [{name: r, kind: quota, limit: 9, until: 1990-01-01}]":                           "after its quota's end",
@@ -194,6 +195,29 @@ func TestAgainstShowsWhoIsNewlyRefused(t *testing.T) {
 	}
 	text := textOf(t, report)
 	if !strings.Contains(text, "MINUTE 192.0.2.1 2 Jul 31 21:00:01 Jul 31 21:01:00") || !strings.Contains(text, "192.0.2.4 1") {
+		t.Errorf("got %s", text)
+	}
+}
+
+func TestChartCountsEachKindOfRefusal(t *testing.T) {
+	report := replayConfig(t, Config{
+		Rules: parseRules(t, "rules: [{name: r, limit: 2/d}, {name: s, limit: 1/d, shadow: true}]"),
+		Old:   parseRules(t, "rules: [{name: r, limit: 4/d}]"),
+	}, logOf(requests("a", 0, 1, 2, 3, 4, 2000, 2001)))
+	c := report.Chart("title")
+	var got []string
+	for _, line := range slices.Concat(c.Lines, c.Below) {
+		got = append(got, fmt.Sprint(line.Name, " ", line.Points[0].Value, line.Points[200].Value))
+	}
+	want := []string{"requests 5 2", "shadow refusals 1 0", "refused 3 2", "newly refused 2 0"}
+	if !slices.Equal(got, want) || len(c.Lines) != 1 || c.Unit != "requests per 10 seconds" || !strings.Contains(c.Subtitle, "from 1995-07-31 21:00:00") {
+		t.Errorf("got %q in %s, under %q", got, c.Unit, c.Subtitle)
+	}
+}
+
+func TestLateRequestsAreNamed(t *testing.T) {
+	report := replayText(t, "rules: []", strings.Repeat(requests("a", 9), 2*accesslog.Lookahead)+requests("a", 0))
+	if text := textOf(t, report); report.Late != 1 || !strings.Contains(text, "1 request came over 50,000 lines out of order") {
 		t.Errorf("got %s", text)
 	}
 }

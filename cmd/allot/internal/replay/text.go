@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 // longestKey is how many characters of a key a table shows.
@@ -41,7 +42,7 @@ func (r *Report) sections() (all []section) {
 // WriteText writes the report for a terminal.
 func (r *Report) WriteText(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "%s, from %s to %s\n", r.headline(), r.From.Format(time.DateTime), r.To.Format(time.DateTime+" -0700"))
+	fmt.Fprintln(w, r.headline())
 	if c := r.Against; c != nil {
 		fmt.Fprintf(w, "The old rules refuse %s: %s newly refused, %s no longer\n",
 			humanize.Comma(c.RefusedBefore), humanize.Comma(c.NewlyRefused), humanize.Comma(c.NoLongerRefused))
@@ -72,7 +73,8 @@ func (r *Report) WriteText(out io.Writer) error {
 }
 
 func (r *Report) headline() string {
-	return fmt.Sprintf("%s requests, %s refused", humanize.Comma(r.Requests), share(r.Refused, r.Requests))
+	return fmt.Sprintf("%s, %s refused, from %s to %s", counted(r.Requests, "request"), share(r.Refused, r.Requests),
+		r.From.Format(time.DateTime), r.To.Format(time.DateTime+" -0700"))
 }
 
 // DescribeUnreadable counts the lines that could not be read, and shows the first. There must be one.
@@ -122,6 +124,11 @@ func (s section) showKey(key string) string {
 		key = string(runes[:longestKey]) + "..."
 	}
 	return printable(key)
+}
+
+// counted returns a count with its noun, as in "1 request" and "2,000 requests".
+func counted(n int64, noun string) string {
+	return humanize.Comma(n) + " " + english.PluralWord(int(min(n, 2)), noun, "")
 }
 
 // share returns a count with its percentage of a whole.

@@ -4,15 +4,27 @@ import "time"
 
 const maxPoints = 1500
 
+// step is the length of an interval.
+type step struct {
+	length time.Duration
+	name   string
+}
+
 // steps are the lengths that an interval may have. Each is a multiple of the last, and the longest
 // suits any log.
-var steps = [...]time.Duration{
-	time.Second, 10 * time.Second, time.Minute, 10 * time.Minute, time.Hour, 24 * time.Hour, 100 * 24 * time.Hour,
+var steps = [...]step{
+	{time.Second, "second"},
+	{10 * time.Second, "10 seconds"},
+	{time.Minute, "minute"},
+	{10 * time.Minute, "10 minutes"},
+	{time.Hour, "hour"},
+	{24 * time.Hour, "day"},
+	{100 * 24 * time.Hour, "100 days"},
 }
 
 // timeline counts requests by interval. Its intervals grow with the log, so their number is bounded.
 type timeline struct {
-	step   int   // in steps
+	level  int   // the index of its step
 	start  int64 // a multiple of the step
 	points []point
 }
@@ -20,10 +32,12 @@ type timeline struct {
 type point struct{ requests, refused, newlyRefused, shadowed int64 }
 
 func newTimeline(first int64) timeline {
-	return timeline{start: first - first%steps[0].Microseconds()}
+	return timeline{start: first - first%steps[0].length.Microseconds()}
 }
 
-func (t *timeline) width() int64 { return steps[t.step].Microseconds() }
+func (t *timeline) step() step { return steps[t.level] }
+
+func (t *timeline) width() int64 { return t.step().length.Microseconds() }
 
 // at returns the point for a time, which is not before the first.
 func (t *timeline) at(when int64) *point {
@@ -39,7 +53,7 @@ func (t *timeline) at(when int64) *point {
 
 func (t *timeline) widen() {
 	narrow := *t
-	t.step++
+	t.level++
 	t.start, t.points = t.start-t.start%t.width(), nil
 	for i, p := range narrow.points {
 		sum := t.at(narrow.start + int64(i)*narrow.width())

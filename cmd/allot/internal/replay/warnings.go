@@ -37,8 +37,9 @@ func keyAttributes(r *rules.Rule) []string { return attributesOf(&rules.Rule{By:
 // warnings returns all that could make the report's figures mislead.
 func (r *run) warnings(stats accesslog.Stats, seen coverage) (all []string) {
 	if stats.Late > 0 {
-		all = append(all, fmt.Sprintf("%s requests were over %s lines out of order, and were replayed too late; sort the log, oldest first",
-			humanize.Comma(stats.Late), humanize.Comma(accesslog.Lookahead)))
+		all = append(all, fmt.Sprintf("%s came over %s lines out of order and had to be replayed too late, which can overstate the refusals; "+
+			"if logs were joined, name each by itself, or else sort the log, oldest first",
+			counted(stats.Late, "request"), humanize.Comma(accesslog.Lookahead)))
 	}
 	all = append(all, blindSpots(r.Rules, seen)...)
 	if r.Old != nil {
@@ -50,7 +51,7 @@ func (r *run) warnings(stats accesslog.Stats, seen coverage) (all []string) {
 	}
 	if r.firstBadRequest != nil {
 		cause := strings.TrimPrefix(r.firstBadRequest.Error(), rules.ErrAttribute.Error()+": ")
-		all = append(all, fmt.Sprintf("%s bad requests were refused and met no rule; the first because %s", humanize.Comma(r.badRequests.refused), cause))
+		all = append(all, fmt.Sprintf("the total has %s, refused before any rule; the first because %s", counted(r.badRequests.refused, "bad request"), cause))
 	}
 	for i := range r.Rules.Rules {
 		rule := &r.Rules.Rules[i]
@@ -111,7 +112,7 @@ func (t *ruleTally) warnings(r *rules.Rule, stats accesslog.Stats, lacksAttribut
 		all = append(all, "met no request")
 	}
 	if ended := t.reasons[allot.Ended]; ended > 0 {
-		all = append(all, fmt.Sprintf("refused %s requests because they came after its quota's end", humanize.Comma(ended)))
+		all = append(all, fmt.Sprintf("refused %s after its quota's end", counted(ended, "request")))
 	}
 	if t.refused == 0 && t.needs.exceedLimit() {
 		all = append(all, "would refuse requests by itself, but other rules refused them or earlier ones")
