@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,9 +18,6 @@ const (
 	Counter Kind = "counter" // a running total, which a restart may reset
 	Rate    Kind = "rate"    // requests per second
 )
-
-// rateName matches the name of a column of rates, in lower case.
-var rateName = regexp.MustCompile(`rate\(|(^|[^a-z])(rate$|[rq]ps($|[^a-z]))|per[ _-]?sec|/s(ec|econd)?\b`)
 
 // toCounts turns values of the given kind into counts. With no kind they must look like
 // counts, and so must the name of their column.
@@ -38,16 +34,22 @@ func (s Series) toCounts(kind Kind, column string) (Series, error) {
 }
 
 // fromCounter leaves a gap where the counter falls. To count from zero there would be
-// wrong for a sum over several servers, of which one has restarted.
+// wrong for a sum over several servers, of which one has restarted. If that one has only
+// missed some scrapes, the sum jumps back, and that is a gap too.
 func (s Series) fromCounter() (Series, error) {
 	if rises, falls := changes(s.Values); len(falls) > 1+len(rises)/2 {
 		return Series{}, fmt.Errorf("--values is counter, but the values fall %d times and rise %d times; a counter falls only when it is reset", len(falls), len(rises))
 	}
 	counts := make([]float64, len(s.Values)-1)
+	lastFall := math.Inf(1) // until it has been made up
 	for i := range counts {
-		counts[i] = s.Values[i+1] - s.Values[i]
-		if counts[i] < 0 {
-			counts[i] = math.NaN()
+		switch step := s.Values[i+1] - s.Values[i]; {
+		case step < 0:
+			counts[i], lastFall = math.NaN(), -step
+		case step >= lastFall:
+			counts[i], lastFall = math.NaN(), math.Inf(1)
+		default:
+			counts[i] = step
 		}
 	}
 	s.Values = counts
@@ -69,14 +71,18 @@ func (s Series) fromRate() (Series, error) {
 // checkCounts asks for the kind if the values may be something other than counts.
 func (s Series) checkCounts(column string) error {
 	orCounts := fmt.Sprintf(", or --values counts if each is the requests in one interval of %v", s.Interval)
-	switch {
+	switch span := namedSpan(column); {
 	case looksCumulative(s.Values):
 		return errors.New("the values keep rising, as a cumulative counter does; give --values counter" + orCounts)
-	case s.Interval == time.Second: // a rate is a count
+	case span == s.Interval: // they may have fractions, since Prometheus extrapolates an increase
 		return nil
-	case rateName.MatchString(column):
+	case span == time.Second:
 		return fmt.Errorf("the column %.60q is named like a rate; give --values rate if its values are per second%s", column, orCounts)
-	case mostlyFractional(s.Values) && !strings.Contains(column, "increase("): // Prometheus extrapolates an increase
+	case span != 0:
+		return fmt.Errorf("the column %.60q is named as if each value covers %v; export a rate per second and give --values rate%s", column, span, orCounts)
+	case s.Interval == time.Second, strings.Contains(column, "increase("): // a rate is a count, or the range is a variable
+		return nil
+	case mostlyFractional(s.Values):
 		return errors.New("the values have fractions, as rates do; give --values rate if they are per second" + orCounts)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"math"
 	"strings"
 	"testing"
+	"time"
 )
 
 // table is a file with one column of values, which are step seconds apart.
@@ -25,17 +26,19 @@ func TestKindsBecomeCounts(t *testing.T) {
 		values string
 		want   []float64
 	}{
-		"counter":              {Counter, "n", 60, "900 910 910 940", []float64{10, 0, 30}},
-		"reset":                {Counter, "n", 60, "900 910 4 24", []float64{10, nan, 20}},
-		"one server of a sum":  {Counter, "n", 60, "900 910 600 620", []float64{10, nan, 20}},
-		"missed scrape":        {Counter, "n", 60, "900 910 null 930 950", []float64{10, nan, nan, 20}},
-		"rate":                 {Rate, "n", 60, "1.5 null 2", []float64{90, nan, 120}},
-		"rate of half an hour": {Rate, "n", 1800, "0.5 2", []float64{900, 3600}},
-		"rising counts":        {Counts, "n", 60, "1 2 3 4 5 6", []float64{1, 2, 3, 4, 5, 6}},
-		"growth with a dip":    {"", "n", 60, "10 20 30 29 40 50 60", []float64{10, 20, 30, 29, 40, 50, 60}},
-		"rate of each second":  {"", "rps", 1, "1.5 0.5", []float64{1.5, 0.5}},
-		"increase":             {"", "increase(hits[1m])", 60, "1.5 0.5", []float64{1.5, 0.5}},
-		"not named as a rate":  {"", "rate_limited /search", 60, "3 2", []float64{3, 2}},
+		"counter":                   {Counter, "n", 60, "900 910 910 940", []float64{10, 0, 30}},
+		"reset":                     {Counter, "n", 60, "900 910 4 24", []float64{10, nan, 20}},
+		"one server of a sum":       {Counter, "n", 60, "900 910 600 620", []float64{10, nan, 20}},
+		"server missing from a sum": {Counter, "n", 60, "900 910 600 610 940 950 1300", []float64{10, nan, 10, nan, 10, 350}},
+		"minutes per minute":        {"", "req/min", 60, "1.5 2.5", []float64{1.5, 2.5}},
+		"missed scrape":             {Counter, "n", 60, "900 910 null 930 950", []float64{10, nan, nan, 20}},
+		"rate":                      {Rate, "n", 60, "1.5 null 2", []float64{90, nan, 120}},
+		"rate of half an hour":      {Rate, "n", 1800, "0.5 2", []float64{900, 3600}},
+		"rising counts":             {Counts, "n", 60, "1 2 3 4 5 6", []float64{1, 2, 3, 4, 5, 6}},
+		"growth with a dip":         {"", "n", 60, "10 20 30 29 40 50 60", []float64{10, 20, 30, 29, 40, 50, 60}},
+		"rate of each second":       {"", "rps", 1, "1.5 0.5", []float64{1.5, 0.5}},
+		"increase":                  {"", "increase(hits[1m])", 60, "1.5 0.5", []float64{1.5, 0.5}},
+		"not named as a rate":       {"", "rate_limited /search", 60, "3 2", []float64{3, 2}},
 	} {
 		s, err := Options{Values: c.kind}.Read(table(c.column, c.step, c.values))
 		if err != nil || fmt.Sprint(s.Values) != fmt.Sprint(c.want) {
@@ -57,11 +60,29 @@ func TestOtherKindsAreNotTakenForCounts(t *testing.T) {
 		{"", "Requests/s", "3 2", "--values rate"},
 		{"", "api_rps", "3 2", "--values rate"},
 		{"", "requests_per_second", "3 2", "--values rate"},
+		{"", "sum(increase(hits[5m]))", "3 2", "each value covers 5m0s"},
+		{"", "requests per hour", "3 2", "each value covers 1h0m0s"},
 		{Counter, "n", "9 5 8 4 7 3 9 2", "fall 4 times and rise 3 times"},
+		{Rate, "n", "1.2K 1.3K", "Formatted data"},
 		{Rate, "n", "1e15 1", "beyond the limit"},
 	} {
 		if _, err := (Options{Values: c.kind}).Read(table(c.column, 60, c.values)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%+v: got %v", c, err)
+		}
+	}
+}
+
+func TestNamedSpan(t *testing.T) {
+	for want, columns := range map[time.Duration][]string{
+		time.Second:     {`sum(irate(hits{path="/api/m"}[5m]))`, "request rate", "qps", "req / s", "hits (req/sec)", "hits_per_second"},
+		time.Minute:     {"rpm", "req/min", "rate per minute"},
+		5 * time.Minute: {`sum(increase(hits{path="/s"}[5m]))`},
+		0:               {"/s/abc", "/api/rate", "get /search", "migrate(x)", "per_section", "super secret", "corps", "increase(hits[$__interval])"},
+	} {
+		for _, column := range columns {
+			if got := namedSpan(column); got != want {
+				t.Errorf("%s: got %v, want %v", column, got, want)
+			}
 		}
 	}
 }

@@ -15,6 +15,9 @@ var blanks = []string{"", "-", "nan", "null", "none", "na", "n/a", "#n/a", "unde
 var (
 	withPoint = valueParser(".", ",")
 	withComma = valueParser(",", ".")
+
+	// withUnit matches a value as a dashboard shows it, such as "1.2 K" or "3 req/s".
+	withUnit = regexp.MustCompile(`^\d[\d.,]* ?\pL[\pL /]*$`)
 )
 
 func isBlank(text string) bool { return slices.Contains(blanks, strings.ToLower(text)) }
@@ -47,6 +50,9 @@ func valueParser(decimal, group string) func(string) (float64, error) {
 			return math.NaN(), nil
 		}
 		v, err := strconv.ParseFloat(strings.Replace(grouping.ReplaceAllString(text, ""), decimal, ".", 1), 64)
+		if err != nil && withUnit.MatchString(text) {
+			return 0, fmt.Errorf("the value is %.40q; want a number with no unit: in Grafana, turn off \"Formatted data\" before the download", text)
+		}
 		if err != nil || !number.MatchString(text) || v > MaxValue {
 			return 0, fmt.Errorf("the value is %.40q; want a number from 0 to %g with no unit, written alike in all rows, or nothing for a gap", text, MaxValue)
 		}
