@@ -44,6 +44,7 @@ type Prediction struct {
 type Forecaster struct {
 	config Config
 	guard  guard
+	jobs   jobs
 	model  *model // nil until there is enough history
 
 	roots  []float64 // of the latest intervals; NaN where nothing was learned
@@ -60,7 +61,7 @@ func New(c Config) *Forecaster {
 	if c.Interval <= 0 {
 		c.Interval = time.Minute
 	}
-	return &Forecaster{config: c, guard: newGuard(c.Interval)}
+	return &Forecaster{config: c, guard: newGuard(c.Interval), jobs: newJobs(c.Interval)}
 }
 
 // Observe records the next interval's offered traffic, or NaN for a gap. A negative or
@@ -98,7 +99,7 @@ func (f *Forecaster) Next() Prediction {
 		p.Mean = 0
 	}
 	p.Limit = f.config.Floor
-	if limit := f.guard.restrain(b.above(limitSigmas)); limit > b.floor {
+	if limit := max(f.guard.restrain(b.above(limitSigmas)), f.jobs.bound(f.now, b.sigma)); limit > b.floor {
 		p.Limit = limit * limit
 	}
 	if f.config.Ceiling > 0 {
@@ -119,6 +120,7 @@ func (f *Forecaster) record(offered float64) {
 		f.roots = append(f.roots[:0], f.roots[MaxHistory:]...)
 	}
 	f.roots = append(f.roots, math.NaN())
+	f.jobs.forget(f.now-MaxHistory, f.now-MaxHistory)
 	f.now++
 	for i, root := range lessons {
 		ago := len(lessons) - i
@@ -148,15 +150,30 @@ func (f *Forecaster) lessons(offered float64) []float64 {
 	}
 	b, lessons := f.band(), []float64{root}
 	if !f.config.NoGuard {
-		var accepted bool
-		if lessons, accepted = f.guard.judge(root, b); accepted {
-			f.settled = f.now + f.refitAfter()
-			f.model.follow(f.guard.patience)
-		}
+		lessons = f.screen(root, b)
 	}
 	// To learn from an outage would refuse the traffic when it comes back.
 	if f.silent = root == 0 && (f.silent || b.center > limitSigmas*b.sigma); f.silent {
 		return nil
+	}
+	return lessons
+}
+
+// screen is lessons for a root that may be an anomaly, or the run of a job.
+func (f *Forecaster) screen(root float64, b band) []float64 {
+	if root > b.above(limitSigmas) && root <= f.jobs.bound(f.now, b.sigma) {
+		f.jobs.record(f.now, root)
+		f.guard.skip()
+		return nil
+	}
+	lessons, accepted := f.guard.judge(root, b)
+	switch {
+	case accepted:
+		f.jobs.forget(f.now-len(lessons)+1, f.now) // it was too long for a job
+		f.settled = f.now + f.refitAfter()
+		f.model.follow(f.guard.patience)
+	case f.guard.flagged:
+		f.jobs.record(f.now, root)
 	}
 	return lessons
 }

@@ -3,6 +3,7 @@ package forecast
 import (
 	"compress/gzip"
 	"encoding/csv"
+	"maps"
 	"math"
 	"math/rand/v2"
 	"os"
@@ -69,6 +70,7 @@ func (f *Forecaster) clone() *Forecaster {
 	c := *f
 	c.model, c.roots, c.guard.episode = new(*f.model), slices.Clone(f.roots), slices.Clone(f.guard.episode)
 	c.model.lags.past = slices.Clone(f.model.lags.past)
+	c.jobs.surges = maps.Clone(f.jobs.surges)
 	return &c
 }
 

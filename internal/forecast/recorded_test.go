@@ -15,7 +15,7 @@ func TestBacktestsOfRecordedTraffic(t *testing.T) {
 		name    string
 		noGuard bool
 		ratio   float64
-	}{{nasa, false, 0.87}, {nasa, true, 0.87}, {taxi, false, 0.45}, {tweets, false, 1}} {
+	}{{nasa, false, 0.84}, {nasa, true, 0.84}, {taxi, false, 0.43}, {tweets, false, 0.88}} {
 		t.Run(fmt.Sprintf("%s, guard %t", c.name, !c.noGuard), func(t *testing.T) {
 			if testing.Short() && c.name != taxi {
 				t.Skip("takes seconds")
