@@ -59,7 +59,8 @@ func (b backtest) print() error {
 		anomalies = english.Plural(b.Anomalies, "interval", "") + " in " + english.Plural(b.Alarms, "alarm", "")
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(table, "Series\t%s of %v%s; %d missing, %d predicted\n", english.Plural(b.Intervals, "interval", ""), b.interval, from, b.Gaps, b.Scored)
+	fmt.Fprintf(table, "Series\t%s of %v%s; %s missing, %s predicted\n", english.Plural(b.Intervals, "interval", ""), b.interval, from,
+		humanize.Comma(int64(b.Gaps)), humanize.Comma(int64(b.Scored)))
 	fmt.Fprintf(table, "Values\t%s\n", readings[b.Values])
 	fmt.Fprintf(table, "Model\t%s\n", b.Model)
 	fmt.Fprintf(table, "Error\t%s an interval, against %s for \"same as the last\"%s\n", amount(b.Error), amount(b.NaiveError), ratio)

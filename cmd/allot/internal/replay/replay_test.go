@@ -181,6 +181,14 @@ func TestBlindSpotsAreNamed(t *testing.T) {
 	}
 }
 
+func TestExactFiguresHaveNoWarning(t *testing.T) {
+	for _, rule := range []string{"limit: 0", "limit: 1/min", "kind: fixed-window, limit: 1/s"} {
+		if report := replayText(t, "rules: [{name: r, "+rule+"}]", requests("a", 0, 0)); report.Refused == 0 || len(report.Warnings) > 0 {
+			t.Errorf("%s: refused %d, and warned %q", rule, report.Refused, report.Warnings)
+		}
+	}
+}
+
 func TestAgainstShowsWhoIsNewlyRefused(t *testing.T) {
 	report := replayConfig(t, Config{
 		Rules: parseRules(t, "{deny: [{ip: 192.0.2.4}], rules: [{name: r, by: [ip], limit: 1/h}]}"),

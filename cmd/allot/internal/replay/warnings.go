@@ -132,7 +132,7 @@ func isFinerThanSeconds(limit allot.Limit) bool {
 	n, per := limit.Rate()
 	switch limit.Kind() {
 	case allot.KindTokenBucket, allot.KindLeakyBucket, allot.KindCooldown:
-		return float64(limit.Burst())*per.Seconds() <= float64(n) // it refills within a second
+		return n > 0 && float64(limit.Burst())*per.Seconds() <= float64(n) // it refills within a second
 	default:
 		return per > 0 && per < time.Second
 	}
