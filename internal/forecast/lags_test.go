@@ -72,3 +72,15 @@ func TestAnOddHourDoesNotComeBackAWeekLater(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOddResidualIsCapped(t *testing.T) {
+	l := lags{terms: []lag{{intervals: 10, weight: 1}}, sigma: 2, past: make([]residual, 10)}
+	for at, value := range []float64{0, 0, 0, 1, 1000, -1000} {
+		l.record(at, value)
+	}
+	for at, want := range map[int]float64{13: 1, 14: 2 * limitSigmas, 15: -2 * limitSigmas} {
+		if got, _ := l.predict(at); got != want {
+			t.Errorf("interval %d: got %g, want %g", at, got, want)
+		}
+	}
+}

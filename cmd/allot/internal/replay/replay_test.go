@@ -207,6 +207,25 @@ func TestAgainstShowsWhoIsNewlyRefused(t *testing.T) {
 	}
 }
 
+func TestTextHasTheLogsZoneAndUsableLimits(t *testing.T) {
+	line := `192.0.2.1 - - [10/Oct/2030:13:55:36 +0200] "GET /` + strings.Repeat("x", 200) + ` HTTP/1.1" 200 5` + "\n"
+	text := textOf(t, replayConfig(t, Config{
+		Rules: parseRules(t, "rules: [{name: paths, by: [path], limit: 10/h, burst: 1}, {name: users, by: [user], limit: 9/h}]"),
+		Old:   parseRules(t, "rules: [{name: r, by: [plan], limit: 9/h}]"), Top: 1,
+	}, logOf(line+line)))
+	for _, want := range []string{
+		"to 2030-10-10 13:55:36 +0200",
+		"/h, burst 2 users",
+		"log lacks user 1 0 - ", // the one key that all share gives no lowest limit
+		" /" + strings.Repeat("x", longestKey-1) + "... 1 Oct 10 13:55:36",
+		`in the old rules, rule "r" needs plan`,
+	} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is missing from: %s", want, text)
+		}
+	}
+}
+
 func TestChartCountsEachKindOfRefusal(t *testing.T) {
 	report := replayConfig(t, Config{
 		Rules: parseRules(t, "rules: [{name: r, limit: 2/d}, {name: s, limit: 1/d, shadow: true}]"),
