@@ -66,6 +66,7 @@ func TestFormats(t *testing.T) {
 			line:   `lb - - ` + stamp + ` "GET / HTTP/1.1" 200 5 "-" "x" "forged, 192.0.2.9" rt=0.1 uid="kim lee"`,
 			fields: map[string]string{"ip": "extra1", "user": "uid"}, want: "0s|192.0.2.9|GET|/||kim lee|x",
 		},
+		{line: `{"ts":1917864000,"ip":"a","request":{"headers":{"User-Agent":["REDACTED"]}}}`, want: "0s|a"},
 		{line: `a - - ` + stamp + ` "GET / HTTP/1.1" 200 5 77`, fields: map[string]string{"user": "extra1"}, want: "0s|a|GET|/||77"},
 		{
 			line: `{"time_local":"10/Oct/2030:12:00:01 +0000","remote_addr":"a","remote_user":"","request":"GET /?page=1 HTTP/1.1","http_user_agent":"\u00e9"}`,
@@ -130,6 +131,7 @@ func TestUnreadableLines(t *testing.T) {
 		`{"time":"01/02/2030"}`: errTime, `{"time":0.25}`: errYear, `{"time":"0001-01-01T00:00:00Z"}`: errYear,
 		strings.Repeat("x", 3*maxLineBytes):                       errLongLine,
 		`{"Authorization":["Bearer hunter2"],"api_key":"hunter2"`: errJSON, `GET /?a=1&t=hunter2 token=hunter2`: errFormat,
+		`{"jwt":"hunter2","x_signature": "a\"hunter2","sid":["hunter2"],"x":"Basic hunter2"}`: errNoTime,
 	} {
 		got, stats := read(t, nil, line(0, "a")+"\n"+bad+"\n"+line(1, "b")+bad)
 		f := stats.FirstFault

@@ -56,9 +56,10 @@ func (p *parser) parse(line string) (e record, err error) {
 	return e, err
 }
 
-// set takes in the value of a field, which may be nil. Servers write "-" for no value.
+// set takes in the value of a field, which may be nil. Servers write "-" for no value, and Caddy
+// and Traefik "REDACTED" for a header that they hide.
 func (p *parser) set(f *field, value string) {
-	if f == nil || value == "" || value == "-" {
+	if f == nil || value == "" || value == "-" || value == "REDACTED" {
 		return
 	}
 	for _, u := range f.uses {

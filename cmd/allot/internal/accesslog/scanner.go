@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"time"
 	"unsafe"
@@ -19,7 +18,6 @@ import (
 const (
 	maxLineBytes = 1 << 20
 	bufferBytes  = 64 << 10
-	excerptBytes = 200
 	gzipMagic    = "\x1f\x8b"
 )
 
@@ -101,7 +99,7 @@ func (s *scanner) next() (record, error) {
 		}
 		s.stats.Unreadable++
 		if s.stats.FirstFault == nil {
-			s.stats.FirstFault = &Fault{s.log.Name, s.line, err.Error(), excerpt(strings.Clone(line))}
+			s.stats.FirstFault = &Fault{s.log.Name, s.line, err.Error(), excerpt(line)}
 		}
 	}
 	if err := s.lines.Err(); err != nil {
@@ -133,16 +131,4 @@ func (s *scanner) failure(err error) error {
 		return fmt.Errorf("%s: the gzip data is cut short, after %d lines", s.log.Name, s.line)
 	}
 	return fmt.Errorf("%s: %w", s.log.Name, err)
-}
-
-// credentials matches the values of a query, and those that follow a name such as "api_key".
-var credentials = regexp.MustCompile(`(?i)([?&][^=&\s]*=)[^&\s"]+|` +
-	`((?:auth|bearer|cookie|credential|key|passw|secret|session|token)[\w-]*\\?"?\s*[:=\s]\s*\[?\\?"?)[^"]+`)
-
-// excerpt is as much of a line as can be shown.
-func excerpt(line string) string {
-	if len(line) > excerptBytes {
-		line = line[:excerptBytes] + "..."
-	}
-	return credentials.ReplaceAllString(line, "$1$2***")
 }
