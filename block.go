@@ -9,6 +9,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
@@ -99,6 +100,9 @@ func (req *request) block(ctx context.Context, span local.Micros) error {
 		limit.Zone, limit.Queue = nil, 0 // to lift a block needs neither
 		ban.Limit = unique.Make(limit)
 		isRecorded = req.change(&budget, local.Request{Op: local.Block, BlockFor: span}) == nil
+	}
+	if req.rule.facts().Keys == summary.Masked {
+		l.mirror.Ban(local.Ban{Subject: remote.SecretMarkSubject(req.rule.subjects), Ends: span + liftLife}) // it is sent no later than the block
 	}
 	previous, err := l.awaitListing(&budget, l.mirror.Ban(ban))
 	if err != nil && isRecorded && isFirst && !l.transient && !errors.Is(err, ErrTooManyBlocks) {

@@ -39,7 +39,7 @@ func blocksCommand() *cobra.Command {
 	}
 	fleet.add(cmd)
 	cmd.Flags().StringVar(&rule, "rule", "", "list only the blocks of the rule with this `name`")
-	unmask := cmd.Flags().Bool("unmask-unknown", false, "show the keys of rules that no node has published, which may be secrets")
+	unmask := cmd.Flags().Bool("unmask-unknown", false, "show keys that may be secrets: of rules that no node has published, or whose keys used to be secret")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		list, err := listBlocks(cmd.Context(), &fleet, rule, *unmask)
@@ -57,51 +57,69 @@ func blocksCommand() *cobra.Command {
 // listBlocks returns the blocks of a rule, or of all for "", with secret keys masked.
 func listBlocks(ctx context.Context, fleet *fleetFlags, rule string, unmaskUnknown bool) (blockList, error) {
 	list := blockList{Blocks: []listedBlock{}}
-	client, err := fleet.client()
+	v, err := fleet.visit()
 	if err != nil {
 		return list, err
 	}
-	defer client.Close()
-	lim, err := visitFleet(client, fleet.prefix)
-	if err != nil {
-		return list, err
-	}
-	defer lim.Close()
-	blocks, err := blocksOf(ctx, lim, rule)
+	defer v.close()
+	blocks, err := blocksOf(ctx, v.lim, rule)
 	if err != nil {
 		return list, err
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, redisPatience)
 	defer cancel()
-	store := remote.NewStore(client, remote.NewSpace(fleet.prefix))
-	var limit *summary.Limit
 	if rule != "" && len(blocks) == 0 {
-		if limit, err = publishedLimit(ctx, store, rule); err == nil && limit == nil {
+		limit, err := publishedLimit(ctx, v.store, rule)
+		if err == nil && limit == nil {
 			err = fmt.Errorf("the fleet %q has no blocks of a rule named %q, and no node has published one; check the name and --prefix", fleet.prefix, rule)
 		}
 		return list, err
 	}
-	hasUnknown := false
+	var secrecy blockSecrecy
+	hasMaskedUnknown := false
 	for i, b := range blocks {
 		if i == 0 || b.Rule != blocks[i-1].Rule {
-			if limit, err = publishedLimit(ctx, store, b.Rule); err != nil {
+			if secrecy, err = secrecyOfBlocks(ctx, v.store, b.Rule); err != nil {
 				return list, err
 			}
 		}
 		switch {
 		case b.IsNetwork:
-		case limit != nil:
-			b.Key = limit.Keys.ShowStored(b.Key)
-		case !unmaskUnknown && !address.Network(b.Key).IsValid():
-			b.Key, hasUnknown = summary.Masked.ShowStored(b.Key), true
+		case secrecy == secretBlocks:
+			b.Key = summary.Masked.ShowStored(b.Key)
+		case secrecy == unknownBlocks && !unmaskUnknown && !address.Network(b.Key).IsValid():
+			b.Key, hasMaskedUnknown = summary.Masked.ShowStored(b.Key), true
 		}
 		list.Blocks = append(list.Blocks, listedBlock{b.Rule, b.Key, b.IsNetwork, b.Until.UTC().Round(time.Second)})
 	}
-	if hasUnknown {
-		tell("note: the keys of rules that no node has published in the last hour are masked; --unmask-unknown shows them")
+	if hasMaskedUnknown {
+		tell("note: keys are masked where no node has published their rule, or its keys used to be secret; --unmask-unknown shows them")
 	}
 	return list, nil
+}
+
+// blockSecrecy is whether the blocked keys of a rule are secret.
+type blockSecrecy int
+
+const (
+	unknownBlocks blockSecrecy = iota // no node has published the rule, or its keys used to be secret
+	secretBlocks
+	openBlocks
+)
+
+func secrecyOfBlocks(ctx context.Context, store *remote.Store, rule string) (blockSecrecy, error) {
+	limit, err := publishedLimit(ctx, store, rule)
+	switch {
+	case err != nil || limit == nil:
+		return unknownBlocks, err
+	case limit.Keys != summary.Open:
+		return secretBlocks, nil
+	}
+	if wereSecret, err := store.HasSecretBlocks(ctx, rule); err != nil || wereSecret {
+		return unknownBlocks, err
+	}
+	return openBlocks, nil
 }
 
 // blocksOf returns the blocks of a rule, or of all for "", in the order of their rules and keys.

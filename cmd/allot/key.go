@@ -5,15 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/rate"
-	"github.com/allot/allot/remote"
+	"github.com/allot/allot/internal/summary"
 )
 
 const keyHelp = `
@@ -88,33 +86,19 @@ func keyCommand(name, short string, act keyAction) *cobra.Command {
 
 // operate finds the subject that the arguments name, and acts on it.
 func operate(ctx context.Context, flags *subjectFlags, args []string, act keyAction) (*keyState, error) {
-	client, err := flags.fleet.client()
+	v, err := flags.fleet.visit()
 	if err != nil {
 		return nil, err
 	}
-	defer client.Close()
-	s, err := flags.subject(ctx, remote.NewStore(client, remote.NewSpace(flags.fleet.prefix)), args)
+	defer v.close()
+	s, err := flags.subject(ctx, v, args)
 	if err != nil {
 		return nil, err
 	}
-	lim, err := visitFleet(client, flags.fleet.prefix)
+	counters, err := v.lim.Rule(s.rule, allot.Unlimited()) // any kind may take its place
 	if err != nil {
 		return nil, err
 	}
-	defer lim.Close()
-	counters, err := lim.Rule(s.rule, allot.Unlimited()) // any kind may take its place
-	if err != nil {
-		return nil, err
-	}
-	o := &operator{subject: s, lim: lim, counters: counters, hasAnchor: flags.given("from")}
-	if err := o.resolveMask(ctx); err != nil {
-		return nil, err
-	}
-	return act(o, ctx)
-}
-
-// visitFleet returns a limiter that does not count as one of the fleet's nodes.
-func visitFleet(client redis.UniversalClient, prefix string) (*allot.Limiter, error) {
-	return allot.New(client, allot.Transient(), allot.WithPrefix(prefix),
-		allot.WithTimeout(redisPatience), allot.WithLogger(slog.New(slog.DiscardHandler)))
+	summary.RecorderOf(v.lim).Describe(s.rule, summary.Facts{Keys: s.secrecy}) // so that a block is marked as secret
+	return act(&operator{subject: s, visit: v, counters: counters, hasAnchor: flags.given("from")}, ctx)
 }

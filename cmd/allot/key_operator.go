@@ -12,13 +12,12 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/internal/address"
-	"github.com/allot/allot/internal/summary"
 )
 
 // operator reads and changes a subject, through a limiter of its own.
 type operator struct {
 	subject
-	lim       *allot.Limiter
+	*visit
 	counters  *allot.Rule
 	hasAnchor bool // whether the user gave one
 
@@ -301,20 +300,6 @@ func (o *operator) blockedNetworks(overlapping ...netip.Prefix) (networks []bloc
 func (o *operator) isOnlyInNetwork(key string) bool {
 	isOwn := func(b allot.BlockedKey) bool { return !b.IsNetwork && b.Key == key }
 	return len(o.blockedNetworks(o.network, address.Network(key))) > 0 && !slices.ContainsFunc(o.listed, isOwn)
-}
-
-// resolveMask puts a blocked key in the place of its mask, which names no record unless the rule
-// hashes its keys.
-func (o *operator) resolveMask(ctx context.Context) error {
-	if o.secrecy != summary.Masked || len(o.keys) == 0 || !summary.IsMask(o.keys[0]) {
-		return nil
-	}
-	blocks, err := blocksOf(ctx, o.lim, o.rule)
-	if i := slices.IndexFunc(blocks, func(b allot.BlockedKey) bool { return summary.Mask(b.Key) == o.keys[0] }); i >= 0 {
-		o.keys[0] = blocks[i].Key
-		return nil
-	}
-	return cmp.Or(err, fmt.Errorf("that is the mask of a secret key; give the key itself, since rule %q does not have hash: true", o.rule))
 }
 
 func unconfirmed(err error) error {

@@ -131,6 +131,37 @@ func TestABlockRefusesItsClientUntilItIsReset(t *testing.T) {
 	}
 }
 
+func TestAKeyIsFoundByItsMask(t *testing.T) {
+	o := startOperated(t)
+	const secret = "Bearer hunter2:*"
+	request := rules.Attributes{"path": "/masked", "header:authorization": secret}
+	o.await(true, request)
+	state := o.run("inspect masked --json", summary.Mask(secret)).state()
+	if state.Remaining != 99 || state.Key != summary.Mask(secret) {
+		t.Errorf("got %+v; want the mask, with one request used", state)
+	}
+	o.run("block masked --for 1h", summary.Mask(secret)).end(0)
+	o.await(false, request)
+}
+
+func TestABlockedKeyStaysMaskedAfterItsRuleHasOpened(t *testing.T) {
+	o := startOperated(t)
+	o.run("block masked hunter2 --for 1h").end(0)
+	opened, err := rules.Parse("rules.yaml", []byte("rules: [{name: masked, by: ip, limit: 100/hour}]"))
+	expect.NoError(t, err)
+	expect.NoError(t, o.set.Load(opened))
+	client := clientFor(t, o.addr)
+	redistest.Await(t, "the change to be published", func() bool {
+		return !strings.Contains(client.HGet(t.Context(), "allot:1:_:limits", "masked").Val(), string(summary.Masked))
+	})
+	o.run("block masked 192.0.2.7 --for 1h").end(0)
+
+	table, _ := o.run("blocks").end(0)
+	mustContain(t, table, summary.Mask("hunter2"), "192.0.2.7")
+	lifted, _ := o.run("reset masked", summary.Mask("hunter2")).end(0)
+	expect.Equal(t, "the secret shows in "+table+lifted, strings.Contains(table+lifted, "hunter2"), false)
+}
+
 func TestAnAddressInABlockedNetworkSaysSo(t *testing.T) {
 	o := startOperated(t)
 	o.run("block login 198.51.100.0/24 --for 1h").end(0)

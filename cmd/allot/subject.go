@@ -12,6 +12,7 @@ import (
 
 	"github.com/allot/allot"
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 )
@@ -78,7 +79,7 @@ func (f *subjectFlags) checkArgs(cmd *cobra.Command, args []string) error {
 }
 
 // subject works out what the arguments name, from the flags and from what the fleet has published.
-func (f *subjectFlags) subject(ctx context.Context, store *remote.Store, args []string) (s subject, err error) {
+func (f *subjectFlags) subject(ctx context.Context, v *visit, args []string) (s subject, err error) {
 	s.rule = args[0]
 	switch {
 	case f.given("rules"):
@@ -91,12 +92,15 @@ func (f *subjectFlags) subject(ctx context.Context, store *remote.Store, args []
 	if err != nil {
 		return s, err
 	}
-	if err := s.consult(ctx, store, f.fleet.prefix); err != nil {
+	if err := s.consult(ctx, v); err != nil {
 		return s, err
 	}
-	if f.given("request") {
+	switch {
+	case f.given("request"):
 		err = s.readRequest(f.request)
-	} else {
+	case summary.IsMask(args[1]):
+		err = s.readMask(ctx, v, args[1])
+	default:
 		err = s.readKey(args[1])
 	}
 	switch {
@@ -105,7 +109,7 @@ func (f *subjectFlags) subject(ctx context.Context, store *remote.Store, args []
 	case f.given("from"):
 		return s, s.applyAnchor(f.anchor)
 	}
-	return s, s.findAnchors(ctx, store)
+	return s, s.findAnchors(ctx, v.store)
 }
 
 func (f *subjectFlags) typedLimit() (allot.Limit, error) {

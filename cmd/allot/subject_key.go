@@ -32,9 +32,6 @@ var (
 // readKey takes in the argument KEY.
 func (s *subject) readKey(typed string) error {
 	switch {
-	case s.secrecy != summary.Open && summary.IsMask(typed):
-		s.keys = []string{typed}
-		return nil
 	case shortened.MatchString(typed):
 		return errors.New("that is how a long key is shown; give the key in full")
 	case s.form == nil || s.form.Removed:

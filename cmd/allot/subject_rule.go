@@ -62,23 +62,23 @@ func (f *ruleFacts) readFile(path string) error {
 
 // consult takes what the fleet has published, where the user has not given it. If the user has
 // given a limit that the fleet does not use, it warns: a record is found by its kind and window.
-func (f *ruleFacts) consult(ctx context.Context, store *remote.Store, prefix string) error {
+func (f *ruleFacts) consult(ctx context.Context, v *visit) error {
 	const remedy = "give the limit with --rules or --limit"
 	ctx, cancel := context.WithTimeout(ctx, redisPatience)
 	defer cancel()
-	main, err := publishedLimit(ctx, store, f.rule)
+	main, err := publishedLimit(ctx, v.store, f.rule)
 	if err != nil {
 		return err
 	}
 	if main == nil {
-		unknown := fmt.Sprintf("no node of the fleet %q has published a rule named %q in the last hour", prefix, f.rule)
+		unknown := fmt.Sprintf("no node of the fleet %q has published a rule named %q in the last hour", v.prefix, f.rule)
 		if f.from == "" {
 			return fmt.Errorf("%s; check the name and --prefix, or %s", unknown, remedy)
 		}
 		tell("note: " + unknown)
 		return nil
 	}
-	texts, err := store.Plans(ctx, f.rule)
+	texts, err := v.store.Plans(ctx, f.rule)
 	if err != nil {
 		return fmt.Errorf("cannot read Redis: %w", err)
 	}
