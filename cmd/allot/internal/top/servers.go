@@ -21,7 +21,8 @@ type Server struct {
 	Policy    string `json:"eviction_policy,omitempty"`
 }
 
-func (s Server) evicts() bool { return s.Policy != "" && s.Policy != "noeviction" }
+// evicts is false without a limit on memory, whatever the policy.
+func (s Server) evicts() bool { return s.MaxMemory > 0 && s.Policy != "" && s.Policy != "noeviction" }
 
 func (r *Reader) servers(ctx context.Context) []Server {
 	servers := []Server{}

@@ -25,7 +25,7 @@ func someFleet() Fleet {
 		})
 	}
 	f := addUp(summaries)
-	f.Time, f.Servers = time.Now(), []Server{{Addr: oddName, Policy: oddName}, {Addr: "b", Away: true}}
+	f.Time, f.Servers = time.Now(), []Server{{Addr: oddName, MaxMemory: 1, Policy: oddName}, {Addr: "b", Away: true}}
 	return f
 }
 
@@ -73,5 +73,19 @@ func TestAnOutageKeepsTheLastFiguresAndLeavesAGap(t *testing.T) {
 	}
 	if v.record(someFleet(), nil); strings.Contains(v.draw(100, 30, false)[1], "Cannot") {
 		t.Error("the alarm outlasts the outage")
+	}
+}
+
+func TestOnlyAServerWithALimitOnMemoryMayEvict(t *testing.T) {
+	for server, want := range map[Server]bool{
+		{Policy: "volatile-lru"}:                     false,
+		{Policy: "noeviction", MaxMemory: 1 << 30}:   false,
+		{Policy: "volatile-lru", MaxMemory: 1 << 30}: true,
+	} {
+		f := someFleet()
+		f.Servers = []Server{{}, server}
+		if got := strings.Contains(f.String(), "may evict"); got != want {
+			t.Errorf("with %+v, got\n%s", server, f)
+		}
 	}
 }

@@ -104,14 +104,14 @@ func (v view) totals() []line {
 	nodes = append(nodes, cell{text: fmt.Sprintf(": %s/s allowed, %s/s denied", rate(f.Allowed), rate(f.Denied))})
 
 	var all Server // the slowest round trip, and all the memory
-	away := 0
+	away, evictsBy := 0, ""
 	for _, s := range f.Servers {
 		all.Micros, all.Memory = max(all.Micros, s.Micros), all.Memory+s.Memory
 		if s.Away {
 			away++
 		}
 		if s.evicts() {
-			all.Policy = s.Policy
+			evictsBy = s.Policy
 		}
 	}
 	redis := line{{text: "Redis"}}
@@ -122,8 +122,8 @@ func (v view) totals() []line {
 		redis = append(redis, cell{fmt.Sprintf(", %d of %d away", away, len(f.Servers)), red})
 	}
 	redis = append(redis, cell{text: fmt.Sprintf(": round trip %s, memory %s", latency(float64(all.Micros)), all.memory())})
-	if all.evicts() {
-		redis = append(redis, cell{", may evict keys (" + all.Policy + ")", amber})
+	if evictsBy != "" {
+		redis = append(redis, cell{", may evict keys (" + evictsBy + ")", amber})
 	}
 	return append([]line{nodes, redis}, f.versionLines()...)
 }
