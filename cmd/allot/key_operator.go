@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/allot/allot"
+	"github.com/allot/allot/cmd/allot/internal/rollout"
 	"github.com/allot/allot/internal/address"
+	"github.com/allot/allot/rules"
 )
 
 // operator reads and changes a subject, through a limiter of its own.
@@ -39,11 +41,14 @@ func (o *operator) inspect(ctx context.Context) (*keyState, error) {
 	if note := o.anchorAdvice(records); note != "" {
 		tell("note: " + note)
 	}
+	if o.file != nil && o.isListed(o.file.Deny) {
+		tell("note: the key is on the deny list, which refuses its requests before they meet any rule")
+	}
 	return o.state(ctx, records)
 }
 
 func (o *operator) block(ctx context.Context, length time.Duration) (*keyState, error) {
-	if err := o.checkBlockable(); err != nil {
+	if err := o.checkBlockable(ctx); err != nil {
 		return nil, err
 	}
 	var err error
@@ -67,7 +72,7 @@ func (o *operator) block(ctx context.Context, length time.Duration) (*keyState, 
 }
 
 // checkBlockable returns why a block would refuse nobody, or nil.
-func (o *operator) checkBlockable() error {
+func (o *operator) checkBlockable(ctx context.Context) error {
 	switch {
 	case o.unblockable != nil:
 		return fmt.Errorf("nothing was blocked: %w", o.unblockable)
@@ -77,9 +82,31 @@ func (o *operator) checkBlockable() error {
 	case o.form.Shadow:
 		return fmt.Errorf("nothing was blocked: rule %q is a shadow rule, and refuses nobody", o.rule)
 	case o.form.HasAllowList:
+		if o.isAllowListed(ctx) {
+			return errors.New("nothing was blocked: the key is on the allow list, so its requests meet no rule")
+		}
 		tell("note: requests on the allow list meet no rule, and so pass a block")
 	}
 	return nil
+}
+
+// isAllowListed goes by the file, or else by the rules in force. It reports false if those cannot
+// be had, as when they are set in code.
+func (o *operator) isAllowListed(ctx context.Context) bool {
+	if o.request == nil {
+		return false
+	}
+	if o.file != nil {
+		return o.isListed(o.file.Allow)
+	}
+	ctx, cancel := context.WithTimeout(ctx, redisPatience)
+	defer cancel()
+	inForce, err := rollout.NewFleet(o.client, o.prefix).InForce(ctx)
+	if err != nil {
+		return false
+	}
+	c, err := rules.Parse(inForce.Version, []byte(inForce.Text))
+	return err == nil && o.isListed(c.Allow)
 }
 
 func (o *operator) reset(ctx context.Context) (*keyState, error) {

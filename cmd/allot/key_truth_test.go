@@ -175,6 +175,10 @@ func TestAnAddressInABlockedNetworkSaysSo(t *testing.T) {
 func TestABlockThatWouldRefuseNobodyIsAnError(t *testing.T) {
 	o := startOperated(t)
 	allowing := writeFile(t, "allow: [{ip: 10.0.0.0/8}]"+operatedRules)
+	stale := writeFile(t, `rules:
+  - {name: trial, by: user, limit: 1/hour}
+  - {name: login, by: ip, hash: true, limit: 100/hour}
+  - {name: pair, by: ip, limit: 100/hour}`)
 	for line, want := range map[string]string{
 		"login kim":                          "not an address",
 		"login 198.51.100.0/33":              "not an address",
@@ -183,6 +187,10 @@ func TestABlockThatWouldRefuseNobodyIsAnError(t *testing.T) {
 		"api 198.51.100.0/24":                "keyed by user",
 		"pair 198.51.100.0/24|GET":           "ip alone",
 		"pair 198.51.100.7":                  "ip|method",
+		"trial kim --rules " + stale:         "shadow",
+		"login 192.0.2.7 --rules " + stale:   "leave out --rules",
+		"pair 192.0.2.7 --rules " + stale:    "leave out --rules",
+		"#deny 192.0.2.7":                    "allot rules push",
 		"trial kim":                          "shadow",
 		"masked " + summary.Mask("other"):    "give the key itself",
 	} {

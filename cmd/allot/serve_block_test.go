@@ -63,3 +63,17 @@ func TestGatewaysRefuseABlockedNetwork(t *testing.T) {
 		late.awaitStatusFor(c.inside, 200)
 	}
 }
+
+func TestTheCommandsHeedTheLists(t *testing.T) {
+	t.Parallel()
+	const text = "{allow: {ip: 10.0.0.0/8}, deny: {ip: 203.0.113.9}, rules: [{name: api, by: ip, limit: 5/s}]}"
+	server := redistest.Start(t)
+	s := serveRules(t, server, text)
+	_, why := start(t, "block api 10.1.2.3 --for 1h --redis "+server.Addr).end(exitError)
+	mustContain(t, why, "the key is on the allow list")
+	start(t, "block api 192.0.2.7 --for 1h --redis "+server.Addr).end(0)
+	s.awaitStatusFor("192.0.2.7", 429)
+
+	_, note := start(t, "inspect api 203.0.113.9 --redis "+server.Addr, "--rules", writeFile(t, text)).end(0)
+	mustContain(t, note, "on the deny list")
+}

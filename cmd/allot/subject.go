@@ -15,6 +15,7 @@ import (
 	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
+	"github.com/allot/allot/rules"
 )
 
 // subject is what a command is about: a key, a network or both, and the limits that find its records.
@@ -29,8 +30,8 @@ type subject struct {
 	network, typedNetwork netip.Prefix
 	// isNetwork means that a block is of the network, and not of the first key.
 	isNetwork bool
-	// unblockable is why a block would refuse nobody, or nil.
-	unblockable error
+	// request is the attributes that have formed the key, if a rule set's form has.
+	request rules.Attributes
 }
 
 // subjectFlags name a subject, together with the arguments RULE and KEY.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -178,12 +177,14 @@ func (s *subject) meet(request rules.Attributes, isComplete bool) error {
 			s.addLimits(hit.Rule.Limit())
 		}
 	}
-	if s.file != nil && len(s.file.Allow) > 0 {
-		if _, listing, _ := explainUnder(&rules.Config{Allow: presentOnly(s.file.Allow, request)}, request); listing == rules.AllowListed {
-			s.unblockable = cmp.Or(s.unblockable, errors.New("the key is on the allow list, so its requests meet no rule"))
-		}
-	}
+	s.request = request
 	return nil
+}
+
+// isListed reports whether all the key's requests match an entry of an allow or deny list.
+func (s *subject) isListed(list []rules.Match) bool {
+	_, listing, _ := explainUnder(&rules.Config{Allow: presentOnly(list, s.request)}, s.request)
+	return listing == rules.AllowListed
 }
 
 // presentOnly returns the matches that name only attributes which a request has.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -28,6 +29,9 @@ type ruleFacts struct {
 	secrecy summary.Secrecy
 
 	file *rules.Config // with this rule only; nil without --rules
+
+	// unblockable is why a block would refuse nobody, or nil.
+	unblockable error
 }
 
 // readFile takes the facts from a rules file.
@@ -64,6 +68,9 @@ func (f *ruleFacts) readFile(path string) error {
 // given a limit that the fleet does not use, it warns: a record is found by its kind and window.
 func (f *ruleFacts) consult(ctx context.Context, v *visit) error {
 	const remedy = "give the limit with --rules or --limit"
+	if f.rule == summary.DenyList {
+		return errors.New(`the deny list is part of the rules, and has no state; change it with "allot rules push"`)
+	}
 	ctx, cancel := context.WithTimeout(ctx, redisPatience)
 	defer cancel()
 	main, err := publishedLimit(ctx, v.store, f.rule)
@@ -83,6 +90,9 @@ func (f *ruleFacts) consult(ctx context.Context, v *visit) error {
 		return fmt.Errorf("cannot read Redis: %w", err)
 	}
 	plans := summary.MergePlans(texts)
+	if f.form != nil && plans.Form != nil {
+		f.compareFile(plans.Form, main.Keys)
+	}
 	f.form, f.secrecy = cmp.Or(f.form, plans.Form), cmp.Or(main.Keys, f.secrecy)
 
 	var fleet ruleFacts
@@ -104,6 +114,17 @@ func (f *ruleFacts) consult(ctx context.Context, v *visit) error {
 		tell("note: the fleet's main limit for this rule is " + describe(fleet.limits[0]) + "; another kind or window has other records")
 	}
 	return nil
+}
+
+// compareFile heeds what the fleet does with the rule, which a push or a deploy may have changed.
+func (f *ruleFacts) compareFile(fleet *summary.KeyForm, secrecy summary.Secrecy) {
+	f.form.Shadow, f.form.Removed = fleet.Shadow, fleet.Removed
+	hasSameKeys := slices.Equal(f.form.By, fleet.By) && f.form.Fold == fleet.Fold && f.secrecy == secrecy &&
+		(f.form.IPv6Prefix == fleet.IPv6Prefix || !slices.Contains(fleet.By, "ip"))
+	if !fleet.Removed && !hasSameKeys {
+		tell("note: the file forms this rule's keys in another way than the fleet does")
+		f.unblockable = errors.New("the fleet would not know that key; leave out --rules")
+	}
 }
 
 // publishedLimit returns a rule's main limit, or nil if no node has published it.
