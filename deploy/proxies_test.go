@@ -338,10 +338,10 @@ func TestNginxCanFailOpen(t *testing.T) {
 	s.expect(200, "127.0.0.9", "GET /secret")
 }
 
-func (s *site) startTraefik(binary string) {
+func (s *site) startTraefik(binary, routes string) {
 	dir := s.t.TempDir()
 	write(s.t, dir, "traefik.yml", s.shipped("traefik/traefik.yml"))
-	write(s.t, dir, "routes.yml", s.shipped("traefik/routes.yml"))
+	write(s.t, dir, "routes.yml", routes)
 	launch(s.t, dir, binary, "--configFile", "traefik.yml")
 	s.await()
 }
@@ -358,7 +358,7 @@ func TestTraefikAddsNoHopOfItsOwn(t *testing.T) {
 	for _, g := range s.gateways {
 		g.addr = mirror.Listener.Addr().String()
 	}
-	s.startTraefik(binary)
+	s.startTraefik(binary, s.shipped("traefik/routes.yml"))
 	if r := s.expect(429, "127.0.0.9", "GET /hops"); r.body != "127.0.0.9\n" {
 		t.Errorf("the gateway was told of the hops %q", r.body)
 	}
@@ -366,7 +366,7 @@ func TestTraefikAddsNoHopOfItsOwn(t *testing.T) {
 
 func TestTraefik(t *testing.T) {
 	binary, s := program(t, "traefik"), newSite(t)
-	s.startTraefik(binary)
+	s.startTraefik(binary, s.shipped("traefik/routes.yml"))
 	if r := s.expect(200, "127.0.0.9", "POST /login", "RateLimit", "forged"); !strings.Contains(r.body, `Ratelimit:["login";r=3`) {
 		t.Errorf("the application got %s", r.body)
 	}
@@ -377,16 +377,20 @@ func TestTraefik(t *testing.T) {
 	s.checkNoGateways()
 }
 
-func TestCaddy(t *testing.T) {
-	binary, s, dir := program(t, "caddy"), newSite(t), t.TempDir()
+func (s *site) startCaddy(binary, config string) {
 	const options, private = "\n{\n", "admin off\nauto_https off\ndefault_bind 127.0.0.1\n"
-	config := s.shipped("caddy/Caddyfile")
 	if !strings.Contains(config, options) {
-		t.Fatal("the Caddyfile has no block of global options")
+		s.t.Fatal("the Caddyfile has no block of global options")
 	}
-	write(t, dir, "Caddyfile", strings.Replace(config, options, options+private, 1))
-	launch(t, dir, binary, "run", "--config", "Caddyfile")
+	dir := s.t.TempDir()
+	write(s.t, dir, "Caddyfile", strings.Replace(config, options, options+private, 1))
+	launch(s.t, dir, binary, "run", "--config", "Caddyfile")
 	s.await()
+}
+
+func TestCaddy(t *testing.T) {
+	binary, s := program(t, "caddy"), newSite(t)
+	s.startCaddy(binary, s.shipped("caddy/Caddyfile"))
 	s.exerciseFully()
 	s.checkNoGateways()
 }
