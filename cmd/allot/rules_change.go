@@ -123,10 +123,8 @@ func (f *changeFlags) change(ctx context.Context, plan pushed.Plan) error {
 	if f.by == "" {
 		f.by = pushed.Author()
 	}
-	return onRules(ctx, &f.fleet, f.wait, func(ctx context.Context, fleet *rollout.Fleet) error {
-		storing, cancel := context.WithTimeout(ctx, redisPatience)
-		defer cancel()
-		change, changed, err := fleet.Apply(storing, plan, f.by)
+	return onRules(ctx, &f.fleet, rollout.SettleTime+f.wait, func(ctx context.Context, fleet *rollout.Fleet) error {
+		change, changed, err := f.store(ctx, fleet, plan)
 		if err != nil {
 			return fmt.Errorf("the fleet %q: %w", fleet.Prefix, err)
 		}
@@ -146,6 +144,16 @@ func (f *changeFlags) change(ctx context.Context, plan pushed.Plan) error {
 		}
 		return shortfall(fleet.Prefix, outcome.Nodes)
 	})
+}
+
+// store returns the change that is then in force, and whether that is new.
+func (f *changeFlags) store(ctx context.Context, fleet *rollout.Fleet, plan pushed.Plan) (latest pushed.Change, changed bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, rollout.SettleTime+redisPatience)
+	defer cancel()
+	if err := fleet.Settle(ctx, f.wait); err != nil {
+		return pushed.Change{}, false, err
+	}
+	return fleet.Apply(ctx, plan, f.by)
 }
 
 func (f *changeFlags) print(o changeOutcome) error {
@@ -176,6 +184,9 @@ func (f *changeFlags) print(o changeOutcome) error {
 func noteStrays(nodes rollout.Nodes) {
 	if versions := nodes.In(rollout.Current).Versions(); len(versions) > 1 {
 		tell(fmt.Sprintf("note: the nodes' own rules differ: %s; see allot rules show", inert(strings.Join(versions, ", "))))
+	}
+	if gone := nodes.In(rollout.Gone); len(gone) > 0 {
+		tell("note: these nodes have ended or lost touch with Redis, and have their old rules until they are back: " + nameNodes(gone))
 	}
 	if strays := nodes.In(rollout.NotFollowing); len(strays) > 0 {
 		tell("note: these nodes do not follow Redis, and keep their own rules: " + nameNodes(strays))

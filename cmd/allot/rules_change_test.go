@@ -41,6 +41,7 @@ func TestRulesArePushedShownAndRolledBack(t *testing.T) {
 	mustContain(t, run(exitError, "push", writeFile(t, "rules: [{name: a, by: user, limit: 5/s}]")),
 		"on 0 of 2", "refused by", fmt.Sprint("/", a.Process.Pid), "user: a gateway has only")
 	mustContain(t, run(0, "show"), "refused: ")
+	expect.Equal(t, "the text after a refusal", run(0, "show --text"), perMinute(0))
 	mustContain(t, run(0, "rollback "+fifty[:5]), "back to version "+fifty, "on 2 of 2")
 	a.expect("/check", 200)
 	expect.Equal(t, "text", run(0, "show --text"), perMinute(50))
@@ -81,6 +82,32 @@ func TestGatewaysAgreeAfterAnyRestart(t *testing.T) {
 	expect.Equal(t, "versions in force and own", strings.Count(run(0, "show"), pushed.Version(perMinute(70))), 4)
 	running.terminate()
 	restarted.terminate()
+}
+
+func TestAChangeWaitsForTheNodesAfterAnEmptyRestart(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	run := rulesOn(t, server.Addr)
+	s := startServing(t, "--rules", writeFile(t, perMinute(9)), "--redis", server.Addr)
+	run(0, "push", writeFile(t, perMinute(0)))
+	server.Do("flushall")
+	mustContain(t, run(0, "rollback"), "its own rules", "on 1 of 1")
+	s.expect("/check", 200)
+	s.terminate()
+}
+
+func TestAPushNamesANodeThatGoesSilent(t *testing.T) {
+	t.Parallel()
+	m := redistest.Mini(t)
+	const reports = "allot:1:_:rules:nodes"
+	m.HSet(reports, "!since", "0", "silent", `9999999999999 {"host":"web","pid":7,"source":"file"}`)
+	push := start(t, "rules push --redis "+m.Addr(), writeFile(t, perMinute(9)))
+	redistest.Await(t, "the push", func() bool { return m.Exists("allot:1:_:rules") })
+	stored := m.CommandCount()
+	redistest.Await(t, "some readings of the reports", func() bool { return m.CommandCount() > stored+20 })
+	m.HDel(reports, "silent")
+	_, why := push.end(exitError)
+	mustContain(t, why, "lost touch with Redis", "web/7")
 }
 
 func TestAPushThatNobodyFollowsFails(t *testing.T) {

@@ -23,6 +23,8 @@ const (
 	// a file stays in Redis.
 	reportLife = 5 * time.Second
 
+	sinceField = "!since" // see report.lua
+
 	maxNameBytes    = 200
 	maxRefusalBytes = 500
 )
@@ -103,6 +105,19 @@ func (s *Store) Reports(ctx context.Context) ([]Report, error) {
 	}
 	slices.SortFunc(reports, func(a, b Report) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.PID, b.PID)) })
 	return reports, nil
+}
+
+// ReportingFor returns for how long nodes have been reporting without a break. It starts from
+// zero when Redis loses its data.
+func (s *Store) ReportingFor(ctx context.Context) (time.Duration, error) {
+	since, err := s.client.HGet(ctx, s.reportsKey(), sinceField).Int64()
+	switch {
+	case errors.Is(err, redis.Nil):
+		return 0, nil
+	case err != nil:
+		return 0, fmt.Errorf("reading the nodes' reports: %w", redact.Error(err))
+	}
+	return max(s.now(ctx).Sub(time.UnixMilli(since)), 0), nil
 }
 
 // File asks the nodes for their own rules file of a version, and waits until one sends it.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,8 +21,9 @@ import (
 
 const (
 	pollEvery = 100 * time.Millisecond
-	// A node that follows a Redis which has just restarted reports within this time.
-	firstReport = 2 * pushed.ReportEvery
+	// SettleTime is how soon every follower has put its history back and reported, once Redis has
+	// restarted empty.
+	SettleTime = 2 * pushed.ReportEvery
 )
 
 // State is where a node stands with the latest change.
@@ -32,6 +34,7 @@ const (
 	Current      State = "current"
 	Pending      State = "pending" // it has yet to read the change
 	Refused      State = "refused"
+	Gone         State = "gone"          // it stopped reporting while a change waited for it
 	NotFollowing State = "not following" // it has rules, but takes none from Redis
 	// Unknown is a node that says nothing of rules: it has none, or is of an earlier release.
 	Unknown State = "unknown"
@@ -144,24 +147,59 @@ func (f *Fleet) Nodes(ctx context.Context, change pushed.Change) (Nodes, error) 
 	return nodes, nil
 }
 
+// Settle waits, for up to patience, until the nodes have had time to find a Redis that has just
+// restarted. Before that, a change would be planned on part of the history, and checked on part
+// of the fleet.
+func (f *Fleet) Settle(ctx context.Context, patience time.Duration) error {
+	age, err := f.ReportingFor(ctx)
+	if err != nil {
+		return err
+	}
+	return sleep(ctx, min(SettleTime-age, patience))
+}
+
 // Await waits, for up to patience, until every follower has taken or refused a change. It
-// then returns what Nodes does.
+// then returns what Nodes does, and the nodes that are [Gone].
 func (f *Fleet) Await(ctx context.Context, change pushed.Change, patience time.Duration) (Nodes, error) {
+	awaited := map[string]Node{}
 	for start := time.Now(); time.Since(start) < patience; {
 		followers, err := f.followers(ctx, change)
 		if err != nil {
 			return nil, err
 		}
-		if len(followers.In(Pending)) == 0 && (len(followers) > 0 || time.Since(start) > firstReport) {
+		for _, n := range followers {
+			awaited[n.Name()] = n
+		}
+		if len(followers.In(Pending)) == 0 {
 			break
 		}
-		select {
-		case <-time.After(pollEvery):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := sleep(ctx, pollEvery); err != nil {
+			return nil, err
 		}
 	}
-	return f.Nodes(ctx, change)
+	nodes, err := f.Nodes(ctx, change)
+	if err != nil {
+		return nil, err
+	}
+	for _, n := range nodes {
+		delete(awaited, n.Name())
+	}
+	for _, name := range slices.Sorted(maps.Keys(awaited)) {
+		if n := awaited[name]; n.State == Pending {
+			n.State = Gone
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes, nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Text is a rules file that a fleet has, or had.
@@ -171,24 +209,25 @@ type Text struct {
 	Text    string        `json:"text"`
 }
 
-// InForce returns the pushed rules or, if none are in force, the file that all followers have.
+// InForce returns the pushed rules. If there are none, or every follower has refused them, it
+// returns those that all followers have.
 func (f *Fleet) InForce(ctx context.Context) (Text, error) {
 	history, err := f.History(ctx)
 	if err != nil {
 		return Text{}, err
 	}
 	latest := history.Latest()
-	if latest.HasRules() {
-		return Text{latest.Version(), pushed.FromRedis, latest.Text}, nil
-	}
 	followers, err := f.followers(ctx, latest)
+	isRefusedByAll := len(followers) > 0 && len(followers.In(Refused)) == len(followers)
 	switch versions := followers.Versions(); {
 	case err != nil:
 		return Text{}, err
+	case latest.HasRules() && !isRefusedByAll:
+		return Text{latest.Version(), pushed.FromRedis, latest.Text}, nil
 	case len(versions) == 0:
 		return Text{}, fmt.Errorf("no pushed rules are in force, and no node follows the prefix %q", f.Prefix)
 	case len(versions) > 1:
-		return Text{}, fmt.Errorf("no pushed rules are in force, and the nodes' own differ: %s; name one of those versions", strings.Join(versions, ", "))
+		return Text{}, fmt.Errorf("the nodes' rules differ: %s; name one of those versions", strings.Join(versions, ", "))
 	default:
 		return f.Find(ctx, versions[0])
 	}
