@@ -76,6 +76,13 @@ func listBlocks(ctx context.Context, fleet *fleetFlags, rule string, unmaskUnkno
 		}
 		return list, err
 	}
+	if len(blocks) == 0 {
+		nodes, err := v.store.Summaries(ctx)
+		if err == nil && len(nodes) == 0 {
+			tell(fmt.Sprintf("note: no node runs with the prefix %q", fleet.prefix))
+		}
+		return list, err
+	}
 	var secrecy blockSecrecy
 	hasMaskedUnknown := false
 	for i, b := range blocks {

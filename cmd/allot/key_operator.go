@@ -93,7 +93,7 @@ func (o *operator) checkBlockable(ctx context.Context) error {
 // isAllowListed goes by the file, or else by the rules in force. It reports false if those cannot
 // be had, as when they are set in code.
 func (o *operator) isAllowListed(ctx context.Context) bool {
-	if o.request == nil {
+	if o.request == nil && !o.isNetwork {
 		return false
 	}
 	if o.file != nil {
@@ -254,7 +254,8 @@ func (o *operator) state(ctx context.Context, records []record) (*keyState, erro
 	}
 	state := &keyState{Rule: o.rule, Key: o.show(answers[0].key), LimitFrom: o.from, limitState: newLimitState(answers[0].Decision)}
 	if answers[0].Reason == allot.Blocked {
-		if networks := o.blockedNetworks(o.network, address.Network(answers[0].key)); len(networks) > 0 {
+		networks := o.blockedNetworks(o.network, address.Network(answers[0].key))
+		if len(networks) > 0 && !o.ownBlockEnd(answers[0].key).After(networks[0].until) {
 			state.BlockedNetwork = networks[0].String()
 		}
 		return state, nil
@@ -270,7 +271,7 @@ func (o *operator) networkState() *keyState {
 	networks := o.blockedNetworks(o.network)
 	state := &keyState{Rule: o.rule, Key: o.network.String(), IsNetwork: true, LimitFrom: o.from}
 	d := allot.Decision{Allowed: true}
-	if i := slices.IndexFunc(networks, func(n blockedNetwork) bool { return n.Bits() <= o.network.Bits() && n.Overlaps(o.network) }); i >= 0 {
+	if i := slices.IndexFunc(networks, func(n blockedNetwork) bool { return contains(n.Prefix, o.network) }); i >= 0 {
 		left := time.Until(networks[i].until)
 		d, state.BlockedNetwork = allot.Decision{Reason: allot.Blocked, RetryAfter: left, ResetAfter: left}, networks[i].String()
 	}
@@ -325,8 +326,17 @@ func (o *operator) blockedNetworks(overlapping ...netip.Prefix) (networks []bloc
 
 // isOnlyInNetwork reports whether a key is in a blocked network, and has no block of its own.
 func (o *operator) isOnlyInNetwork(key string) bool {
-	isOwn := func(b allot.BlockedKey) bool { return !b.IsNetwork && b.Key == key }
-	return len(o.blockedNetworks(o.network, address.Network(key))) > 0 && !slices.ContainsFunc(o.listed, isOwn)
+	return len(o.blockedNetworks(o.network, address.Network(key))) > 0 && o.ownBlockEnd(key).IsZero()
+}
+
+// ownBlockEnd is zero if a key has no block of its own among those listed.
+func (o *operator) ownBlockEnd(key string) time.Time {
+	for _, b := range o.listed {
+		if !b.IsNetwork && b.Key == key {
+			return b.Until
+		}
+	}
+	return time.Time{}
 }
 
 func unconfirmed(err error) error {

@@ -170,6 +170,7 @@ func TestAnAddressInABlockedNetworkSaysSo(t *testing.T) {
 		_, why := o.run("reset login", inside).end(exitError)
 		mustContain(t, why, "stays blocked with the network 198.51.100.0/24")
 	}
+	expect.Equal(t, "the network behind a longer block", o.run("block login 198.51.100.7 --for 2h --json").state().BlockedNetwork, "")
 }
 
 func TestABlockThatWouldRefuseNobodyIsAnError(t *testing.T) {
@@ -204,6 +205,8 @@ func TestABlockThatWouldRefuseNobodyIsAnError(t *testing.T) {
 	mustContain(t, why, "no longer")
 	table, _ := o.run("blocks").end(0)
 	mustContain(t, table, "Nothing is blocked")
+	_, note := o.run("blocks --prefix alot").end(0)
+	mustContain(t, note, `no node runs with the prefix "alot"`)
 }
 
 func TestAnErrorKeepsItsHintAndHidesThePassword(t *testing.T) {

@@ -69,10 +69,12 @@ func TestTheCommandsHeedTheLists(t *testing.T) {
 	const text = "{allow: {ip: 10.0.0.0/8}, deny: {ip: 203.0.113.9}, rules: [{name: api, by: ip, limit: 5/s}]}"
 	server := redistest.Start(t)
 	s := serveRules(t, server, text)
-	_, why := start(t, "block api 10.1.2.3 --for 1h --redis "+server.Addr).end(exitError)
-	mustContain(t, why, "the key is on the allow list")
-	start(t, "block api 192.0.2.7 --for 1h --redis "+server.Addr).end(0)
-	s.awaitStatusFor("192.0.2.7", 429)
+	for _, allowed := range []string{"10.1.2.3", "10.1.0.0/16"} {
+		_, why := start(t, "block api --for 1h --redis "+server.Addr, allowed).end(exitError)
+		mustContain(t, why, "on the allow list")
+	}
+	start(t, "block api 8.0.0.0/6 --for 1h --redis "+server.Addr).end(0)
+	s.awaitStatusFor("9.0.0.1", 429)
 
 	_, note := start(t, "inspect api 203.0.113.9 --redis "+server.Addr, "--rules", writeFile(t, text)).end(0)
 	mustContain(t, note, "on the deny list")

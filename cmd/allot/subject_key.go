@@ -183,8 +183,21 @@ func (s *subject) meet(request rules.Attributes, isComplete bool) error {
 
 // isListed reports whether all the key's requests match an entry of an allow or deny list.
 func (s *subject) isListed(list []rules.Match) bool {
+	if s.isNetwork {
+		return slices.ContainsFunc(list, s.coversNetwork)
+	}
 	_, listing, _ := explainUnder(&rules.Config{Allow: presentOnly(list, s.request)}, s.request)
 	return listing == rules.AllowListed
+}
+
+// coversNetwork reports whether a match selects every request from the subject's network.
+func (s *subject) coversNetwork(m rules.Match) bool {
+	return len(m) == 1 && slices.ContainsFunc(m["ip"], func(value string) bool { return contains(address.Network(value), s.network) })
+}
+
+// contains reports whether all of one network is in another.
+func contains(outer, inner netip.Prefix) bool {
+	return outer.Bits() <= inner.Bits() && outer.Overlaps(inner)
 }
 
 // presentOnly returns the matches that name only attributes which a request has.
