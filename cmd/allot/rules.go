@@ -151,9 +151,15 @@ func explain(path string, pairs []string) (explanation, error) {
 	for _, h := range hits {
 		rule := c.Rules[slices.IndexFunc(c.Rules, func(r rules.Rule) bool { return r.Name == h.Rule.Name() })]
 		key := summary.SecrecyOf(rule.By, rule.Hash).Show(h.Key)
-		e.Rules = append(e.Rules, metRule{rule.Name, key, h.N, h.Value, h.Tenant, h.Priority, h.Weight, h.Rule.Limit().String(), h.Override, h.Shadow})
+		value, tenant := showAttribute(rule.Of, h.Value), showAttribute(rule.Terms.TenantFrom, h.Tenant)
+		e.Rules = append(e.Rules, metRule{rule.Name, key, h.N, value, tenant, h.Priority, h.Weight, h.Rule.Limit().String(), h.Override, h.Shadow})
 	}
 	return e, err
+}
+
+// showAttribute masks the value of a credential.
+func showAttribute(name, value string) string {
+	return summary.SecrecyOf([]string{name}, false).Show(value)
 }
 
 func (e explanation) print() error {

@@ -37,9 +37,11 @@ func TestRulesExplain(t *testing.T) {
 }
 
 func TestRulesExplainMasksCredentials(t *testing.T) {
-	path := writeFile(t, "rules: [{name: a, by: 'header:X-Api-Key', limit: 1/s}]")
-	stdout, _ := start(t, "rules explain", path, "header:X-Api-Key=hunter2").end(0)
-	mustContain(t, stdout, summary.Mask("hunter2"))
+	for _, use := range []string{"by", "tenant", "kind: distinct, of"} {
+		path := writeFile(t, "rules: [{name: a, "+use+": 'header:X-Api-Key', limit: 1/s}]")
+		stdout, _ := start(t, "rules explain", path, "header:X-Api-Key=hunter2").end(0)
+		mustContain(t, stdout, summary.Mask("hunter2"))
+	}
 }
 
 func TestRulesPush(t *testing.T) {
