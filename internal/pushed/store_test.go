@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -122,7 +124,25 @@ func TestDeadNodesAreNotListed(t *testing.T) {
 		expect.NoError(t, err)
 		expect.Equal(t, "reports", len(reports), 0)
 		expect.NoError(t, s.Report(t.Context(), "new", Report{}, ""))
-		expect.Equal(t, "nodes kept", fmt.Sprint(s.client.HKeys(t.Context(), s.reportsKey()).Val()), "[new]")
+		fields := s.client.HKeys(t.Context(), s.reportsKey()).Val()
+		slices.Sort(fields)
+		expect.Equal(t, "fields kept", fmt.Sprint(fields), "[!since new]")
+	})
+}
+
+func TestReportingCountsFromTheFirstNode(t *testing.T) {
+	onEach(t, func(t *testing.T, s *Store) {
+		reportingFor := func() time.Duration {
+			age, err := s.ReportingFor(t.Context())
+			expect.NoError(t, err)
+			return age.Round(time.Hour)
+		}
+		expect.Equal(t, "without nodes", reportingFor(), 0)
+		expect.NoError(t, s.Report(t.Context(), "first", Report{}, ""))
+		expect.Equal(t, "at first", reportingFor(), 0)
+		expect.NoError(t, s.client.HIncrBy(t.Context(), s.reportsKey(), sinceField, -time.Hour.Milliseconds()).Err())
+		expect.NoError(t, s.Report(t.Context(), "second", Report{}, ""))
+		expect.Equal(t, "an hour later", reportingFor(), time.Hour)
 	})
 }
 
