@@ -66,9 +66,12 @@ func findRecordedKey(ctx context.Context, v *visit, rule, mask string) (string, 
 	var found atomic.Pointer[string]
 	err := onEachPrimary(ctx, v.client, func(ctx context.Context, primary redis.Cmdable) error {
 		names := primary.Scan(ctx, 0, pattern, scanBatch).Iterator()
-		for found.Load() == nil && names.Next(ctx) {
-			if _, key := remote.ReadSubject(remote.SubjectOf(names.Val())); summary.Masked.Show(key) == mask {
+		for name := range names.Vals(ctx) {
+			if _, key := remote.ReadSubject(remote.SubjectOf(name)); summary.Masked.Show(key) == mask {
 				found.Store(&key)
+			}
+			if found.Load() != nil { // here or on another primary
+				break
 			}
 		}
 		return names.Err()
