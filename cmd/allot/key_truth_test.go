@@ -144,22 +144,47 @@ func TestAKeyIsFoundByItsMask(t *testing.T) {
 	o.await(false, request)
 }
 
-func TestABlockedKeyStaysMaskedAfterItsRuleHasOpened(t *testing.T) {
+func TestAMaskIsTheKeyOfAProgramThatMasksItsOwn(t *testing.T) {
+	t.Parallel()
+	addr, key := redistest.Mini(t).Addr(), allot.Mask("hunter2")
+	api := runNode(t, clientFor(t, addr), map[string]allot.Limit{"api": allot.TokenBucket(5, time.Hour)})["api"]
+	start(t, "block api --for 1h --redis "+addr, key).end(0)
+	redistest.Await(t, "the block to hold", func() bool {
+		d, _ := api.Peek(t.Context(), key)
+		return d.Reason == allot.Blocked
+	})
+}
+
+// reload gives the node other rules, and waits until it has published those of the rule "masked".
+func (o *operated) reload(text string) {
+	o.t.Helper()
+	c, err := rules.Parse("rules.yaml", []byte(text))
+	expect.NoError(o.t, err)
+	client := clientFor(o.t, o.addr)
+	plans := func() int64 { return client.ZCard(o.t.Context(), "allot:1:_:plans:masked").Val() }
+	before := plans()
+	expect.NoError(o.t, o.set.Load(c))
+	redistest.Await(o.t, "the change to be published", func() bool { return plans() > before })
+}
+
+func TestABlockedKeyStaysMaskedAfterItsRuleHasChanged(t *testing.T) {
 	o := startOperated(t)
 	o.run("block masked hunter2 --for 1h").end(0)
-	opened, err := rules.Parse("rules.yaml", []byte("rules: [{name: masked, by: ip, limit: 100/hour}]"))
-	expect.NoError(t, err)
-	expect.NoError(t, o.set.Load(opened))
+	o.reload("rules: []")
+	removed, _ := o.run("inspect masked hunter2").end(0)
+
+	o.reload("rules: [{name: masked, by: ip, limit: 100/hour}]")
 	client := clientFor(t, o.addr)
-	redistest.Await(t, "the change to be published", func() bool {
+	redistest.Await(t, "the keys to be open", func() bool {
 		return !strings.Contains(client.HGet(t.Context(), "allot:1:_:limits", "masked").Val(), string(summary.Masked))
 	})
 	o.run("block masked 192.0.2.7 --for 1h").end(0)
-
 	table, _ := o.run("blocks").end(0)
 	mustContain(t, table, summary.Mask("hunter2"), "192.0.2.7")
 	lifted, _ := o.run("reset masked", summary.Mask("hunter2")).end(0)
-	expect.Equal(t, "the secret shows in "+table+lifted, strings.Contains(table+lifted, "hunter2"), false)
+	if shown := removed + table + lifted; strings.Contains(shown, "hunter2") {
+		t.Errorf("the secret shows in:\n%s", shown)
+	}
 }
 
 func TestAnAddressInABlockedNetworkSaysSo(t *testing.T) {
@@ -198,10 +223,8 @@ func TestABlockThatWouldRefuseNobodyIsAnError(t *testing.T) {
 		_, why := o.run("block --for 1h " + line).end(exitError)
 		mustContain(t, why, want)
 	}
-	expect.NoError(t, o.set.Load(&rules.Config{}))
-	client := clientFor(t, o.addr)
-	redistest.Await(t, "the removal to be published", func() bool { return client.ZCard(t.Context(), "allot:1:_:plans:api").Val() == 2 })
-	_, why := o.run("block api kim --for 1h").end(exitError)
+	o.reload("rules: []")
+	_, why := o.run("block masked kim --for 1h").end(exitError)
 	mustContain(t, why, "no longer")
 	table, _ := o.run("blocks").end(0)
 	mustContain(t, table, "Nothing is blocked")

@@ -96,18 +96,33 @@ func TestAChangeWaitsForTheNodesAfterAnEmptyRestart(t *testing.T) {
 	s.terminate()
 }
 
-func TestAPushNamesANodeThatGoesSilent(t *testing.T) {
-	t.Parallel()
+// startStalledPush starts a push that waits for the node web/7, until that is made to go silent.
+func startStalledPush(t *testing.T) (push *session, addr string, silence func()) {
 	m := redistest.Mini(t)
 	const reports = "allot:1:_:rules:nodes"
-	m.HSet(reports, "!since", "0", "silent", `9999999999999 {"host":"web","pid":7,"source":"file"}`)
-	push := start(t, "rules push --redis "+m.Addr(), writeFile(t, perMinute(9)))
+	m.HSet(reports, "!since", "0", "stalled", `9999999999999 {"host":"web","pid":7,"source":"file"}`)
+	push = start(t, "rules push --wait 1m --redis "+m.Addr(), writeFile(t, perMinute(9)))
 	redistest.Await(t, "the push", func() bool { return m.Exists("allot:1:_:rules") })
 	stored := m.CommandCount()
 	redistest.Await(t, "some readings of the reports", func() bool { return m.CommandCount() > stored+20 })
-	m.HDel(reports, "silent")
+	return push, m.Addr(), func() { m.HDel(reports, "stalled") }
+}
+
+func TestAPushNamesANodeThatGoesSilent(t *testing.T) {
+	t.Parallel()
+	push, _, silence := startStalledPush(t)
+	silence()
 	_, why := push.end(exitError)
 	mustContain(t, why, "lost touch with Redis", "web/7")
+}
+
+func TestAPushThatAnotherOvertakesFails(t *testing.T) {
+	t.Parallel()
+	push, addr, silence := startStalledPush(t)
+	rulesOn(t, addr)(0, "push --wait 0", writeFile(t, perMinute(50)))
+	silence()
+	_, why := push.end(exitError)
+	mustContain(t, why, "another change has since replaced this one", pushed.Version(perMinute(50)))
 }
 
 func TestAPushThatNobodyFollowsFails(t *testing.T) {

@@ -30,6 +30,7 @@ func TestReadiness(t *testing.T) {
 		"a bad secret is mended":             {"wwa", "--+"},
 		"an outage":                          {"ooa", "+++"},
 		"an outage mends no secret":          {"woow", "----"},
+		"a secret is mended after an outage": {"w" + strings.Repeat("o", longOutage) + "a", strings.Repeat("-", longOutage+1) + "+"},
 		"a rotation under a running gateway": {"awwow", "+++++"},
 		"the network comes up late":          {"ooww", "++--"},
 		"a rotation during a long outage":    {strings.Repeat("o", longOutage) + "ww", strings.Repeat("+", longOutage+2)},
