@@ -12,7 +12,6 @@ import (
 
 	"github.com/allot/allot/cmd/allot/internal/limitspec"
 	"github.com/allot/allot/cmd/allot/internal/top"
-	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/rules"
 )
 
@@ -73,7 +72,7 @@ func (f *subjectFlags) complete(cmd *cobra.Command, args []string, typed string)
 		}
 	case len(args) == 1:
 		for _, k := range f.fleet.glance(cmd.Context()).Keys {
-			if k.Rule == args[0] && k.Secrecy != summary.Masked { // its mask names no record
+			if k.Rule == args[0] {
 				words = append(words, k.Key)
 			}
 		}
