@@ -123,7 +123,7 @@ func (f *changeFlags) change(ctx context.Context, plan pushed.Plan) error {
 	if f.by == "" {
 		f.by = pushed.Author()
 	}
-	return onRules(ctx, &f.fleet, rollout.SettleTime+f.wait, func(ctx context.Context, fleet *rollout.Fleet) error {
+	return onRules(ctx, &f.fleet, rollout.LongestSettle+f.wait, func(ctx context.Context, fleet *rollout.Fleet) error {
 		change, changed, err := f.store(ctx, fleet, plan)
 		if err != nil {
 			return fmt.Errorf("the fleet %q: %w", fleet.Prefix, err)
@@ -148,7 +148,7 @@ func (f *changeFlags) change(ctx context.Context, plan pushed.Plan) error {
 
 // store returns the change that is then in force, and whether that is new.
 func (f *changeFlags) store(ctx context.Context, fleet *rollout.Fleet, plan pushed.Plan) (latest pushed.Change, changed bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, rollout.SettleTime+redisPatience)
+	ctx, cancel := context.WithTimeout(ctx, rollout.LongestSettle+redisPatience)
 	defer cancel()
 	if err := fleet.Settle(ctx, f.wait); err != nil {
 		return pushed.Change{}, false, err

@@ -21,9 +21,11 @@ import (
 
 const (
 	pollEvery = 100 * time.Millisecond
-	// SettleTime is how soon every follower has put its history back and reported, once Redis has
-	// restarted empty.
-	SettleTime = 2 * pushed.ReportEvery
+	// Once one follower has reported to a Redis that has restarted empty, the others put their
+	// history back and report within this time.
+	reportSpread = 2 * pushed.ReportEvery
+	// LongestSettle bounds [Fleet.Settle], for a prefix that no node follows.
+	LongestSettle = 5 * time.Second
 )
 
 // State is where a node stands with the latest change.
@@ -151,11 +153,15 @@ func (f *Fleet) Nodes(ctx context.Context, change pushed.Change) (Nodes, error) 
 // restarted. Before that, a change would be planned on part of the history, and checked on part
 // of the fleet.
 func (f *Fleet) Settle(ctx context.Context, patience time.Duration) error {
-	age, err := f.ReportingFor(ctx)
-	if err != nil {
-		return err
+	for start := time.Now(); time.Since(start) < min(patience, LongestSettle); {
+		if age, err := f.ReportingFor(ctx); err != nil || age >= reportSpread {
+			return err
+		}
+		if err := sleep(ctx, pollEvery); err != nil {
+			return err
+		}
 	}
-	return sleep(ctx, min(SettleTime-age, patience))
+	return nil
 }
 
 // Await waits, for up to patience, until every follower has taken or refused a change. It
