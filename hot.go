@@ -8,6 +8,7 @@ import (
 	"github.com/allot/allot/hotkey"
 	"github.com/allot/allot/internal/clock"
 	"github.com/allot/allot/internal/shard"
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/local"
 	"github.com/allot/allot/remote"
 	leasesync "github.com/allot/allot/sync"
@@ -25,6 +26,8 @@ type hotKey struct {
 	rule *Rule
 	key  string // shortened or masked, if it is long
 	cost int64  // of a typical request
+	// wasSecret is whether its rule's keys were when it became hot. A reload may change that.
+	wasSecret bool
 
 	calls      int64 // to Redis
 	callsSince time.Duration
@@ -91,6 +94,7 @@ func newHotKey(req *request, fingerprint hotkey.Fingerprint, target local.Target
 	h := &node.Value
 	h.rule, h.policy, h.fingerprint, h.key = req.rule, req.policy, fingerprint, req.rule.keep(req.key)
 	h.Target, h.Owner, h.cost, h.callsSince = target, h, req.cost, req.rule.lim.clock.Now()
+	h.wasSecret = req.rule.facts().Keys != summary.Open
 	h.MayBeLong = req.policy.longLeases && target.Limit.Whole == nil
 	return node
 }
@@ -202,9 +206,12 @@ func (h *hotKey) Counted(answers local.Answers, upkeep leasesync.Upkeep) {
 		return
 	}
 	r.savings.Add(answers.Allowed - upkeep.Calls)
-	now := r.lim.clock.Now()
-	r.count(h.Key, h.key, now, FromMemory, 0, answers.Allowed)
-	r.count(h.Key, h.key, now, FromMemory, reasons[answers.Status], answers.Denied)
+	now, key := r.lim.clock.Now(), h.key
+	if h.wasSecret && r.facts().Keys == summary.Open {
+		key = summary.Masked.Show(key)
+	}
+	r.count(h.Key, key, now, FromMemory, 0, answers.Allowed)
+	r.count(h.Key, key, now, FromMemory, reasons[answers.Status], answers.Denied)
 	if answers.Tokens != answers.Allowed {
 		r.surcharge.Add(answers.Tokens - answers.Allowed)
 	}

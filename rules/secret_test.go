@@ -71,6 +71,21 @@ func TestAReloadMasksTheKeysThatWereCountedBefore(t *testing.T) {
 	expect.Equal(t, "after", lim.HotKeys()[0].Key, summary.Mask("kim"))
 }
 
+func TestAReloadDoesNotUnmaskALeasedKey(t *testing.T) {
+	testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+		lim := b.Node().Limiter
+		s := load(t, lim, `{deny: {ip: 10.0.0.0/8}, rules: [{name: api, by: "header:x-api-key", limit: 100000/s}]}`)
+		passes(t, s, 30, "header:x-api-key=hunter2")
+		time.Sleep(10 * time.Millisecond)
+		passes(t, s, 2, "header:x-api-key=hunter2") // its lease has yet to count these
+		for i := range 50_000 {                     // these push it out of the sketch
+			allow(t, s, fmt.Sprintf("ip=10.0.%d.%d", i/250, i%250))
+		}
+		expect.NoError(t, s.Load(parse(t, "rules: [{name: api, by: ip, limit: 100000/s}]")))
+		expect.Equal(t, "shown", strings.Contains(fmt.Sprint(lim.HotKeys()), "hunter2"), false)
+	})
+}
+
 func TestErrorsDoNotQuoteACredential(t *testing.T) {
 	for _, value := range []string{`"hunter2 "`, `hunter2,hunter2`, `“hunter2”`, `"^hunter2.*$"`} {
 		_, err := rules.Parse("rules.yaml", []byte("rules: []\ndeny:\n  header:X-Api-Key: "+value))
