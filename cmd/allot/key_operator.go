@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,6 +14,7 @@ import (
 	"github.com/allot/allot"
 	"github.com/allot/allot/cmd/allot/internal/rollout"
 	"github.com/allot/allot/internal/address"
+	"github.com/allot/allot/internal/summary"
 	"github.com/allot/allot/rules"
 )
 
@@ -76,6 +78,8 @@ func (o *operator) checkBlockable(ctx context.Context) error {
 	switch {
 	case o.unblockable != nil:
 		return fmt.Errorf("nothing was blocked: %w", o.unblockable)
+	case o.from == "fleet" && o.noNodeHasRule(ctx):
+		return fmt.Errorf("nothing was blocked: no running node has rule %q; if one that has it is still to start, give --rules or --limit", o.rule)
 	case o.form == nil:
 	case o.form.Removed:
 		return fmt.Errorf("nothing was blocked: rule %q is no longer in the fleet's rules", o.rule)
@@ -88,6 +92,21 @@ func (o *operator) checkBlockable(ctx context.Context) error {
 		tell("note: requests on the allow list meet no rule, and so pass a block")
 	}
 	return nil
+}
+
+// noNodeHasRule reports whether nodes are running, and each is known to lack the rule, as after a
+// deploy that has dropped it.
+func (o *operator) noNodeHasRule(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, redisPatience)
+	defer cancel()
+	summaries, _ := o.store.Summaries(ctx) // without them, nothing is known
+	for _, text := range summaries {
+		var node summary.Node
+		if json.Unmarshal(text, &node) != nil || !node.Roster.Lacks(o.rule) {
+			return false
+		}
+	}
+	return len(summaries) > 0
 }
 
 // isAllowListed goes by the file, or else by the rules in force. It reports false if those cannot

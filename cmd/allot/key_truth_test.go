@@ -232,6 +232,24 @@ func TestABlockThatWouldRefuseNobodyIsAnError(t *testing.T) {
 	mustContain(t, note, `no node runs with the prefix "alot"`)
 }
 
+func TestABlockUnderARuleThatADeployHasDroppedIsAnError(t *testing.T) {
+	t.Parallel()
+	addr := redistest.Start(t).Addr
+	client := clientFor(t, addr)
+	deploy := func(rule string) *allot.Limiter {
+		lim := runNode(t, client, map[string]allot.Limit{rule: allot.TokenBucket(9, time.Hour)})[rule].Limiter()
+		redistest.Await(t, "the limit to be published", func() bool { return client.HExists(t.Context(), "allot:1:_:limits", rule).Val() })
+		return lim
+	}
+	old := deploy("old")
+	deploy("new")
+	start(t, "block old kim --for 1h --redis "+addr).end(0)
+	expect.NoError(t, old.Close())
+	_, why := start(t, "block old ann --for 1h --redis "+addr).end(exitError)
+	mustContain(t, why, `no running node has rule "old"`)
+	start(t, "block old ann --for 1h --limit 9/hour --redis "+addr).end(0)
+}
+
 func TestAnErrorKeepsItsHintAndHidesThePassword(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]string{

@@ -94,7 +94,7 @@ func (p *publisher) summarize(t Totals, now time.Duration) Node {
 	node := Node{
 		Host: p.host, PID: os.Getpid(), ServersAway: p.link.ServersDown(), TrackedKeys: t.TrackedKeys, Keys: Notable(t.Keys, MaxKeys, Key.Refusals),
 		Allowed: rate(t.Allowed - p.last.Allowed), Denied: rate(t.Denied - p.last.Denied),
-		RulesVersion: t.RulesVersion, RulesSource: t.RulesSource,
+		RulesVersion: t.RulesVersion, RulesSource: t.RulesSource, Roster: newRoster(t.Rules),
 		RedisCalls:  rate(traffic.Requests - p.lastTraffic.Requests),
 		RedisMicros: float64((traffic.Time - p.lastTraffic.Time).Microseconds()) / float64(max(traffic.RoundTrips-p.lastTraffic.RoundTrips, 1)),
 	}

@@ -23,6 +23,8 @@ type Node struct {
 	Rules       []Rule  `json:"rules"` // the busiest, and those that refuse most
 	Keys        []Key   `json:"keys"`  // the hottest, and those refused most
 
+	Roster Roster `json:"roster"`
+
 	RulesVersion string `json:"rules_version,omitempty"` // of its rule set, if it has one
 	RulesSource  string `json:"rules_source,omitempty"`
 }
