@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/allot/allot/cmd/allot/internal/target"
+	"github.com/allot/allot/cmd/allot/internal/terminal"
 )
 
 var (
@@ -26,15 +26,8 @@ func tell(message string) {
 // inert hides the password of a URL that was given in the wrong place, and
 // escapes whatever a terminal would obey. Line breaks and tabs become spaces.
 func inert(message string) string {
-	var text strings.Builder
-	for _, r := range strings.Join(strings.Fields(message), " ") {
-		if strconv.IsPrint(r) {
-			text.WriteRune(r)
-		} else {
-			text.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	parts := strings.Split(text.String(), target.URLForm)
+	text := terminal.Escape(strings.Join(strings.Fields(message), " "))
+	parts := strings.Split(text, target.URLForm)
 	for i, part := range parts {
 		parts[i] = passwordParameter.ReplaceAllString(credentials.ReplaceAllString(part, "$1$2***@"), "$1***")
 	}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/allot/allot/cmd/allot/internal/rollout"
+	"github.com/allot/allot/cmd/allot/internal/terminal"
 	"github.com/allot/allot/internal/pushed"
 )
 
@@ -115,7 +115,7 @@ func showCommand() *cobra.Command {
 			case *asJSON:
 				return printJSON(text)
 			}
-			_, err = fmt.Print(inertLines(decodeRules(text.Text)))
+			_, err = fmt.Print(terminal.EscapeLines(decodeRules(text.Text)))
 			return err
 		})
 	}
@@ -195,7 +195,7 @@ func diffCommand() *cobra.Command {
 			case *asJSON:
 				return printJSON(d)
 			}
-			_, err = fmt.Print(cmp.Or(inertLines(d.Diff), "No difference from version "+inert(d.From)+".\n"))
+			_, err = fmt.Print(cmp.Or(terminal.EscapeLines(d.Diff), "No difference from version "+inert(d.From)+".\n"))
 			return err
 		})
 	}
@@ -227,17 +227,4 @@ func decodeRules(text string) string {
 		text = decoded
 	}
 	return strings.ReplaceAll(text, "\r\n", "\n")
-}
-
-// inertLines escapes whatever a terminal would obey, and keeps lines and their indentation.
-func inertLines(lines string) string {
-	var text strings.Builder
-	for _, r := range lines {
-		if r == '\n' || r == '\t' || strconv.IsGraphic(r) {
-			text.WriteRune(r)
-		} else {
-			text.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return text.String()
 }

@@ -3,13 +3,14 @@ package replay
 import (
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/allot/allot/cmd/allot/internal/terminal"
 )
 
 // longestKey is how many characters of a key a table shows.
@@ -67,7 +68,7 @@ func (r *Report) WriteText(out io.Writer) error {
 		fmt.Fprintln(w)
 	}
 	for _, warning := range r.Warnings {
-		fmt.Fprintf(w, "Warning: %s.\n", printable(warning))
+		fmt.Fprintf(w, "Warning: %s.\n", terminal.Escape(warning))
 	}
 	return w.Flush()
 }
@@ -80,7 +81,7 @@ func (r *Report) headline() string {
 // DescribeUnreadable counts the lines that could not be read, and shows the first. There must be one.
 func (r *Report) DescribeUnreadable() string {
 	f := r.FirstUnreadable
-	return printable(fmt.Sprintf("%s of %s lines could not be read. The first is %s:%d, as %s: %s",
+	return terminal.Escape(fmt.Sprintf("%s of %s lines could not be read. The first is %s:%d, as %s: %s",
 		humanize.Comma(r.Unreadable), humanize.Comma(r.Lines), f.Log, f.Line, f.Reason, f.Text))
 }
 
@@ -97,7 +98,7 @@ func (s section) writeRow(w io.Writer) {
 		refused, refusedKeys = "not replayed", "-"
 	}
 	if len(r.Lacks) > 0 {
-		refused += printable(", log lacks " + strings.Join(r.Lacks, " and "))
+		refused += terminal.Escape(", log lacks " + strings.Join(r.Lacks, " and "))
 	}
 	fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", s.name, s.limit, humanize.Comma(r.Requests), refused, keys, refusedKeys, lowest)
 }
@@ -123,7 +124,7 @@ func (s section) showKey(key string) string {
 	case len(runes) > longestKey:
 		key = string(runes[:longestKey]) + "..."
 	}
-	return printable(key)
+	return terminal.Escape(key)
 }
 
 // counted returns a count with its noun, as in "1 request" and "2,000 requests".
@@ -142,11 +143,3 @@ func share(part, whole int64) string {
 		return fmt.Sprintf("%s (%.2f%%)", humanize.Comma(part), percent)
 	}
 }
-
-// printable escapes whatever a terminal would obey, and bytes that are not text.
-func printable(text string) string {
-	quoted := strconv.Quote(text)
-	return keepQuotes.Replace(quoted[1 : len(quoted)-1])
-}
-
-var keepQuotes = strings.NewReplacer(`\\`, `\`, `\"`, `"`)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rivo/uniseg"
 
+	"github.com/allot/allot/cmd/allot/internal/terminal"
 	"github.com/allot/allot/internal/summary"
 )
 
@@ -52,7 +53,7 @@ func (t table) lines(width, n int) []line {
 			if widths[i] == 0 {
 				continue
 			}
-			c.text = cut(escape(c.text), widths[i])
+			c.text = cut(terminal.Escape(c.text), widths[i])
 			padding := cell{text: strings.Repeat(" ", max(widths[i]-uniseg.StringWidth(c.text), 0))}
 			if i > 0 {
 				lines[r] = append(lines[r], cell{text: gap})
@@ -72,7 +73,7 @@ func (t table) fit(rows [][]cell, width int) []int {
 	widths, least := make([]int, len(t.columns)), make([]int, len(t.columns))
 	for i, c := range t.columns {
 		for _, row := range rows {
-			widths[i] = max(widths[i], uniseg.StringWidth(escape(row[i].text)))
+			widths[i] = max(widths[i], uniseg.StringWidth(terminal.Escape(row[i].text)))
 		}
 		if least[i] = widths[i]; c.least > 0 {
 			least[i] = min(widths[i], c.least)

@@ -7,6 +7,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/rivo/uniseg"
+
+	"github.com/allot/allot/cmd/allot/internal/terminal"
 )
 
 // style is the parameters of an SGR escape sequence.
@@ -33,7 +35,7 @@ type line []cell
 func (l line) draw(width int, color bool) string {
 	var out strings.Builder
 	for _, c := range l {
-		text := cut(escape(c.text), width)
+		text := cut(terminal.Escape(c.text), width)
 		width -= uniseg.StringWidth(text)
 		if color && c.style != plain && text != "" {
 			text = "\x1b[" + string(c.style) + "m" + text + "\x1b[m"
@@ -41,19 +43,6 @@ func (l line) draw(width int, color bool) string {
 		out.WriteString(text)
 	}
 	return strings.TrimRight(out.String(), " ")
-}
-
-// escape spells out whatever a terminal would obey or hide.
-func escape(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }
 
 // name quotes a key or a name if it could be misread without.
