@@ -19,7 +19,7 @@ const scope = "github.com/allot/allot"
 const ruleKey = attribute.Key("allot.rule")
 
 // metrics exports a limiter's Stats when a reader collects, so that a decision records
-// nothing. docs/metrics.md describes them.
+// nothing. docs/operations.md describes them.
 type metrics struct {
 	lim          *Limiter
 	fleet        attribute.KeyValue

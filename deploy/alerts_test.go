@@ -55,7 +55,7 @@ var (
 func TestNamesAreExported(t *testing.T) {
 	metrics := exported(t)
 	names := namePattern.FindAllString(metrics, -1)
-	for _, path := range []string{"prometheus/alerts.yml", "prometheus/alerts_test.yml", "../docs/metrics.md", "../docs/operations.md"} {
+	for _, path := range []string{"prometheus/alerts.yml", "prometheus/alerts_test.yml", "../docs/operations.md"} {
 		text := read(t, path)
 		for _, name := range namePattern.FindAllString(text, -1) {
 			if !slices.Contains(names, name) {
@@ -77,10 +77,10 @@ func TestNamesAreExported(t *testing.T) {
 			}
 		}
 	}
-	reference := read(t, "../docs/metrics.md")
+	reference := read(t, "../docs/operations.md")
 	for _, family := range familyPattern.FindAllStringSubmatch(metrics, -1) {
 		if !strings.Contains(reference, "`"+family[1]+"`") {
-			t.Errorf("docs/metrics.md lacks %s", family[1])
+			t.Errorf("docs/operations.md lacks %s", family[1])
 		}
 	}
 	if strings.Contains(metrics, "192.0.2.1") {
