@@ -197,6 +197,26 @@ func TestPriorityDoesNotStretchALeakyBucketsQueue(t *testing.T) {
 	})
 }
 
+func TestWaitAndWaitReserveShareALeakyBucketsQueue(t *testing.T) {
+	for _, calls := range []string{"wwwrrrrrr", "rrrwwwwww", "wrwrwrwrw"} { // w is Wait, and r WaitReserve
+		testbed.Run(t, testbed.Virtual, func(t *testing.T, b *testbed.Bed) {
+			n := newLLMNode(b, allot.LeakyBucket(1, time.Second).WithQueue(4), 9)
+			var passed atomic.Int64
+			var waiters sync.WaitGroup
+			for _, call := range calls {
+				waiters.Go(func() {
+					if call == 'w' && n.tokens.Wait(ctx, "") == nil || call == 'r' && n.use(ctx, "a", 1, 0) {
+						passed.Add(1)
+					}
+				})
+				synctest.Wait()
+			}
+			waiters.Wait()
+			expect.Equal(t, calls+" passed: one at once, and the queue", passed.Load(), 5)
+		})
+	}
+}
+
 func TestWaitReserveLeaksNothingOnCancellation(t *testing.T) {
 	testbed.Run(t, testbed.Real, func(t *testing.T, b *testbed.Bed) {
 		here, there := llmPair(b, allot.TokenBucket(1e6, long), 2)

@@ -56,6 +56,7 @@ func (q *queue) serve() {
 			pause, listed = q.serveRound(round), cmp.Or(round.place(), listed)
 		} else if b := q.ask(); b != nil {
 			pause, listed = q.serveBatch(b), nil
+			q.turnAwayCallers(b)
 			if b.Reply.Granted < int64(len(b.waiters)) {
 				listed = b.Grant
 			}
@@ -170,9 +171,7 @@ func (q *queue) serveBatch(b *batch) time.Duration {
 	if unused := q.admit(b, served, now); unused > 0 {
 		go b.Grant.Refund(unused) // it may wake this queue, and so needs the lock
 	}
-	if b.limit.Kind == local.LeakyBucket && reply.Status == local.Open && b.Refusal == nil {
-		q.turnAway(b)
-	}
+	q.turnAway(b)
 
 	switch {
 	case len(rest) == 0 && q.needed == 0, len(rest) == 0 && b.limit.Kind == local.LeakyBucket:
@@ -219,8 +218,16 @@ func (q *queue) pause(b *batch, wait time.Duration) time.Duration {
 	return wait + q.queues.Clock.Jitter(recheckJitter).Truncate(time.Microsecond)
 }
 
+// tellsRoom reports whether the batch's reply says how much room a leaky bucket's queue has.
+func (b *batch) tellsRoom() bool {
+	return b.limit.Kind == local.LeakyBucket && b.Reply.Status == local.Open && b.Refusal == nil
+}
+
 // turnAway fails the waiters of a batch's time that a leaky bucket's queue has no room for.
 func (q *queue) turnAway(b *batch) {
+	if !b.tellsRoom() {
+		return
+	}
 	taken := q.roomTaken()
 	for _, w := range q.waiters {
 		switch {

@@ -394,7 +394,8 @@ func (q *queue) sleepAfter(r *round, now time.Duration) time.Duration {
 	if !uncertain && f.Obstacle == NoTokens {
 		q.forecast = &forecast{r.limit, now + wait}
 	}
-	changed, pause := q.rejectCallers(r, now), q.pause(r.batch, wait)
+	changed, pause := q.rejectCallers(r.batch, now), q.pause(r.batch, wait)
+	q.turnAway(r.batch)
 	q.mu.Unlock()
 	for _, l := range changed {
 		q.queues.seat(l, l.need)
@@ -405,10 +406,24 @@ func (q *queue) sleepAfter(r *round, now time.Duration) time.Duration {
 	return pause
 }
 
+// turnAwayCallers is turnAway for the lanes that are seated behind a batch. It takes the locks.
+func (q *queue) turnAwayCallers(b *batch) {
+	if !b.tellsRoom() {
+		return
+	}
+	q.queues.lanes.mu.Lock()
+	defer q.queues.lanes.mu.Unlock()
+	q.mu.Lock()
+	changed := q.rejectCallers(b, q.queues.Clock.Now())
+	q.mu.Unlock()
+	for _, l := range changed {
+		q.queues.seat(l, l.need)
+	}
+}
+
 // rejectCallers fails those in the queue's lanes who are late, or for whom a leaky bucket has no
 // room. It returns the lanes that have lost their first. It needs q.mu.
-func (q *queue) rejectCallers(r *round, now time.Duration) (changed []*lane) {
-	isBounded := r.limit.Kind == local.LeakyBucket && r.Reply.Status == local.Open
+func (q *queue) rejectCallers(b *batch, now time.Duration) (changed []*lane) {
 	taken := q.roomTaken()
 	for _, w := range q.waiters {
 		l := w.lane
@@ -419,9 +434,9 @@ func (q *queue) rejectCallers(r *round, now time.Duration) (changed []*lane) {
 		var ahead int64
 		for c := first; c != nil; {
 			next, err := callerAt(c.element.Next()), q.lateness(l, c, ahead, now)
-			cost, needsRoom := c.Needs[l.need].Cost, isBounded && !c.hasRoom
+			cost, needsRoom := c.Needs[l.need].Cost, b.tellsRoom() && !c.hasRoom
 			switch {
-			case needsRoom && taken >= r.Reply.QueueRoom:
+			case needsRoom && taken >= b.Reply.QueueRoom:
 				l.finish(c, NeedError{l.need, ErrQueueFull})
 			case err != nil:
 				l.finish(c, err)
