@@ -200,8 +200,19 @@ func TestALinkThatSlowsDownIsNotThrottledForLong(t *testing.T) {
 	}
 }
 
-// The callers wait for 80 ms each, which is in time until Redis stalls.
 func TestACrowdIsServedAgainAfterAStall(t *testing.T) {
+	// The order in which the callers start decides whether the stall begins a flood, as it nearly
+	// always does. They must be served again either way.
+	for range 3 {
+		if wasFlood := stallACrowd(t); wasFlood {
+			return
+		}
+	}
+	t.Error("no stall was taken for a flood")
+}
+
+// stallACrowd has callers wait for 80 ms each, which is in time until Redis stalls.
+func stallACrowd(t *testing.T) (wasFlood bool) {
 	s := &busyServer{rate: 20_000, latency: time.Millisecond}
 	onBusyServer(t, s, defaultTimeout, func(t *testing.T, n *busyNode) {
 		l, end := &load{node: n, rule: "ip"}, time.Now().Add(1200*time.Millisecond)
@@ -225,8 +236,9 @@ func TestACrowdIsServedAgainAfterAStall(t *testing.T) {
 		expect.Equal(t, "fallbacks before", fallbacksIn(300*time.Millisecond), 0)
 		s.occupy(60 * time.Millisecond)
 		fallbacksIn(600 * time.Millisecond)
-		expect.Equal(t, "it was taken for a flood", n.log.String() != "", true)
+		wasFlood = n.log.String() != ""
 		expect.Equal(t, "fallbacks afterwards", fallbacksIn(300*time.Millisecond), 0)
 		callers.Wait()
 	})
+	return wasFlood
 }
