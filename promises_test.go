@@ -28,11 +28,13 @@ func TestNeverOver(t *testing.T) {
 				nodes := b.Fleet(4)
 				rules, each := testbed.Rules(nodes, "r", tc.limit), 2000/float64(len(nodes))
 				var tr testbed.Traffic
+				start := time.Now()
 				tr.OfferAll(t, rules, 0.9*each, time.Second) // leases fill while the limit is full too
 				tr.OfferAll(t, rules, 30*each, time.Second)
 				expect.Equal(t, "excess", tc.judge.Excess(tr.Admissions), 0)
 				expect.Equal(t, "fallbacks", tr.Sources[allot.FromFallback], 0)
-				expect.Between(t, "admitted", len(tr.Admissions), 3000, 6000)
+				most := 2000 + int(2000*time.Since(start).Seconds()) // a busy machine takes over 2 s to make the calls
+				expect.Between(t, "admitted", len(tr.Admissions), 3000, most)
 				expect.Between(t, "decisions from memory", tr.Sources[allot.FromMemory], tr.Offered*8/10, tr.Offered)
 			})
 		})
