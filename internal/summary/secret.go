@@ -18,13 +18,11 @@ const (
 	Hashed Secrecy = "hashed" // replaced by their masks before the limiter sees them
 )
 
-// The name of a credential contains one of credentialWords, or ends in one of credentialEndings.
-// docs/rules.md lists them.
+// The name of a credential contains one of credentialWords or an apiKey, or ends in one of
+// credentialEndings. docs/rules.md lists them. One pattern for all would be too slow for each request.
 var (
-	credentialWords = []string{
-		"authorization", "bearer", "cookie", "credential", "jwt", "passw", "secret", "session", "signature", "token",
-		"apikey", "api-key", "api_key", "api.key",
-	}
+	credentialWords   = []string{"authorization", "bearer", "cookie", "credential", "jwt", "passw", "secret", "session", "signature", "token"}
+	apiKey            = regexp.MustCompile(`api.?key`)
 	credentialEndings = []string{"auth", "key", "pass", "pwd", "sid", "sig"}
 )
 
@@ -32,7 +30,8 @@ var (
 func IsCredential(attribute string) bool {
 	name := strings.ToLower(strings.TrimSpace(attribute))
 	return slices.ContainsFunc(credentialWords, func(word string) bool { return strings.Contains(name, word) }) ||
-		slices.ContainsFunc(credentialEndings, func(ending string) bool { return strings.HasSuffix(name, ending) })
+		slices.ContainsFunc(credentialEndings, func(ending string) bool { return strings.HasSuffix(name, ending) }) ||
+		strings.Contains(name, "api") && apiKey.MatchString(name)
 }
 
 // SecrecyOf returns the secrecy of a rule that forms its keys by some attributes, and may ask

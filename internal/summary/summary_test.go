@@ -13,7 +13,7 @@ import (
 func TestCredentialsAreKnownByName(t *testing.T) {
 	for want, names := range map[bool]string{
 		true: "header:Authorization header:Proxy-Authorization header:X-Api-Key header:Cookie header:X-Auth-Token header:X-Auth query:access_token " +
-			"query:apikey query:key query:PHPSESSID query:X-Amz-Signature query:client_secret password session api-key-id header:Ocp-Apim-Subscription-Key",
+			"query:apikey query:key query:PHPSESSID query:X-Amz-Signature query:client_secret password session api-key-id api:key:id header:Ocp-Apim-Subscription-Key",
 		false: "ip path method host user tenant author query:keyword query:email header:User-Agent header:X-Auth-Request-Email",
 	} {
 		for name := range strings.FieldsSeq(names) {
