@@ -408,7 +408,7 @@ func (q *queue) sleepAfter(r *round, now time.Duration) time.Duration {
 
 // turnAwayCallers is turnAway for the lanes that are seated behind a batch. It takes the locks.
 func (q *queue) turnAwayCallers(b *batch) {
-	if !b.tellsRoom() {
+	if !b.tellsRoom() || !q.hasSeats() { // all of the node's queues share the lanes' mutex
 		return
 	}
 	q.queues.lanes.mu.Lock()
@@ -419,6 +419,13 @@ func (q *queue) turnAwayCallers(b *batch) {
 	for _, l := range changed {
 		q.queues.seat(l, l.need)
 	}
+}
+
+// hasSeats reports whether any lane is seated here. It takes q.mu.
+func (q *queue) hasSeats() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.seated > 0
 }
 
 // rejectCallers fails those in the queue's lanes who are late, or for whom a leaky bucket has no
