@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"strings"
 	"sync/atomic"
 
 	"github.com/allot/allot/hotkey"
@@ -99,7 +98,8 @@ func (l *Limiter) Rule(name string, limit Limit, opts ...RuleOption) (*Rule, err
 
 // ruleOf returns the rule of a subject, or nil if the limiter does not have it.
 func (l *Limiter) ruleOf(subject string) *Rule {
-	found, _ := l.bySubjects.Load(subject[:strings.IndexByte(subject, ':')+1])
+	subjects, _ := remote.SplitSubject(subject)
+	found, _ := l.bySubjects.Load(subjects)
 	r, _ := found.(*Rule)
 	return r
 }

@@ -107,13 +107,10 @@ func (x *index) addNetwork(id int32, text string) error {
 	if err != nil {
 		return fmt.Errorf("%q is not an address or a network, such as 192.0.2.7 or 2001:db8::/32", text)
 	}
-	if ip := network.Addr(); ip.Is4In6() && network.Bits() >= 96 {
-		network = netip.PrefixFrom(ip.Unmap(), network.Bits()-96)
-	}
+	network = address.Canonical(network)
 	if x.networks == nil {
 		x.networks = map[netip.Prefix][]int32{}
 	}
-	network = network.Masked()
 	x.networks[network] = append(x.networks[network], id)
 	if !slices.Contains(x.lengths, network.Bits()) {
 		x.lengths = append(x.lengths, network.Bits())

@@ -19,10 +19,7 @@ type Proxies struct {
 // Trust adds the networks of some proxies.
 func (p *Proxies) Trust(networks []netip.Prefix) {
 	for _, n := range networks {
-		if n.Addr().Is4In6() && n.Bits() >= 96 {
-			n = netip.PrefixFrom(n.Addr().Unmap(), n.Bits()-96)
-		}
-		p.networks = append(p.networks, n)
+		p.networks = append(p.networks, address.Canonical(n))
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+
+	"github.com/allot/allot/internal/address"
 )
 
 // ParseProxies reads networks, and single addresses.
@@ -17,9 +19,7 @@ func ParseProxies(texts []string) (networks []netip.Prefix, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%q is not an address, or a network such as 10.0.0.0/8", text)
 		}
-		if n.Addr().Is4In6() && n.Bits() >= 96 {
-			n = netip.PrefixFrom(n.Addr().Unmap(), n.Bits()-96)
-		}
+		n = address.Canonical(n)
 		if n.Bits() == 0 {
 			return nil, fmt.Errorf("%s would let every client choose its own address; name only your proxies", text)
 		}

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/allot/allot/internal/redact"
 )
 
 // lookTimeout bounds each further look at a server that has failed.
@@ -67,8 +69,7 @@ func recognize(failure error) error {
 	if failure == nil {
 		return nil
 	}
-	// A server that does not know AUTH quotes its arguments.
-	text, _, _ := strings.Cut(failure.Error(), ", with args beginning with")
+	text := redact.Error(failure).Error()
 	says := func(sign string) bool { return strings.Contains(text, sign) }
 	for _, m := range misconfigurations {
 		if slices.ContainsFunc(m.signs, says) {
